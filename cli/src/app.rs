@@ -1,0 +1,192 @@
+//! What every command starts from: who is asking, and which FS or working copy is meant.
+
+use std::path::{Path, PathBuf};
+
+use section::authority::filesystems::{ListBackingDirs, ListFs, ResolveFs};
+use section::base::ids::FsId;
+use section::client::Client;
+use section::client::home::Home;
+use section::client::mounts::MountRecord;
+use section::config::Config;
+use section::workcopy::verbs::FollowRights;
+use section::{Code, Error, RepoPath, Result};
+use section_mountd::Handle;
+
+use crate::args::Global;
+use crate::output::Output;
+use crate::place;
+
+pub struct App {
+    pub out: Output,
+    pub home: Home,
+    pub mounts: Vec<MountRecord>,
+    pub agent: Option<String>,
+    act_as: Option<String>,
+    config_file: Option<PathBuf>,
+}
+
+/// An FS, and a client for it.
+pub struct Target {
+    pub client: Client,
+    pub fs: FsId,
+    /// The working copy through which it was named, if that is the client's own.
+    pub copy: Option<MountRecord>,
+    /// The working copy or governed directory that typed paths may lie in.
+    pub root: Option<PathBuf>,
+}
+
+impl App {
+    pub fn new(global: Global, out: Output) -> Result<Self> {
+        let home = Home::locate()?;
+        let mounts = home.mounts()?;
+        let config_file = global
+            .config
+            .filter(|file| !file.is_empty())
+            .map(|file| place::resolve(Path::new(&file), &mounts))
+            .transpose()?;
+        let given = |word: Option<String>| word.filter(|word| !word.is_empty());
+        Ok(Self { out, home, mounts, agent: given(global.as_agent), act_as: given(global.act_as), config_file })
+    }
+
+    pub fn resolve(&self, typed: &Path) -> Result<PathBuf> {
+        place::resolve(typed, &self.mounts)
+    }
+
+    fn copy_here(&self) -> Option<&MountRecord> {
+        place::copy_around(&place::current_dir().ok()?, &self.mounts)
+    }
+
+    /// Inside a working copy, commands go to the authority that it was attached with.
+    pub fn config_file(&self) -> Option<PathBuf> {
+        self.config_file.clone().or_else(|| self.copy_here()?.config.clone())
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Config::load(self.home.dir(), self.config_file().as_deref())
+    }
+
+    fn is_own(&self, copy: &MountRecord) -> Result<bool> {
+        self.agent.as_deref().map_or(Ok(true), |word| Ok(self.home.login_of(copy.installation_id)?.is_called(word)))
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        self.client_at(self.copy_here())
+    }
+
+    /// In a working copy its agent, seat and room apply, and its mount is brought back if the daemon died.
+    fn client_at(&self, copy: Option<&MountRecord>) -> Result<Client> {
+        if let Some(copy) = copy {
+            if Handle::running(&self.home, copy).is_none() {
+                // What cannot be mounted again is reported by the commands that need the mount.
+                let _ = Handle::open(&self.home, copy);
+            }
+            if self.is_own(copy)? && self.config_file.as_ref().is_none_or(|file| Some(file) == copy.config.as_ref()) {
+                return copy.connect_as(&self.home, self.act_as.as_deref());
+            }
+        }
+        let config = Config::load(
+            self.home.dir(),
+            self.config_file.as_deref().or(copy.and_then(|copy| copy.config.as_deref())),
+        )?;
+        let login = self.home.find_login(&config, self.agent.as_deref())?;
+        Client::connect(self.home.clone(), config, login, self.act_as.as_deref())
+    }
+
+    /// The FS whose working copy or backing source holds `path`.
+    pub fn target_at(&self, path: &Path) -> Result<Option<Target>> {
+        let path = self.resolve(path)?;
+        if let Some(copy) = place::copy_around(&path, &self.mounts) {
+            let (client, root) = (self.client_at(Some(copy))?, Some(copy.local_root.clone()));
+            return Ok(Some(Target { client, fs: copy.fs_id, copy: self.is_own(copy)?.then(|| copy.clone()), root }));
+        }
+        let client = self.client()?;
+        let source = client.call(ListBackingDirs)?.into_iter().find(|source| path.starts_with(&source.root));
+        Ok(source.map(|source| Target { client, fs: source.fs, copy: None, root: Some(source.root) }))
+    }
+
+    pub fn target(&self, word: &str) -> Result<Target> {
+        let by_path = |unknown: Error| self.target_at(Path::new(word))?.ok_or(unknown);
+        if word.contains('/') || matches!(word, "." | "..") {
+            return by_path(Error::new(
+                Code::UnknownFs,
+                format!("{word} is in no working copy and no governed directory"),
+            ));
+        }
+        let client = self.client()?;
+        match client.call(ResolveFs(word.to_owned())) {
+            Ok(fs) => {
+                let here = self.copy_here().filter(|copy| copy.fs_id == fs);
+                let copy = here.filter(|copy| copy.installation_id == client.caller().installation).cloned();
+                Ok(Target { client, fs, copy, root: here.map(|copy| copy.local_root.clone()) })
+            }
+            Err(unknown) if unknown.code() == Code::UnknownFs && self.names_a_path(word) => by_path(unknown),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn names_a_path(&self, word: &str) -> bool {
+        let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
+        self.resolve(Path::new(word)).is_ok_and(is_root) || Path::new(word).symlink_metadata().is_ok()
+    }
+
+    /// With no word: the FS around the current directory, or else the only one there is.
+    pub fn target_or_here(&self, word: Option<&str>) -> Result<Target> {
+        if let Some(target) = word.map_or_else(|| self.target_at(Path::new(".")), |word| self.target(word).map(Some))? {
+            return Ok(target);
+        }
+        let client = self.client()?;
+        match client.call(ListFs)?.as_slice() {
+            [only] => Ok(Target { fs: only.record.fs_id, client, copy: None, root: None }),
+            _ => Err(Error::new(
+                Code::UnknownFs,
+                "the current directory is in no working copy and no governed directory",
+            )
+            .next("name the FS; `section fs list` shows them")),
+        }
+    }
+
+    pub fn path_in(&self, root: Option<&Path>, typed: &Path) -> Result<RepoPath> {
+        place::within(typed, root, &self.mounts)
+    }
+
+    /// The working copy around `dir`, or around the current directory. It takes orders from its own agent alone.
+    pub fn copy_at(&self, dir: Option<&Path>) -> Result<&MountRecord> {
+        let path = self.resolve(dir.unwrap_or(Path::new(".")))?;
+        let copy = place::copy_around(&path, &self.mounts);
+        let copy =
+            copy.ok_or_else(|| Error::new(Code::NotAttached, format!("{} is in no working copy", path.display())))?;
+        self.check_own(copy).map(|()| copy)
+    }
+
+    pub fn check_own(&self, copy: &MountRecord) -> Result<()> {
+        if self.is_own(copy)? {
+            return Ok(());
+        }
+        let owner = self.home.login_of(copy.installation_id)?.name;
+        Err(Error::new(Code::GrantDenied, format!("the working copy at {} is {owner}'s", copy.local_root.display()))
+            .with("rule", "other-agent")
+            .next("leave out `--as` and SECTION_AGENT, or attach a working copy of your own"))
+    }
+
+    pub fn open(&self, copy: &MountRecord) -> Result<Handle> {
+        Handle::open(&self.home, copy)
+    }
+
+    /// The client's working copy of an FS, attached or not.
+    pub fn own_copy(&self, target: &Target) -> Option<MountRecord> {
+        let caller = target.client.caller();
+        let is_it = |copy: &&MountRecord| {
+            (copy.fs_id, copy.installation_id, copy.acting_as, copy.at)
+                == (target.fs, caller.installation, caller.acting_as, None)
+        };
+        target.copy.clone().or_else(|| self.mounts.iter().find(is_it).cloned())
+    }
+
+    /// Makes this home's mounts show a change of rights before the command returns. They would within a second anyway.
+    pub fn announce_rights(&self, fs: FsId) {
+        let copies = self.mounts.iter().filter(|copy| copy.attached && copy.fs_id == fs);
+        for mut handle in copies.filter_map(|copy| Handle::running(&self.home, copy)) {
+            let _ = handle.perform(FollowRights);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `section fs attach` and `detach`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use section::Result;
+use section::authority::history::GetCommit;
+use section::base::text::count;
+use section::records::Materialization;
+use section_mountd::AttachOptions;
+use serde_json::json;
+
+use crate::app::App;
+use crate::args::{DirArg, FsArg};
+
+#[derive(Clone, ValueEnum)]
+enum Mode {
+    Fuse,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    #[command(flatten)]
+    fs: FsArg,
+    /// A new or empty directory
+    dir: PathBuf,
+    #[arg(long, value_enum, default_value = "fuse")]
+    mode: Mode,
+    /// Mount a read-only view of this commit or tag
+    #[arg(long, value_name = "COMMIT")]
+    at: Option<String>,
+    /// Show and allow only what everyone in this room may see and do
+    #[arg(long)]
+    room: Option<String>,
+}
+
+impl Attach {
+    pub fn run(self, app: &App) -> Result<()> {
+        let mut target = app.target(&self.fs.fs)?;
+        if self.room.is_some() {
+            target.client.enter_room(target.fs, self.room);
+        }
+        let at = self
+            .at
+            .map(|name| target.client.call(GetCommit { fs: target.fs, name }))
+            .transpose()?
+            .map(|commit| commit.commit_id);
+        let config = target.copy.and_then(|copy| copy.config).or_else(|| app.config_file());
+        let attached = section_mountd::attach(
+            &target.client,
+            target.fs,
+            AttachOptions { root: app.resolve(&self.dir)?, at, config },
+        )?;
+
+        let (record, resumed) = (&attached.record, attached.resumed.as_ref());
+        let warnings: Vec<&str> = [
+            (
+                attached.materialization == Materialization::Pending,
+                "the head's files are not all in the backing source yet",
+            ),
+            (resumed.is_some_and(|status| status.stale), "the head has moved since; `section fs sync` merges it in"),
+        ]
+        .into_iter()
+        .filter_map(|(applies, warning)| applies.then_some(warning))
+        .collect();
+        let report = json!({
+            "fs": { "fs_id": record.fs_id, "name": record.fs_name, "materialization_state": attached.materialization },
+            "mount": {
+                "attached": true,
+                "mount_id": record.mount_id(),
+                "local_root": record.local_root,
+                "base_commit_id": attached.base,
+                "mode": "fuse",
+                "read_only": record.at.is_some(),
+                "room": record.room,
+            },
+            "moved_from": attached.moved_from,
+            "dirty_count": resumed.map_or(0, |status| status.dirty_count),
+            "credential_binding": attached.credential,
+            "warnings": warnings,
+        });
+        app.out.print(&report, |text| {
+            let view = record.at.map(|at| format!(", read-only at {}", at.short())).unwrap_or_default();
+            let room = record.room.as_ref().map(|room| format!(", in room {room}")).unwrap_or_default();
+            text.line(format_args!(
+                "Attached {} at {} as {}{view}{room}",
+                record.fs_name,
+                record.local_root.display(),
+                target.client.login.name
+            ));
+            attached.moved_from.iter().for_each(|old| text.line(format_args!("It moved here from {}", old.display())));
+            resumed.iter().for_each(|status| {
+                text.line(format_args!("It holds {} from before.", count(status.dirty_count, "uncommitted path")))
+            });
+            warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Detach {
+    #[command(flatten)]
+    dir: DirArg,
+}
+
+impl Detach {
+    pub fn run(self, app: &App) -> Result<()> {
+        let copy = app.copy_at(self.dir.dir.as_deref())?;
+        section_mountd::detach(&app.home, copy)?;
+        let mount = json!({ "attached": false, "mount_id": copy.mount_id(), "local_root": copy.local_root });
+        app.out.print(&json!({ "fs": { "fs_id": copy.fs_id, "name": copy.fs_name }, "mount": mount }), |text| {
+            let kept = if copy.at.is_none() { " Any uncommitted work returns with the next attach." } else { "" };
+            text.line(format_args!("Detached {}.{kept}", copy.local_root.display()));
+        })
+    }
+}

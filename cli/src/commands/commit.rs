@@ -1,0 +1,158 @@
+//! `section commit`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use section::Result;
+use section::authority::commit::{self, Landed, check_summary};
+use section::authority::history::GetCommit;
+use section::base::text::count;
+use section::source::Displaced;
+use section::workcopy::verbs::{self, ConflictLine};
+use serde_json::json;
+
+use super::status::short;
+use crate::app::App;
+use crate::args::{DirArg, FsArg};
+use crate::output::Text;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the uncommitted changes, and any that would be refused
+    Status(DirArg),
+    /// Share the uncommitted changes, if the grants allow them
+    Apply(Apply),
+    /// Finish a commit whose files were not written, and rewrite damaged records
+    Repair(Repair),
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    dir: DirArg,
+    /// What changed, and why
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    message: String,
+    /// Land on a head that has moved, if nothing conflicts
+    #[arg(long)]
+    sync: bool,
+    /// Commit only this file or directory; may be repeated
+    #[arg(long, value_name = "PATH")]
+    only: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Repair {
+    #[command(flatten)]
+    fs: FsArg,
+    /// The commit to finish [default: the head]
+    #[arg(long, value_name = "ID")]
+    commit: Option<String>,
+}
+
+impl Command {
+    pub fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::Status(args) => status(app, &args),
+            Self::Apply(args) => args.run(app),
+            Self::Repair(args) => args.run(app),
+        }
+    }
+}
+
+pub fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
+    if !conflicts.is_empty() {
+        text.line(format_args!(
+            "{}; settle each with `section fs resolve PATH --take ours|theirs|edited`:",
+            count(conflicts.len(), "conflict")
+        ));
+        conflicts.iter().for_each(|conflict| text.line(format_args!("  {}: {}", conflict.path, conflict.kind)));
+    }
+}
+
+pub fn describe_displaced(text: &mut Text, displaced: &[Displaced]) {
+    text.some(displaced, 20, |text, kept| {
+        text.line(format_args!("The outside edit to {} is kept at {}", kept.path, kept.kept_at))
+    });
+}
+
+/// Gives the error instead if the commit stands but its files were not written.
+pub fn check_landed(landed: &Landed) -> Result<()> {
+    landed.failure.clone().map_or(Ok(()), Err)
+}
+
+pub fn describe_landed(text: &mut Text, Landed { commit, displaced, .. }: &Landed) {
+    let summary = commit.summary.as_deref().and_then(|summary| summary.trim().lines().next()).unwrap_or_default();
+    text.line(format_args!(
+        "Committed {} ({}): {summary}",
+        commit.commit_id.short(),
+        count(commit.path_count.unwrap_or(0), "path")
+    ));
+    describe_displaced(text, displaced);
+}
+
+fn status(app: &App, args: &DirArg) -> Result<()> {
+    let copy = app.copy_at(args.dir.as_deref())?;
+    let report = app.open(copy)?.perform(verbs::Status)?;
+    app.out.print(&report, |text| {
+        let behind =
+            if report.stale { format!(", behind the head ({})", short(report.head_commit_id)) } else { String::new() };
+        text.line(format_args!("{} at {}{behind}", copy.fs_name, short(report.base_commit_id)));
+        for dirty in &report.paths {
+            text.change(dirty.op, dirty.kind, &dirty.path);
+            if let Some(why) = &dirty.refused {
+                text.line(format_args!("          would be refused: {}", crate::output::cause(why)));
+            }
+        }
+        describe_conflicts(text, &report.conflicts);
+        if report.withheld_count > 0 {
+            text.line(format_args!("{} not shown in this room.", count(report.withheld_count, "more path")));
+        }
+        if !report.dirty {
+            let ignored = if report.ignored_count > 0 {
+                format!(" ({} ignored)", count(report.ignored_count, "path"))
+            } else {
+                String::new()
+            };
+            text.line(format_args!("Nothing to commit{ignored}."));
+        }
+    })
+}
+
+impl Apply {
+    fn run(self, app: &App) -> Result<()> {
+        check_summary(&self.message)?;
+        let copy = app.copy_at(self.dir.dir.as_deref())?;
+        let only = self.only.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
+        let done = app.open(copy)?.perform(verbs::Commit { summary: self.message, sync: self.sync, only })?;
+        check_landed(&done.landed)?;
+        let report = app.out.json.then(|| {
+            let mut commit = json!(done.landed.commit);
+            commit["paths"] = json!(done.paths);
+            json!({ "commit": commit, "displaced": done.landed.displaced, "warnings": done.warnings })
+        });
+        app.out.print(&report, |text| {
+            describe_landed(text, &done.landed);
+            text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
+            done.warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
+        })
+    }
+}
+
+impl Repair {
+    fn run(self, app: &App) -> Result<()> {
+        let target = app.target(&self.fs.fs)?;
+        let (client, fs) = (&target.client, target.fs);
+        // A delegate may repair without being able to read, so a whole id is not looked up.
+        let find =
+            |name: String| name.parse().or_else(|_| client.call(GetCommit { fs, name }).map(|commit| commit.commit_id));
+        let repaired = client.call(commit::Repair { fs, commit: self.commit.map(find).transpose()? })?;
+        app.out.print(&json!({ "repaired": repaired.commit_id.is_some(), "commit_id": repaired.commit_id, "displaced": repaired.displaced }), |text| {
+            match repaired.commit_id {
+                Some(commit) => text.line(format_args!("Materialized {}.", commit.short())),
+                None => text.line("No commit needed finishing. The records are in order."),
+            }
+            describe_displaced(text, &repaired.displaced);
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! `section fs drift`.
+
+use clap::Args;
+use section::authority::drift::{self, DiscardDrift, ListDrift};
+use section::base::text::count;
+use section::source::ScanOptions;
+use section::{Code, Error, Result};
+use serde_json::json;
+
+use super::commit::{check_landed, describe_displaced, describe_landed};
+use crate::app::App;
+use crate::output::{Meter, Text};
+
+#[derive(Args)]
+pub struct Drift {
+    /// An id, a name or a path [default: the FS around the current directory]
+    fs: Option<String>,
+    /// Commit the outside edits as your own
+    #[arg(long, requires = "message", conflicts_with = "discard")]
+    adopt: bool,
+    /// The message for `--adopt`
+    #[arg(short, long, value_name = "TEXT", requires = "adopt", allow_hyphen_values = true)]
+    message: Option<String>,
+    /// Put the head's files back, and keep the displaced ones aside
+    #[arg(long)]
+    discard: bool,
+}
+
+fn describe(text: &mut Text, lead: &str, paths: &[drift::Drift]) {
+    match paths.len() {
+        0 => text.line("The backing source matches the head."),
+        all => text.line(format_args!("{lead}{}:", count(all, "outside edit"))),
+    }
+    paths.iter().for_each(|it| text.change(it.op, it.kind, &it.path));
+}
+
+impl Drift {
+    pub fn run(self, app: &App) -> Result<()> {
+        let target = app.target_or_here(self.fs.as_deref())?;
+        let (client, fs) = (&target.client, target.fs);
+        if let Some(message) = &self.message {
+            let meter = Meter::new();
+            let adopted = client.adopt(fs, message, &ScanOptions::default(), &|done, all| meter.update(done, all))?;
+            drop(meter);
+            let nothing =
+                || Error::new(Code::EmptyCommit, "the backing source matches the head").next("nothing needs doing");
+            let landed = adopted.landed.ok_or_else(nothing)?;
+            check_landed(&landed)?;
+            app.out.print(&json!({ "commit": landed.commit }), |text| describe_landed(text, &landed))
+        } else if self.discard {
+            let (paths, displaced) = client.call(DiscardDrift(fs))?;
+            app.out.print(&json!({ "discarded": paths, "displaced": displaced }), |text| {
+                describe(text, "Discarded ", &paths);
+                describe_displaced(text, &displaced);
+            })
+        } else {
+            let (paths, mut left_out) = client.call(ListDrift(fs))?;
+            left_out.retain(|it| it.reason == section::source::Exclusion::BadName);
+            app.out.print(&json!({ "drifted": !paths.is_empty(), "paths": paths, "left_out": left_out }), |text| {
+                describe(text, "", &paths);
+                super::create::describe_left_out(text, &left_out);
+            })
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! `section fs events` and `section watch`.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use clap::Args;
+use section::authority::events::{Cursor, ListEvents, PAGE};
+use section::base::error::Context;
+use section::base::hash::Hash;
+use section::base::ids::CommitId;
+use section::base::text::count;
+use section::base::{disk, time};
+use section::records::{Event, EventKind, SchemaVersion};
+use section::{Code, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::app::{App, Target};
+use crate::args::FsArg;
+
+#[derive(Args)]
+pub struct Events {
+    #[command(flatten)]
+    fs: FsArg,
+    /// Start after this event
+    #[arg(long, value_name = "SEQ|EVENT_ID")]
+    after: Option<Cursor>,
+    /// Stop after this many
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+}
+
+/// Hands each event after `cursor` to `each`, and moves the cursor along.
+fn replay(
+    target: &Target,
+    cursor: &mut Cursor,
+    mut limit: u64,
+    validate: bool,
+    mut each: impl FnMut(&Event) -> Result<()>,
+) -> Result<()> {
+    loop {
+        let page = target.client.call(ListEvents { fs: target.fs, after: cursor.clone(), limit, validate })?;
+        for event in &page {
+            each(event)?;
+            *cursor = Cursor::Seq(event.seq);
+        }
+        limit -= page.len() as u64;
+        if (page.len() as u64) < PAGE {
+            return Ok(());
+        }
+    }
+}
+
+impl Events {
+    pub fn run(self, app: &App) -> Result<()> {
+        let mut cursor = self.after.unwrap_or(Cursor::Seq(0));
+        replay(&app.target(&self.fs.fs)?, &mut cursor, self.limit.unwrap_or(u64::MAX), true, |event| print(app, event))
+    }
+}
+
+#[derive(Serialize)]
+struct Streamed<'a> {
+    stream: &'static str,
+    #[serde(flatten)]
+    event: &'a Event,
+}
+
+fn streamed(event: &Event) -> Streamed<'_> {
+    Streamed { stream: "agentfs", event }
+}
+
+fn print(app: &App, event: &Event) -> Result<()> {
+    app.out.print(&streamed(event), |text| {
+        let actor = event.data["actor_name"].as_str().unwrap_or_default();
+        let kind = event.kind.to_string();
+        text.line(format_args!(
+            "{:>4}  {}  {kind:<19}  {actor}  {}",
+            event.seq,
+            time::display(event.created_at_ms),
+            gist(event)
+        ));
+    })
+}
+
+fn gist(event: &Event) -> String {
+    let field = |name: &str| event.data[name].as_str().unwrap_or_default();
+    let list = |name: &str, pick: fn(&serde_json::Value) -> Option<&str>| {
+        event.data[name].as_array().into_iter().flatten().filter_map(pick).collect::<Vec<_>>()
+    };
+    let commit = event.subject_id.parse::<CommitId>().map(|id| id.short()).unwrap_or_default();
+    match event.kind {
+        EventKind::CommitAccepted => {
+            let Some(all) = event.data["path_count"].as_u64() else { return commit };
+            let paths =
+                if all <= 3 { list("paths", |it| it["path"].as_str()).join(", ") } else { count(all as usize, "path") };
+            format!("{commit} {} ({paths})", field("summary").trim().lines().next().unwrap_or_default())
+        }
+        EventKind::CommitMaterialized | EventKind::CommitMaterializationFailed | EventKind::FsError => {
+            format!("{commit} {}", field("error"))
+        }
+        EventKind::TagMoved => format!("{} at {commit}", field("tag")),
+        EventKind::GrantCreated => {
+            format!("{}: {}", field("grantee"), list("capabilities", |it| it.as_str()).join(", "))
+        }
+        EventKind::GrantRevoked | EventKind::DelegationCreated => field("grantee").to_owned(),
+        EventKind::SeatChanged => format!("{} {} {}", field("grantee"), field("change"), field("team")),
+        EventKind::FsCreated | EventKind::TeamCreated | EventKind::RoomChanged => field("name").to_owned(),
+        EventKind::FsAttached | EventKind::DriftDiscarded => String::new(),
+    }
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// An id, a name or a path [default: the FS around the current directory]
+    fs: Option<String>,
+    /// Stream commits, grants and the other events of governance (the only stream there is)
+    #[arg(long)]
+    agentfs: bool,
+    /// Start after this event [default: from the first, or with `--exec` from where it stopped]
+    #[arg(long, value_name = "SEQ|EVENT_ID")]
+    after: Option<Cursor>,
+    /// Stop when there are no more events, instead of waiting
+    #[arg(long)]
+    once: bool,
+    /// Run this shell command for each event, with the event's JSON on its standard input
+    #[arg(long, value_name = "CMD")]
+    exec: Option<String>,
+}
+
+impl Watch {
+    pub fn run(self, app: &App) -> Result<()> {
+        let target = app.target_or_here(self.fs.as_deref())?;
+        // Subscribing comes first, so that nothing falls between the replay and the wait.
+        let mut wakeups = (!self.once).then(|| target.client.subscribe(target.fs)).transpose()?;
+        let hook = self.exec.map(|command| Hook::open(app, &target, command)).transpose()?;
+        let resumed = hook.as_ref().map(Hook::position).transpose()?;
+        let mut cursor = self.after.unwrap_or(Cursor::Seq(resumed.unwrap_or(0)));
+        loop {
+            replay(&target, &mut cursor, u64::MAX, false, |event| {
+                print(app, event).and_then(|()| hook.iter().try_for_each(|hook| hook.run(app, event)))
+            })?;
+            let Some(wakeups) = &mut wakeups else { return Ok(()) };
+            wakeups.wait(None);
+        }
+    }
+}
+
+/// A local command, and how far it has got. An event counts as done only once the command has succeeded on it.
+struct Hook {
+    command: String,
+    file: PathBuf,
+    _only_runner: std::fs::File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Position {
+    schema_version: SchemaVersion,
+    seq: u64,
+}
+
+impl Hook {
+    fn open(app: &App, target: &Target, command: String) -> Result<Self> {
+        let key = Hash::of(format!("{} {} {command}", target.client.caller().installation, target.fs));
+        let dir = app.home.dir().join("agentfs/watch");
+        let file = dir.join(hex::encode(key.truncated())).with_extension("json");
+        disk::create_durable_dir(&dir)?;
+        let lock = disk::lock(disk::open_private(&file.with_extension("lock"))?, Duration::from_secs(1)).at(&dir)?;
+        let running = || {
+            Error::new(Code::MetadataWriteConflict, "another `watch` is running this command on this FS")
+                .next("stop it first")
+        };
+        Ok(Self { command, file, _only_runner: lock.ok_or_else(running)? })
+    }
+
+    fn position(&self) -> Result<u64> {
+        Ok(disk::read_json::<Position>(&self.file)?.map_or(0, |position| position.seq))
+    }
+
+    /// The event reaches the command only as data: on its standard input, and its number and kind in variables.
+    fn run(&self, app: &App, event: &Event) -> Result<()> {
+        let mut command = Command::new("sh");
+        command.args(["-c", &self.command]).stdin(Stdio::piped());
+        command.env("SECTION_EVENT_SEQ", event.seq.to_string()).env("SECTION_EVENT_KIND", event.kind.to_string());
+        if app.out.json {
+            command.stdout(std::io::stderr());
+        }
+        let mut child = command.spawn().doing("running the command")?;
+        if let Some((mut input, record)) = child.stdin.take().zip(serde_json::to_string(&streamed(event)).ok()) {
+            // A command need not read its input.
+            let _ = writeln!(input, "{record}");
+        }
+        let status = child.wait().doing("waiting for the command")?;
+        if !status.success() {
+            return Err(Error::new(
+                Code::CommandFailed,
+                format!("the command failed on event {} ({status})", event.seq),
+            )
+            .with("seq", event.seq)
+            .next(format!("run this again to retry that event, or add `--after {}` to skip it", event.seq)));
+        }
+        disk::write_json(&self.file, &Position { schema_version: SchemaVersion, seq: event.seq })
+    }
+}

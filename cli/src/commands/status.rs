@@ -1,0 +1,146 @@
+//! `section fs status` and `fs list`.
+
+use clap::Args;
+use section::authority::filesystems::{FsState, GetFsState, ListFs};
+use section::base::ids::CommitId;
+use section::base::text::count;
+use section::policy::capability::words;
+use section::records::Materialization;
+use section::workcopy::verbs::{self, StatusReport};
+use section::{Code, Result};
+use section_mountd::Handle;
+use serde_json::json;
+
+use crate::app::App;
+
+pub fn short(commit: Option<CommitId>) -> String {
+    commit.map_or_else(|| "none".to_owned(), |commit| commit.short())
+}
+
+pub fn list(app: &App) -> Result<()> {
+    let all = app.client()?.call(ListFs)?;
+    let rows = all.iter().map(|fs| {
+        [
+            fs.record.name.clone(),
+            words(fs.role),
+            short(fs.head_commit_id),
+            fs.source_name.clone(),
+            fs.record.fs_id.to_string(),
+        ]
+    });
+    app.out.print(&json!({ "filesystems": all }), |text| {
+        text.table(["NAME", "ROLE", "HEAD", "SOURCE NAME", "ID"], rows, "You can read no FS yet.")
+    })
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// An id, a name or a path [default: the FS around the current directory]
+    fs: Option<String>,
+}
+
+/// The next safe steps, each with the command that takes it.
+fn next_actions(state: &FsState, attached: bool, work: Option<&StatusReport>) -> Vec<(&'static str, String)> {
+    let name = &state.summary.record.name;
+    let work = work.filter(|_| attached);
+    let has = |test: fn(&StatusReport) -> bool| work.is_some_and(test);
+    let (conflicts, stale, dirty) =
+        (has(|it| !it.conflicts.is_empty()), has(|it| it.stale), has(|it| it.dirty_count > 0));
+    let denied = dirty
+        && (!state.may_commit
+            || has(|it| it.paths.iter().flat_map(|path| &path.refused).any(|why| why.code() == Code::GrantDenied)));
+    let failed = state.materialization == Materialization::FailedToMaterialize;
+    let actions = [
+        (state.needs_repair, "repair", format!("section commit repair {name}")),
+        (!attached && state.share_waiting, "accept", "section fs available".to_owned()),
+        (!attached && !failed, "attach", format!("section fs attach {name} DIR")),
+        (conflicts, "resolve", "section fs resolve PATH --take ours|theirs|edited".to_owned()),
+        (stale && !conflicts, "sync", "section fs sync".to_owned()),
+        (denied, "request_grant", "ask the owner or a manager".to_owned()),
+        (dirty && !(denied || stale || conflicts || failed), "commit", "section commit apply -m TEXT".to_owned()),
+    ];
+    actions.into_iter().filter_map(|(applies, action, how)| applies.then_some((action, how))).collect()
+}
+
+impl Status {
+    pub fn run(self, app: &App) -> Result<()> {
+        let target = app.target_or_here(self.fs.as_deref())?;
+        let state = target.client.call(GetFsState(target.fs)).map_err(|error| match error.code() {
+            Code::GrantDenied => error.with("next_actions", ["request_grant"]),
+            _ => error,
+        })?;
+        let copy = app.own_copy(&target);
+        let mut warnings = Vec::new();
+        let mounted = copy.as_ref().filter(|copy| copy.attached).map(|copy| app.open(copy));
+        let mounted = mounted
+            .and_then(|opened| opened.inspect_err(|error| warnings.push(format!("the mount is down: {error}"))).ok());
+        let place = copy.as_ref().filter(|_| mounted.is_some());
+        let handle =
+            mounted.map(Ok).or_else(|| copy.as_ref().map(|copy| Handle::open_quietly(&app.home, copy))).transpose()?;
+        let work = handle.map(|mut handle| handle.perform(verbs::Status)).transpose()?;
+
+        let refused = work.iter().flat_map(|work| &work.paths).filter(|path| path.refused.is_some()).count();
+        let conflicts = work.as_ref().map_or(0, |work| work.conflicts.len());
+        let notes = [
+            (
+                state.materialization == Materialization::FailedToMaterialize,
+                "the FS is in error: the head's files could not be written, and commits are blocked".to_owned(),
+            ),
+            (
+                state.materialization == Materialization::Pending,
+                "the head's files are not all in the backing source yet".to_owned(),
+            ),
+            (
+                place.is_none() && work.as_ref().is_some_and(|work| work.dirty),
+                "a detached working copy holds uncommitted work".to_owned(),
+            ),
+            (conflicts > 0, format!("{} to resolve", count(conflicts, "conflict"))),
+            (refused > 0, format!("a commit would refuse {}; see `section commit status`", count(refused, "path"))),
+        ];
+        warnings.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
+        let (fs, actions) = (&state.summary, next_actions(&state, place.is_some(), work.as_ref()));
+        let (base, dirty_count) = work.as_ref().map_or((None, 0), |work| (work.base_commit_id, work.dirty_count));
+        let (dirty, stale) = work.as_ref().map_or((false, false), |work| (work.dirty, work.stale));
+        let report = json!({
+            "fs": { "fs_id": target.fs, "name": fs.record.name, "head_commit_id": fs.head_commit_id, "materialization_state": state.materialization },
+            "agent": { "agent_id": target.client.caller().principal(), "role": fs.role, "capabilities": fs.capabilities },
+            "mount": {
+                "attached": place.is_some(),
+                "mount_id": place.map(|copy| copy.mount_id()),
+                "local_root": place.map(|copy| &copy.local_root),
+                "base_commit_id": base,
+            },
+            "worktree": { "dirty": dirty, "dirty_count": dirty_count, "stale": stale },
+            "events": { "last_seq": state.last_seq },
+            "warnings": warnings,
+            "next_actions": actions.iter().map(|(action, _)| action).collect::<Vec<_>>(),
+        });
+        app.out.print(&report, |text| {
+            text.line(format_args!("FS       {} ({})", fs.record.name, target.fs));
+            text.line(format_args!(
+                "Head     {} ({}), event {}",
+                short(fs.head_commit_id),
+                state.materialization,
+                state.last_seq
+            ));
+            text.line(format_args!(
+                "Agent    {}: {} ({})",
+                target.client.login.name,
+                words(fs.role),
+                words(&fs.capabilities)
+            ));
+            match place {
+                Some(copy) => text.line(format_args!(
+                    "Mount    {}, at {}{}",
+                    copy.local_root.display(),
+                    short(base),
+                    if stale { " (behind the head)" } else { "" }
+                )),
+                None => text.line("Mount    not attached"),
+            }
+            text.line(format_args!("Changes  {}", count(dirty_count, "uncommitted path")));
+            warnings.iter().for_each(|warning| text.line(format_args!("Warning  {warning}")));
+            actions.iter().for_each(|(action, how)| text.line(format_args!("Next     {action}: {how}")));
+        })
+    }
+}

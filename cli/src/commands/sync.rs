@@ -1,0 +1,92 @@
+//! Commands that bring committed content into a working copy: `fs sync`, `fs resolve` and `restore`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use section::Result;
+use section::authority::history::GetCommit;
+use section::base::text::count;
+use section::client::mounts::MountRecord;
+use section::workcopy::table::Take;
+use section::workcopy::verbs::{self, Synced};
+use serde_json::json;
+
+use super::commit::describe_conflicts;
+use super::status::short;
+use crate::app::App;
+use crate::args::DirArg;
+use crate::output::Text;
+
+#[derive(Args)]
+pub struct Sync {
+    #[command(flatten)]
+    dir: DirArg,
+}
+
+pub fn describe_synced(text: &mut Text, synced: &Synced) {
+    match synced.from == synced.to {
+        true => text.line(format_args!("Already at the head ({}).", short(synced.to))),
+        false => {
+            text.line(format_args!("Synced to {}: {} changed.", short(synced.to), count(synced.changed_count, "path")))
+        }
+    }
+    text.some(&synced.merged, 20, |text, path| text.line(format_args!("  merged  {path}")));
+    describe_conflicts(text, &synced.conflicts);
+}
+
+impl Sync {
+    pub fn run(self, app: &App) -> Result<()> {
+        let synced = app.open(app.copy_at(self.dir.dir.as_deref())?)?.perform(verbs::Sync)?;
+        app.out.print(&synced, |text| describe_synced(text, &synced))
+    }
+}
+
+/// The working copy that `path` lies in, or else the one around the current directory.
+fn copy_of<'a>(app: &'a App, path: &Path) -> Result<&'a MountRecord> {
+    app.copy_at(Some(path)).or_else(|error| app.copy_at(None).map_err(|_| error))
+}
+
+#[derive(Args)]
+pub struct Resolve {
+    /// A file, or a directory for every conflict in it
+    path: PathBuf,
+    /// `ours` is the working copy's side, `theirs` the head's, and `edited` the file as it is now
+    #[arg(long, value_name = "ours|theirs|edited")]
+    take: Take,
+}
+
+impl Resolve {
+    pub fn run(self, app: &App) -> Result<()> {
+        let copy = copy_of(app, &self.path)?;
+        let path = app.path_in(Some(&copy.local_root), &self.path)?;
+        let (resolved, conflicts) = app.open(copy)?.perform(verbs::Resolve { path, take: self.take })?;
+        app.out.print(&json!({ "resolved": resolved, "take": self.take, "conflicts": conflicts }), |text| {
+            resolved.iter().for_each(|path| text.line(format_args!("Resolved {path}: took {}.", self.take)));
+            describe_conflicts(text, &conflicts);
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// Files or directories; uncommitted changes to them are overwritten
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The commit or tag to take them from [default: the working copy's base]
+    #[arg(long, value_name = "COMMIT")]
+    from: Option<String>,
+}
+
+impl Restore {
+    pub fn run(self, app: &App) -> Result<()> {
+        let copy = copy_of(app, &self.paths[0])?;
+        let paths = self.paths.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
+        let from =
+            self.from.map(|name| copy.connect(&app.home)?.call(GetCommit { fs: copy.fs_id, name })).transpose()?;
+        let restored = app.open(copy)?.perform(verbs::Restore { paths, from: from.map(|commit| commit.commit_id) })?;
+        app.out.print(&json!({ "restored": restored }), |text| {
+            text.line(format_args!("Restored {}.", count(restored.len(), "path")));
+            text.some(&restored, 20, |text, path| text.line(format_args!("  {path}")));
+        })
+    }
+}

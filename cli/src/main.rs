@@ -1,0 +1,39 @@
+//! The `section` command.
+
+mod app;
+mod args;
+mod commands;
+mod output;
+mod patch;
+mod place;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use section::Error;
+
+use crate::args::{Cli, Command};
+use crate::output::Output;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) if usage.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            let text = usage.render().to_string();
+            let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+            return Output { json: true }.fail(&Error::invalid(cause.split_whitespace().collect::<Vec<_>>().join(" ")));
+        }
+        Err(usage) => usage.exit(),
+    };
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    if let Command::MountDaemon { state_dir, first_base } = &cli.command {
+        log.init();
+        return Output { json: false }.fail(&section_mountd::serve(state_dir, *first_base));
+    }
+    log.without_time().init();
+    let output = Output { json: cli.global.json };
+    match app::App::new(cli.global, output).and_then(|app| commands::run(&app, cli.command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output.fail(&error),
+    }
+}

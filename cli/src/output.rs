@@ -1,0 +1,131 @@
+//! Standard output: JSON for programs, or text for people in which users' words cannot steer the terminal.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use section::base::error::Context;
+use section::base::text::printable;
+use section::store::{Kind, Op};
+use section::{Error, Result};
+use serde::Serialize;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+/// Lines for people.
+#[derive(Default)]
+pub struct Text(String);
+
+impl Text {
+    pub fn line(&mut self, line: impl Display) {
+        self.0.push_str(printable(line.to_string()).trim_end());
+        self.0.push('\n');
+    }
+
+    pub fn change(&mut self, op: Op, kind: Kind, path: impl Display) {
+        self.line(format_args!("  {op:<6}  {path}{}", if kind == Kind::Dir { "/" } else { "" }));
+    }
+
+    /// The first `most` of `items`, and a count of the rest.
+    pub fn some<T>(&mut self, items: &[T], most: usize, mut write: impl FnMut(&mut Self, &T)) {
+        items.iter().take(most).for_each(|item| write(self, item));
+        if items.len() > most {
+            self.line(format_args!("  and {} more (--json lists all)", items.len() - most));
+        }
+    }
+
+    /// Prints `empty` instead if there are no rows.
+    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl Iterator<Item = [String; N]>, empty: &str) {
+        let rows: Vec<[String; N]> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+        if rows.len() == 1 {
+            return self.line(empty);
+        }
+        let widths: [usize; N] =
+            std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        for row in &rows {
+            self.line(
+                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect::<Vec<_>>().join("  "),
+            );
+        }
+    }
+}
+
+/// A reader that has seen enough, as `head` does, is no failure.
+pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        other => other.doing("standard output"),
+    }
+}
+
+impl Output {
+    /// Prints one JSON document on one line, or else the text.
+    pub fn print(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
+        write_out(|out| {
+            if self.json {
+                serde_json::to_writer(&mut *out, value)?;
+                return out.write_all(b"\n");
+            }
+            let mut text = Text::default();
+            describe(&mut text);
+            out.write_all(text.0.as_bytes())
+        })
+    }
+
+    pub fn fail(self, error: &Error) -> ExitCode {
+        // With nowhere left to write, the exit status still tells.
+        if self.json {
+            let _ = self.print(&serde_json::json!({ "error": error }), |_| {});
+        } else {
+            let (cause, next) = (printable(cause(error)), printable(error.next_step()));
+            let _ = writeln!(io::stderr(), "error[{}]: {cause}\n  next: {next}", error.code());
+        }
+        ExitCode::from(if error.is_invalid_input() { 2 } else { 1 })
+    }
+}
+
+/// An error's message, with the rule that decided if there is one.
+pub fn cause(error: &Error) -> String {
+    error
+        .detail("rule")
+        .and_then(|rule| rule.as_str())
+        .map_or_else(|| error.to_string(), |rule| format!("{error} ({rule})"))
+}
+
+pub fn colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Progress on standard error: a bar on a terminal, and otherwise a line now and then.
+pub struct Meter {
+    bar: ProgressBar,
+    last_line: Mutex<Instant>,
+}
+
+impl Meter {
+    pub fn new() -> Self {
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
+        Self { bar, last_line: Mutex::new(Instant::now()) }
+    }
+
+    pub fn update(&self, done: usize, total: usize) {
+        if !self.bar.is_hidden() {
+            self.bar.set_length(total as u64);
+            self.bar.set_position(done as u64);
+        } else if let Some(mut last) =
+            self.last_line.try_lock().ok().filter(|last| last.elapsed() > Duration::from_secs(1))
+        {
+            *last = Instant::now();
+            let _ = writeln!(io::stderr(), "{done}/{total} files");
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Turns the kernel's requests into operations on the table.
+//!
+//! Speed is the count of round trips. So the kernel caches everything for ever and is told when that is wrong, writes
+//! arrive through its writeback cache, and opens are never sent. A room gives all that up, to check each use.
+//!
+//! One thread serves requests, in the order that the kernel queued them. The write barrier relies on that.
+
+mod callbacks;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyEmpty, ReplyEntry};
+use nix::errno::Errno;
+use section::authority::content::Usage;
+use section::workcopy::WorkingCopy;
+use section::workcopy::node::{Body, Ino, Node, Special};
+use section::workcopy::table::{Durable, Fault, FsResult, Table, is_denial};
+
+use crate::marker;
+use crate::room::Room;
+
+const FOREVER: Duration = Duration::from_secs(1 << 32);
+/// Inode numbers are never used twice in one mount.
+const GENERATION: Generation = Generation(0);
+
+pub struct Adapter {
+    copy: Arc<WorkingCopy>,
+    state_dir: PathBuf,
+    room: Option<Room>,
+    /// `fsync` waits on the disk, so it is answered from other threads.
+    syncs: Sender<(Durable, ReplyEmpty)>,
+}
+
+/// One line of a listing: its position, name and inode.
+type Line<'a> = (u64, &'a [u8], Ino);
+
+impl Adapter {
+    pub fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf) -> Self {
+        let (syncs, queue) = crossbeam_channel::unbounded::<(Durable, ReplyEmpty)>();
+        for queue in [queue.clone(), queue] {
+            std::thread::spawn(move || {
+                queue.iter().for_each(|(durable, reply)| finish(reply, durable.sync().map_err(Fault::from)))
+            });
+        }
+        Self { room: copy.record.room.as_ref().map(|_| Room::default()), copy, state_dir, syncs }
+    }
+
+    fn entry_ttl(&self) -> &Duration {
+        if self.room.is_some() { &Duration::ZERO } else { &FOREVER }
+    }
+
+    fn attr(&self, table: &Table, ino: Ino) -> FsResult<FileAttr> {
+        match marker::owns(ino) {
+            true => Ok(describe(ino, &marker::node(ino, &self.copy.record, table))),
+            false => table.node(ino).map(|node| describe(ino, node)),
+        }
+    }
+
+    /// Answers with an inode, which the kernel holds from then on, or with a cacheable "no such name".
+    fn answer_entry(&self, reply: ReplyEntry, work: impl FnOnce(&mut Table) -> FsResult<Option<Ino>>) {
+        let mut table = self.copy.table();
+        let found = work(&mut table).and_then(|ino| match ino {
+            Some(ino) => self.attr(&table, ino).inspect(|_| table.hold(ino)),
+            None => self.attr(&table, Ino::ROOT).map(|any| FileAttr { ino: INodeNo(0), ..any }),
+        });
+        drop(table);
+        match found {
+            Ok(attr) => reply.entry_with_ttls(&FOREVER, self.entry_ttl(), &attr, GENERATION),
+            Err(fault) => reply.error(errno(fault)),
+        }
+    }
+
+    fn find(&self, table: &mut Table, dir: Ino, name: &[u8]) -> FsResult<Option<Ino>> {
+        if let Some(answer) = marker::lookup(dir, name) {
+            return Ok(answer);
+        }
+        let Some(room) = &self.room else { return table.lookup(dir, name) };
+        let path = room.enter(table, dir)?;
+        match table.lookup(dir, name)? {
+            Some(ino) if room.sees(table, &path, name, ino)? => Ok(Some(ino)),
+            _ => Ok(None),
+        }
+    }
+
+    fn check_read(&self, table: &mut Table, ino: Ino) -> FsResult<()> {
+        self.room.as_ref().map_or(Ok(()), |room| room.check(table, ino, Usage::Read))
+    }
+
+    fn check_change(&self, table: &mut Table, ino: Ino) -> FsResult<()> {
+        if marker::owns(ino) { Err(Errno::EROFS.into()) } else { self.check_read(table, ino) }
+    }
+
+    fn check_name(&self, table: &mut Table, dir: Ino, name: &[u8], is_dir: bool, moves: bool) -> FsResult<()> {
+        if marker::lookup(dir, name).is_some() {
+            return Err(Errno::EROFS.into());
+        }
+        self.room.as_ref().map_or(Ok(()), |room| room.check_name(table, dir, name, is_dir, moves))
+    }
+
+    fn make(&self, parent: INodeNo, name: &[u8], body: Body, perm: u16, owner: fuser::Owner, reply: ReplyEntry) {
+        self.answer_entry(reply, |table| {
+            let is_dir = matches!(body, Body::Dir(_));
+            self.check_name(table, Ino(parent.0), name, is_dir, false)?;
+            let ino = table.create(Ino(parent.0), name, body, perm, (owner.uid, owner.gid))?;
+            self.room.iter().filter(|_| is_dir).for_each(|room| room.note_made(ino));
+            Ok(Some(ino))
+        });
+    }
+
+    fn remove(&self, parent: INodeNo, name: &[u8], is_dir: bool, reply: ReplyEmpty) {
+        let mut table = self.copy.table();
+        let removed = self
+            .check_name(&mut table, Ino(parent.0), name, is_dir, false)
+            .and_then(|()| table.remove(Ino(parent.0), name, is_dir));
+        drop(table);
+        finish(reply, removed);
+    }
+
+    /// Offers the lines after `position` to `add` until it is full, and gives the inodes that went in.
+    fn list(
+        &self,
+        table: &mut Table,
+        dir: Ino,
+        position: u64,
+        mut add: impl FnMut(Line<'_>, &FileAttr) -> bool,
+    ) -> FsResult<Vec<Ino>> {
+        let path = self.room.as_ref().filter(|_| dir != marker::DIR).map(|room| room.enter(table, dir)).transpose()?;
+        let parent = table.node(dir).ok().and_then(|node| Some(node.links.first()?.0)).unwrap_or(Ino::ROOT);
+        let own = (dir == marker::DIR).then_some((3, marker::FILE_NAME.as_bytes(), marker::FILE));
+        if own.is_none() {
+            table.open_listing(dir)?;
+        }
+        let fixed = [(1, &b"."[..], dir), (2, b"..", parent)].into_iter().chain(own).filter(|line| line.0 > position);
+        let names = table
+            .dir(dir)
+            .into_iter()
+            .flat_map(|listing| listing.after(position))
+            .map(|(at, name, ino)| (at, &**name, ino));
+        let mut added = Vec::new();
+        for line @ (at, name, ino) in fixed.chain(names) {
+            if let Some((room, path)) = self.room.as_ref().zip(path.as_ref()).filter(|_| at > 2)
+                && !room.sees(table, path, name, ino)?
+            {
+                continue;
+            }
+            if add(line, &self.attr(table, ino)?) {
+                break;
+            }
+            added.extend(Some(ino).filter(|_| at > 2));
+        }
+        Ok(added)
+    }
+
+    fn sync(&self, ino: INodeNo, reply: ReplyEmpty) {
+        let durable = self.copy.table().durable(if marker::owns(Ino(ino.0)) { Ino::ROOT } else { Ino(ino.0) });
+        match durable {
+            // The workers live as long as the process. A reply that is dropped answers with EIO.
+            Ok(durable) => _ = self.syncs.send((durable, reply)),
+            Err(fault) => reply.error(errno(fault)),
+        }
+    }
+}
+
+fn describe(ino: Ino, node: &Node) -> FileAttr {
+    let (kind, rdev) = match node.body {
+        Body::Dir(_) => (FileType::Directory, 0),
+        Body::File { .. } => (FileType::RegularFile, 0),
+        Body::Symlink(_) => (FileType::Symlink, 0),
+        Body::Special(Special::Fifo) => (FileType::NamedPipe, 0),
+        Body::Special(Special::Socket) => (FileType::Socket, 0),
+        Body::Special(Special::CharDevice(device)) => (FileType::CharDevice, device),
+        Body::Special(Special::BlockDevice(device)) => (FileType::BlockDevice, device),
+    };
+    let (attr, size) = (node.attr, node.size());
+    FileAttr {
+        ino: INodeNo(ino.0),
+        size,
+        blocks: size.div_ceil(4096) * 8,
+        atime: attr.atime.into(),
+        mtime: attr.mtime.into(),
+        ctime: attr.ctime.into(),
+        crtime: attr.ctime.into(),
+        kind,
+        perm: attr.perm,
+        // A directory counts 1, as on btrfs: counting subdirectories would mean fetching its listing.
+        nlink: if ino < Ino::FIRST_FREE { 1 } else { node.links.len() as u32 },
+        uid: attr.uid,
+        gid: attr.gid,
+        rdev,
+        blksize: 4096,
+        flags: 0,
+    }
+}
+
+fn errno(fault: Fault) -> fuser::Errno {
+    if let Fault::Section(error) = &fault
+        && !is_denial(error)
+    {
+        tracing::error!("{error}");
+    }
+    fuser::Errno::from_i32(fault.errno() as i32)
+}
+
+fn finish(reply: ReplyEmpty, outcome: FsResult<()>) {
+    match outcome {
+        Ok(()) => reply.ok(),
+        Err(fault) => reply.error(errno(fault)),
+    }
+}

@@ -1,0 +1,174 @@
+//! Attaching and detaching working copies.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use section::authority::filesystems::{Attached, ListBackingDirs, PrepareAttach};
+use section::base::disk;
+use section::base::ids::{CommitId, FsId};
+use section::base::path::RESERVED;
+use section::base::text::some_of;
+use section::client::Client;
+use section::client::home::Home;
+use section::client::mounts::MountRecord;
+use section::control::agents::CredentialBinding;
+use section::records::{Materialization, SchemaVersion};
+use section::workcopy::verbs::{Status, StatusReport, Sync};
+use section::{Code, Error, Result};
+
+use crate::handle::{Handle, Remote, start_daemon, take_turn};
+use crate::protocol::Message;
+use crate::unmount;
+
+pub struct AttachOptions {
+    /// Absolute, with no symlink in it.
+    pub root: PathBuf,
+    pub at: Option<CommitId>,
+    pub config: Option<PathBuf>,
+}
+
+pub struct Attachment {
+    pub record: MountRecord,
+    pub base: Option<CommitId>,
+    /// The work that an earlier attachment left.
+    pub resumed: Option<StatusReport>,
+    pub moved_from: Option<PathBuf>,
+    pub materialization: Materialization,
+    pub credential: CredentialBinding,
+}
+
+fn unusable(root: &Path, why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{} cannot be a working copy: {why}", root.display()))
+        .with("local_root", root.to_string_lossy())
+        .next("name a new or empty directory elsewhere")
+}
+
+pub(crate) fn prepare_mount_point(root: &Path) -> Result<()> {
+    match fs::create_dir_all(root).and_then(|()| fs::read_dir(root)).map(|mut entries| entries.next()) {
+        Ok(None) => Ok(()),
+        Ok(Some(_)) => Err(unusable(root, "it holds files, which a mount would hide")),
+        Err(_) if root.symlink_metadata().is_ok_and(|found| !found.is_dir()) => {
+            Err(unusable(root, "it is not a directory"))
+        }
+        Err(cause) => Err(unusable(root, cause)),
+    }
+}
+
+/// Decides by names first, so that no dead mount is ever touched.
+fn check_place(client: &Client, record: &MountRecord) -> Result<()> {
+    let (root, home) = (&record.local_root, &client.home);
+    let overlaps = |other: &Path| root.starts_with(other) || other.starts_with(root);
+    if root.to_str().is_none() {
+        return Err(unusable(root, "its path is not UTF-8"));
+    }
+    if overlaps(home.dir()) || overlaps(client.control_dir()) {
+        return Err(unusable(root, "it overlaps Section's own state"));
+    }
+    if let Some(source) = client.call(ListBackingDirs)?.iter().find(|source| overlaps(&source.root)) {
+        return Err(unusable(root, format_args!("it overlaps the backing source at {}", source.root.display())));
+    }
+    let is_this_one =
+        |other: &MountRecord| other.local_root == *root && other.state_dir(home) == record.state_dir(home);
+    let mounts = home.mounts()?;
+    if let Some(other) =
+        mounts.iter().find(|other| other.attached && overlaps(&other.local_root) && !is_this_one(other))
+    {
+        return Err(unusable(root, format_args!("it overlaps the working copy at {}", other.local_root.display()))
+            .next("name another directory, or detach that working copy first"));
+    }
+    let is_ours = mounts.iter().any(|other| other.attached && is_this_one(other));
+    let is_governed =
+        |dir: &&Path| ["root.json", "agentfs/fs.json"].iter().any(|name| dir.join(RESERVED).join(name).exists());
+    match root.ancestors().skip(is_ours.into()).find(is_governed) {
+        Some(dir) => Err(unusable(root, format_args!("{} belongs to an FS already", dir.display()))),
+        None => Ok(()),
+    }
+}
+
+/// Attaching again resumes the earlier work, wherever it was. A working copy with none moves on to the head.
+pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attachment> {
+    let (home, caller, ticket) = (&client.home, client.caller(), client.call(PrepareAttach(fs))?);
+    let record = MountRecord {
+        schema_version: SchemaVersion,
+        fs_id: fs,
+        fs_name: ticket.name,
+        source_profile_id: ticket.source_profile_id,
+        agent_id: caller.agent,
+        installation_id: caller.installation,
+        acting_as: caller.acting_as,
+        room: caller.room.clone().map(|(_, room)| room),
+        at: options.at,
+        local_root: options.root,
+        attached: true,
+        config: options.config,
+    };
+    check_place(client, &record)?;
+
+    let state_dir = record.state_dir(home);
+    let turn = take_turn(&state_dir)?;
+    let earlier = MountRecord::load(&state_dir)?;
+    let mounted = earlier.as_ref().filter(|earlier| earlier.attached);
+    let mut base = record.at.or(ticket.head);
+    if mounted != Some(&record) {
+        if mounted.is_none_or(|mounted| mounted.local_root != record.local_root) {
+            unmount::clear_dead(&record.local_root)?;
+            prepare_mount_point(&record.local_root)?;
+        }
+        mounted.map_or(Ok(()), |mounted| take_down(home, mounted))?;
+        if let Err(error) = record.save(home).and_then(|()| start_daemon(home, &record, base)) {
+            // The earlier place is put back on record, and its mount returns with the next command there.
+            earlier.as_ref().map_or_else(|| disk::remove_tree(&state_dir), |earlier| earlier.save(home))?;
+            return Err(error);
+        }
+    }
+    drop(turn);
+
+    let mut resumed = None;
+    if earlier.is_some() && record.at.is_none() {
+        let mut handle = Handle::open(home, &record)?;
+        let status = handle.perform(Status)?;
+        base = if status.stale && !status.dirty { handle.perform(Sync)?.to } else { status.base_commit_id };
+        resumed = Some(status).filter(|status| status.dirty);
+    }
+    let credential =
+        client.call(Attached { fs, mount_id: record.mount_id(), base }).inspect_err(|_| _ = detach(home, &record))?;
+    let moved_from = mounted.map(|mounted| mounted.local_root.clone()).filter(|old| *old != record.local_root);
+    Ok(Attachment { record, base, resumed, moved_from, materialization: ticket.materialization, credential })
+}
+
+/// Uncommitted work stays in the home, and returns with the next attach.
+pub fn detach(home: &Home, record: &MountRecord) -> Result<()> {
+    let state_dir = record.state_dir(home);
+    let _turn = take_turn(&state_dir)?;
+    take_down(home, record)?;
+    match record.at {
+        Some(_) => disk::remove_tree(&state_dir),
+        None => MountRecord { attached: false, ..record.clone() }.save(home),
+    }
+}
+
+/// A shell that merely stands in the mount does not keep it. A program that could still write to it does.
+fn take_down(home: &Home, record: &MountRecord) -> Result<()> {
+    let root = &record.local_root;
+    let mut stopped = Ok(());
+    if let Ok(mut daemon) = Remote::connect(home, record) {
+        if unmount::is_fuse(root) {
+            let writers = unmount::writers(root);
+            if !writers.is_empty() {
+                let message =
+                    format!("files in {} are open for writing, by process {}", root.display(), some_of(&writers));
+                return Err(Error::new(Code::MountBusy, message)
+                    .with("pids", writers)
+                    .next("close them, then try again"));
+            }
+            daemon.barrier()?;
+            unmount::lazily(root)?;
+        }
+        // With no one left in the mount the daemon is stopping by itself, and may not answer.
+        stopped = daemon.exchange(&Message::Stop).unwrap_or(Ok(()));
+    }
+    let gone = section::workcopy::take_ownership(&record.state_dir(home), Duration::from_secs(120))?;
+    gone.ok_or_else(|| Error::new(Code::MountBusy, "the mount's daemon has not stopped yet").next("try again"))?;
+    unmount::clear_dead(root).and(stopped)
+}

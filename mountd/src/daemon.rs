@@ -1,0 +1,170 @@
+//! The daemon's life: mount, say so, serve the kernel and the socket, and leave the journal durable.
+
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fuser::{INodeNo, MountOption, Notifier, Session};
+use nix::sys::signal::{SigSet, Signal};
+use parking_lot::Mutex;
+use section::base::error::Context;
+use section::base::ids::CommitId;
+use section::client::home::Home;
+use section::client::mounts::MountRecord;
+use section::workcopy::WorkingCopy;
+use section::workcopy::table::Stale;
+use section::{Code, Error, Result};
+
+use crate::adapter::Adapter;
+use crate::protocol::{self, Connection, Message};
+use crate::{marker, unmount};
+
+pub const PID_FILE: &str = "daemon.pid";
+
+struct Daemon {
+    copy: Arc<WorkingCopy>,
+    kernel: Notifier,
+    /// The base that `root.json` may be cached with. Locked while the kernel is told, so that no reply overtakes that.
+    announced: Mutex<Option<CommitId>>,
+}
+
+/// Reports on standard output, as one JSON `Result`, whether the mount is ready. Returns only if it is not.
+pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
+    // SAFETY: nothing has been opened yet, so these descriptors are all inherited and owned by no Rust value. Keeping
+    // them would hold open whatever pipes and locks the starting shell had.
+    unsafe { nix::libc::syscall(nix::libc::SYS_close_range, 3, u32::MAX, 0) };
+    // This fails only for a process group's leader, which is as detached as it needs to be.
+    let _ = nix::unistd::setsid();
+    let stops = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect::<SigSet>();
+    let started = stops.thread_block().doing("blocking signals").and_then(|()| start(state_dir, first_base));
+    let report = serde_json::to_string(&started.as_ref().map(drop)).unwrap_or_default();
+    // The starter may be gone already; the mount is of use without it.
+    let _ = writeln!(io::stdout(), "{report}");
+    let (daemon, session, listener) = match started {
+        Ok(started) => started,
+        Err(error) => return error,
+    };
+
+    let spawn = |task: Box<dyn FnOnce(&Arc<Daemon>) + Send>| {
+        let daemon = daemon.clone();
+        std::thread::spawn(move || task(&daemon));
+    };
+    spawn(Box::new(move |daemon| daemon.accept(&listener)));
+    spawn(Box::new(|daemon| daemon.maintain()));
+    spawn(Box::new(move |daemon| {
+        if stops.wait().is_ok() {
+            // Unmounting ends the session below. With files still open it does not, and they get a moment to close.
+            unmount::lazily(&daemon.copy.record.local_root).unwrap_or_else(|error| tracing::warn!("{error}"));
+            std::thread::sleep(Duration::from_secs(2));
+            daemon.exit(None);
+        }
+    }));
+    if let Err(error) = session.run() {
+        tracing::error!("the session ended: {error}");
+    }
+    daemon.exit(None)
+}
+
+fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>, Session<Adapter>, UnixListener)> {
+    let record = MountRecord::load(state_dir)?
+        .ok_or_else(|| Error::new(Code::NotAttached, "there is no working copy to serve"))?;
+    let copy = Arc::new(WorkingCopy::open(&Home::locate()?, record, first_base)?);
+    std::fs::write(state_dir.join(PID_FILE), std::process::id().to_string()).at(state_dir)?;
+    copy.maintain()?;
+
+    let mut config = fuser::Config::default();
+    config.mount_options = vec![
+        MountOption::FSName(format!("section-{}", copy.record.fs_name)),
+        MountOption::Subtype("section".to_owned()),
+        MountOption::DefaultPermissions,
+        MountOption::NoAtime,
+        if copy.record.at.is_some() { MountOption::RO } else { MountOption::RW },
+    ];
+    let root = &copy.record.local_root;
+    let session = Session::new(Adapter::new(copy.clone(), state_dir.to_owned()), root, &config)
+        .map_err(|cause| Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", root.display())))?;
+    let listener = protocol::listen(state_dir).at(state_dir)?;
+    let announced = Mutex::new(copy.table().base());
+    Ok((Arc::new(Daemon { kernel: session.notifier(), copy, announced }), session, listener))
+}
+
+impl Daemon {
+    fn accept(self: &Arc<Self>, listener: &UnixListener) {
+        for stream in listener.incoming().flatten() {
+            let daemon = self.clone();
+            std::thread::spawn(move || {
+                let mut in_barrier = false;
+                if let Err(error) = daemon.converse(&mut Connection::new(stream), &mut in_barrier) {
+                    tracing::debug!("a client was dropped: {error}");
+                }
+                if in_barrier {
+                    daemon.copy.table().end_barrier();
+                }
+            });
+        }
+    }
+
+    fn converse(&self, client: &mut Connection, in_barrier: &mut bool) -> io::Result<()> {
+        while let Some(message) = client.receive()? {
+            let reply = match message {
+                Message::BeginBarrier => {
+                    if !std::mem::replace(in_barrier, true) {
+                        self.copy.table().begin_barrier();
+                    }
+                    serde_json::to_vec(&())
+                }
+                Message::EndBarrier => serde_json::to_vec(
+                    &std::mem::take(in_barrier).then(|| self.copy.table().end_barrier()).unwrap_or_default(),
+                ),
+                Message::Verb(request) => request.answer(&self.copy).inspect(|_| self.invalidate()),
+                Message::Stop => self.exit(Some(client)),
+            };
+            client.send(reply?)?;
+        }
+        Ok(())
+    }
+
+    fn maintain(&self) {
+        let mut last_failure = None;
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+            let failure = self.copy.maintain().err().map(|error| error.to_string());
+            failure.iter().filter(|_| failure != last_failure).for_each(|error| tracing::warn!("{error}"));
+            last_failure = failure;
+            self.invalidate();
+        }
+    }
+
+    /// The kernel may have to wait for a request in flight before it can forget, so the table is not held meanwhile.
+    fn invalidate(&self) {
+        let mut announced = self.announced.lock();
+        let (mut stale, base) = {
+            let mut table = self.copy.table();
+            (table.take_stale(), table.base())
+        };
+        stale.extend((std::mem::replace(&mut *announced, base) != base).then_some(Stale::Listing(marker::FILE)));
+        for stale in stale {
+            let told = match &stale {
+                Stale::Entry(dir, name) => self.kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
+                Stale::Listing(ino) => self.kernel.inval_inode(INodeNo(ino.0), 0, 0),
+                Stale::Attr(ino) => self.kernel.inval_inode(INodeNo(ino.0), -1, 0),
+            };
+            told.unwrap_or_else(|error| tracing::warn!("the kernel may still cache {stale:?}: {error}"));
+        }
+    }
+
+    /// Keeps the table locked to the end, so that nothing is acknowledged after the last sync.
+    fn exit(&self, client: Option<&mut Connection>) -> ! {
+        let mut table = self.copy.table();
+        let closed = table.close();
+        if let Some((client, reply)) = client.zip(serde_json::to_vec(&closed).ok()) {
+            // A client that left does not need the answer.
+            let _ = client.send(reply);
+        }
+        std::process::exit(closed.inspect_err(|error| tracing::error!("{error}")).is_err().into())
+    }
+}

@@ -1,0 +1,200 @@
+//! Reaching a working copy: through its daemon, which is started again if it died, or directly if it is detached.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use nix::fcntl::OFlag;
+use section::base::disk;
+use section::base::error::Context;
+use section::base::ids::CommitId;
+use section::client::home::Home;
+use section::client::mounts::MountRecord;
+use section::workcopy::WorkingCopy;
+use section::workcopy::verbs::Verb;
+use section::{Code, Error, Result};
+use serde::de::DeserializeOwned;
+
+use crate::daemon::PID_FILE;
+use crate::protocol::{Connection, Message};
+use crate::unmount;
+
+/// The hidden subcommand of the running program that calls [`crate::serve`].
+pub const DAEMON_COMMAND: &str = "mount-daemon";
+const LOG_BYTES: u64 = 1 << 20;
+
+pub struct Handle(Route);
+
+enum Route {
+    Daemon(Remote),
+    Direct(Box<WorkingCopy>),
+}
+
+pub(crate) struct Remote {
+    connection: Connection,
+    state_dir: PathBuf,
+    root: PathBuf,
+}
+
+/// Held while a working copy's daemon is started or stopped.
+pub(crate) fn take_turn(state_dir: &Path) -> Result<File> {
+    disk::create_durable_dir(state_dir)?;
+    let turn =
+        disk::lock(disk::open_private(&state_dir.join("attach.lock"))?, Duration::from_secs(60)).at(state_dir)?;
+    turn.ok_or_else(|| {
+        Error::new(Code::MountBusy, "another command is attaching or detaching this working copy").next("try again")
+    })
+}
+
+impl Handle {
+    /// Waits until every write that has returned is in the working copy.
+    pub fn open(home: &Home, record: &MountRecord) -> Result<Self> {
+        if !record.attached {
+            return Self::direct(home, record);
+        }
+        Remote::settled(home, record)
+            .or_else(|_| {
+                let _turn = take_turn(&record.state_dir(home))?;
+                Remote::settled(home, record).or_else(|_| {
+                    let current = MountRecord::load(&record.state_dir(home))?;
+                    if current.as_ref() != Some(record) {
+                        return Err(Error::new(
+                            Code::NotAttached,
+                            format!("{} was detached just now", record.local_root.display()),
+                        ));
+                    }
+                    start_daemon(home, record, None)?;
+                    Remote::settled(home, record)
+                })
+            })
+            .map(|remote| Self(Route::Daemon(remote)))
+    }
+
+    /// Like `open`, but never mounts anything.
+    pub fn open_quietly(home: &Home, record: &MountRecord) -> Result<Self> {
+        Remote::settled(home, record).map(|remote| Self(Route::Daemon(remote))).or_else(|_| Self::direct(home, record))
+    }
+
+    /// `None` if no daemon is running.
+    pub fn running(home: &Home, record: &MountRecord) -> Option<Self> {
+        Remote::connect(home, record).ok().map(|remote| Self(Route::Daemon(remote)))
+    }
+
+    fn direct(home: &Home, record: &MountRecord) -> Result<Self> {
+        WorkingCopy::open(home, record.clone(), None).map(|copy| Self(Route::Direct(Box::new(copy))))
+    }
+
+    pub fn perform<V: Verb>(&mut self, verb: V) -> Result<V::Reply> {
+        match &mut self.0 {
+            Route::Daemon(remote) => remote.exchange(&Message::Verb(verb.into()))?,
+            Route::Direct(copy) => copy.perform(verb),
+        }
+    }
+}
+
+impl Remote {
+    pub fn connect(home: &Home, record: &MountRecord) -> Result<Self> {
+        let state_dir = record.state_dir(home);
+        let connection = Connection::open(&state_dir).at(&state_dir)?;
+        connection.0.get_ref().set_read_timeout(Some(Duration::from_secs(1))).at(&state_dir)?;
+        Ok(Self { connection, state_dir, root: record.local_root.clone() })
+    }
+
+    fn settled(home: &Home, record: &MountRecord) -> Result<Self> {
+        let mut remote = Self::connect(home, record)?;
+        remote.barrier().map(|()| remote)
+    }
+
+    /// The daemon sees no `close`, and `syncfs` only starts the delivery of what open and mapped files hold. So each
+    /// file that the kernel reported on is waited out by closing a descriptor of it, and last comes a request that
+    /// queues behind any write still on its way. This runs in the client: a daemon killed while waiting on its own
+    /// mount could never exit.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.exchange::<()>(&Message::BeginBarrier)?;
+        let root = open_quietly(&self.root).at(&self.root)?;
+        match root.as_ref().map_or(Ok(()), nix::unistd::syncfs) {
+            // This may report an old failure. The table has noted that against its file, and the others must go on.
+            Ok(()) | Err(nix::errno::Errno::ENOSPC | nix::errno::Errno::EIO | nix::errno::Errno::EACCES) => {}
+            Err(cause) => return Err(Error::io(self.root.display(), cause)),
+        }
+        for path in self.exchange::<Vec<Vec<u8>>>(&Message::EndBarrier)? {
+            // One that has moved or cannot be opened is covered by the last step.
+            let _ = open_quietly(&self.root.join(OsStr::from_bytes(&path)));
+        }
+        nix::sys::statfs::statfs(&self.root).map(drop).at(&self.root)
+    }
+
+    pub fn exchange<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T> {
+        let mut line = Vec::new();
+        let mut received =
+            serde_json::to_vec(message).map_err(io::Error::from).and_then(|request| self.connection.send(request));
+        while received.is_ok() && !line.ends_with(b"\n") {
+            received = match self.connection.0.read_until(b'\n', &mut line) {
+                Ok(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock && !self.is_half_dead() => Ok(()),
+                other => other.map(drop),
+            };
+        }
+        received.and_then(|()| Ok(serde_json::from_slice(&line)?)).map_err(|cause| {
+            Error::new(
+                Code::ServiceUnavailable,
+                format!("the daemon of {} stopped answering: {cause}", self.root.display()),
+            )
+            .next("run the command again: the mount comes back with its work")
+        })
+    }
+
+    /// Whether the daemon was killed and one of its threads is stuck in the kernel. If so, sets that thread free.
+    fn is_half_dead(&self) -> bool {
+        let status = fs::read_to_string(self.state_dir.join(PID_FILE))
+            .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")));
+        let is_zombie = status.is_ok_and(|status| status.contains("State:\tZ"));
+        if is_zombie && let Err(error) = unmount::abort(&self.root) {
+            tracing::warn!("{error}");
+        }
+        is_zombie
+    }
+}
+
+/// `None` if it may not be opened, as in a closed room.
+fn open_quietly(path: &Path) -> io::Result<Option<File>> {
+    match OpenOptions::new().read(true).custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Returns once the mount is ready. The caller has its turn.
+pub(crate) fn start_daemon(home: &Home, record: &MountRecord, first_base: Option<CommitId>) -> Result<()> {
+    let (state_dir, root) = (record.state_dir(home), &record.local_root);
+    // A daemon that was killed a moment ago may not have let go of its mount yet.
+    section::workcopy::take_ownership(&state_dir, Duration::from_secs(10))?;
+    unmount::clear_dead(root)?;
+    crate::attach::prepare_mount_point(root)?;
+
+    let log_path = state_dir.join("daemon.log");
+    if log_path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+        fs::rename(&log_path, state_dir.join("daemon.log.1")).at(&log_path)?;
+    }
+    let log = OpenOptions::new().append(true).create(true).mode(0o600).open(&log_path).at(&log_path)?;
+    let mut command = Command::new(std::env::current_exe().doing("finding this program")?);
+    command.arg(DAEMON_COMMAND).arg(&state_dir).args(first_base.map(|base| base.to_string()));
+    command.env("SECTION_HOME", home.dir()).current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+    let mut child = command.spawn().doing("starting the mount's daemon")?;
+    let mut report = String::new();
+    child
+        .stdout
+        .take()
+        .map_or(Ok(0), |out| BufReader::new(out).read_line(&mut report))
+        .doing("waiting for the mount")?;
+    let silent = |_| {
+        Err(Error::new(Code::MountFailed, "the mount's daemon ended without a word")
+            .next(format!("see {}", log_path.display())))
+    };
+    serde_json::from_str::<Result<()>>(&report).unwrap_or_else(silent).inspect_err(|_| _ = child.wait())
+}

@@ -1,0 +1,15 @@
+//! The FUSE daemon: one process for each working copy. It is a thin adapter between the kernel and
+//! [`section::workcopy`], with a socket for the working copy's verbs. The client side of that socket is here too.
+
+mod adapter;
+mod attach;
+mod daemon;
+mod handle;
+mod marker;
+mod protocol;
+mod room;
+mod unmount;
+
+pub use attach::{AttachOptions, Attachment, attach, detach};
+pub use daemon::serve;
+pub use handle::{DAEMON_COMMAND, Handle};

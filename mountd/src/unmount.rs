@@ -1,0 +1,81 @@
+//! Taking mounts down, as root or through `fusermount3`.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::errno::Errno;
+use nix::mount::{MntFlags, umount2};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, statfs};
+use section::base::error::Context;
+use section::{Code, Error, Result};
+
+/// Whether a FUSE mount whose daemon is gone lies here. `stat` could be answered from the cache; `statfs` never is.
+pub fn is_dead(root: &Path) -> bool {
+    matches!(statfs(root), Err(Errno::ENOTCONN | Errno::ECONNABORTED))
+}
+
+pub fn is_fuse(root: &Path) -> bool {
+    statfs(root).is_ok_and(|found| found.filesystem_type() == FUSE_SUPER_MAGIC)
+}
+
+/// Takes the mount out of the tree at once. It ends when its last user leaves.
+pub fn lazily(root: &Path) -> Result<()> {
+    let failed = |cause: &dyn std::fmt::Display| {
+        Error::new(Code::MountFailed, format!("{} cannot be unmounted: {cause}", root.display()))
+    };
+    match umount2(root, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW) {
+        Err(Errno::EPERM) => {
+            let output =
+                Command::new("fusermount3").arg("-uz").arg(root).current_dir("/").stdin(Stdio::null()).output();
+            let output = output.doing("running fusermount3")?;
+            if output.status.success() { Ok(()) } else { Err(failed(&String::from_utf8_lossy(&output.stderr).trim())) }
+        }
+        other => other.map_err(|cause| failed(&cause)),
+    }
+}
+
+pub fn clear_dead(root: &Path) -> Result<()> {
+    while is_dead(root) {
+        lazily(root)?;
+    }
+    Ok(())
+}
+
+/// Processes that could still write beneath `root`, by a descriptor or a shared mapping.
+pub fn writers(root: &Path) -> Vec<u32> {
+    let prefix = format!("{}/", root.display());
+    let writes = |process: &Path| {
+        // The mode of a link in `fd` shows how the file was opened.
+        let is_for_writing = |link: &Path| link.symlink_metadata().is_ok_and(|it| !it.permissions().readonly());
+        let mut links = fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_shared =
+            |line: &str| line.split(' ').nth(1).is_some_and(|rights| rights.contains('w') && rights.ends_with('s'));
+        links.any(|link| fs::read_link(&link).is_ok_and(|file| file.starts_with(root)) && is_for_writing(&link))
+            || fs::read_to_string(process.join("maps"))
+                .is_ok_and(|maps| maps.lines().any(|line| line.contains(&prefix) && is_shared(line)))
+    };
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+    processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok().filter(|_| writes(&entry.path()))).collect()
+}
+
+/// Ends a mount's connection from outside. A daemon killed while it waited on the kernel cannot finish dying until then.
+pub fn abort(root: &Path) -> Result<()> {
+    if umount2(root, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH).is_ok() {
+        return Ok(());
+    }
+    let escaped = root
+        .to_string_lossy()
+        .replace('\\', "\\134")
+        .replace(' ', "\\040")
+        .replace('\t', "\\011")
+        .replace('\n', "\\012");
+    let mounts = fs::read_to_string("/proc/self/mountinfo").at("/proc/self/mountinfo")?;
+    let fields = mounts
+        .lines()
+        .map(|line| line.split(' ').collect::<Vec<_>>())
+        .rfind(|fields| fields.get(4) == Some(&&*escaped));
+    let Some(minor) = fields.and_then(|fields| fields[2].strip_prefix("0:")) else { return Ok(()) };
+    let switch = format!("/sys/fs/fuse/connections/{minor}/abort");
+    fs::write(&switch, "1").at(&switch)
+}

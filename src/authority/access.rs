@@ -1,0 +1,258 @@
+//! What one caller may do in one FS right now: its own rights, cut down by whom it acts as and by its room.
+
+use std::sync::Arc;
+
+use quick_cache::sync::Cache;
+
+use super::ledger::Ledger;
+use super::{Caller, OpenFs};
+use crate::base::hash::Hash;
+use crate::base::ids::{CommitId, FsId};
+use crate::base::time::{self, Millis};
+use crate::control::Tx;
+use crate::control::audit::{AuditEntry, Use};
+use crate::policy::action::Action;
+use crate::policy::capability::Capability;
+use crate::policy::floor::{Closed, Floor};
+use crate::policy::region::{Region, Target};
+use crate::policy::rights::{Permit, Rights, Rule};
+use crate::policy::scope::Scope;
+use crate::staging::Origin;
+use crate::store::Change;
+use crate::store::change::is_dir;
+use crate::store::diff::View;
+use crate::store::reader::Store;
+use crate::store::tree::Node;
+use crate::{Code, Error, RepoPath, Result};
+
+pub struct Access {
+    fs: FsId,
+    /// The caller's and the FS's names, for refusals.
+    names: (String, String),
+    caller: Caller,
+    policy_version: u64,
+    valid_until: Option<Millis>,
+    pub(super) principal: Rights,
+    /// The caller's own rights, while it acts as another seat.
+    actor: Option<Rights>,
+    floor: Option<Floor>,
+    pub(super) readable: Region,
+    pub(super) reads_everything: bool,
+    /// Whether a directory outside the scope leads to something inside it.
+    leads_inside: Cache<(Hash, RepoPath), bool>,
+    delivered: Cache<Origin, ()>,
+}
+
+fn closed(room: &str, reason: &Closed) -> Error {
+    let error = Error::new(Code::AudienceClosed, format!("room `{room}` is closed: {reason}")).with("room", room);
+    let fields = serde_json::to_value(reason).unwrap_or_default();
+    fields.as_object().into_iter().flatten().fold(error, |error, (key, value)| error.with(key, value))
+}
+
+pub(super) fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
+    match &caller.room {
+        Some((_, room)) if error.code() == Code::ServiceUnavailable => {
+            closed(room, &Closed::AuthorityUnreachable).with("cause", error.to_string())
+        }
+        _ => error,
+    }
+}
+
+impl Access {
+    /// Never stale: a cached answer serves only while no record has been added and none has expired.
+    pub(super) fn current(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller) -> Result<Arc<Self>> {
+        let (policy_version, now) = (tx.policy_version(fs.id)?, time::now());
+        let is_fresh =
+            |it: &Arc<Self>| it.policy_version == policy_version && it.valid_until.is_none_or(|end| now < end);
+        if let Some(access) = fs.access.get(caller).filter(is_fresh) {
+            return Ok(access);
+        }
+        let mut ledger = Ledger::open(tx, fs)?;
+        let room = caller.room.as_ref().filter(|(room_fs, _)| *room_fs == fs.id);
+        let floor =
+            room.map(|(_, room)| ledger.floor(room, now)?.map_err(|reason| closed(room, &reason))).transpose()?;
+        let mut access = Self {
+            fs: fs.id,
+            names: (tx.agent_name(caller.agent)?, fs.name().to_owned()),
+            caller: caller.clone(),
+            policy_version,
+            principal: ledger.rights(caller.principal(), now)?,
+            actor: caller.acting_as.map(|_| ledger.rights(caller.agent, now)).transpose()?,
+            valid_until: ledger.facts.next_expiry(now),
+            floor,
+            readable: Region::union([]),
+            reads_everything: false,
+            leads_inside: Cache::new(4096),
+            delivered: Cache::new(64),
+        };
+        if let Some(actor) = &access.actor {
+            let need = Action::ActAs.needs();
+            actor.decide(need, Target::Anywhere).map_err(|rule| access.denied(need, None, rule))?;
+            if actor.team.is_none() || actor.team != access.principal.team {
+                return Err(access.denied(need, None, Rule::OtherTeam));
+            }
+        }
+        access.readable = access.region(Capability::Read);
+        access.reads_everything = access.readable.is_everything();
+        let access = Arc::new(access);
+        fs.access.insert(caller.clone(), access.clone());
+        Ok(access)
+    }
+
+    pub(super) fn stamp(&self) -> super::content::Stamp {
+        (self.policy_version, self.valid_until)
+    }
+
+    /// Before the room has its say.
+    fn own_region(&self, capability: Capability) -> Region {
+        let shared =
+            self.actor.iter().flat_map(|actor| [actor.region(capability), actor.region(Action::ActAs.needs())]);
+        shared.fold(self.principal.region(capability), Region::intersect)
+    }
+
+    pub(super) fn region(&self, capability: Capability) -> Region {
+        self.floor.iter().fold(self.own_region(capability), |own, floor| floor.narrow(capability, own))
+    }
+
+    pub(super) fn check(&self, action: Action, target: Target<'_>) -> Result<Permit> {
+        let capability = action.needs();
+        let path = if let Target::Path(path) | Target::Beneath(path) = target { Some(path) } else { None };
+        let refuse = |rule| self.denied(capability, path, rule);
+        let permit = self.principal.decide(capability, target).map_err(refuse)?;
+        if let Some(actor) = &self.actor {
+            actor
+                .decide(capability, target)
+                .and_then(|_| actor.decide(Action::ActAs.needs(), target))
+                .map_err(refuse)?;
+        }
+        let within_floor = match (&self.floor, target) {
+            (None, _) => true,
+            // A floor that happens to be empty is still a room one may be in.
+            (Some(_), Target::Anywhere) if action == Action::Read => true,
+            (Some(_), _) if action == Action::Read => self.readable.allows(target),
+            (Some(_), _) => self.region(capability).allows(target),
+        };
+        if within_floor { Ok(permit) } else { Err(self.outside_floor(capability, path, target)) }
+    }
+
+    pub(super) fn denied(&self, capability: Capability, path: Option<&RepoPath>, rule: Rule) -> Error {
+        let (agent, fs) = &self.names;
+        let place = path.filter(|path| !path.is_root()).map_or_else(|| fs.clone(), |path| format!("`{path}` in {fs}"));
+        Error::new(Code::GrantDenied, format!("{agent} has no `{capability}` on {place}: {}", rule.explanation()))
+            .with("fs_id", self.fs)
+            .with("agent_id", self.caller.agent)
+            .with("capability", capability)
+            .with("path", path)
+            .with("rule", rule)
+    }
+
+    fn outside_floor(&self, capability: Capability, path: Option<&RepoPath>, target: Target<'_>) -> Error {
+        let members = self.floor.iter().flat_map(Floor::members);
+        let lacking: Vec<&String> =
+            members.filter(|(_, rights)| rights.decide(capability, target).is_err()).map(|(name, _)| name).collect();
+        let room = self.caller.room.as_ref().map_or("", |(_, room)| room);
+        let place = path.map(|path| format!(" on `{path}`")).unwrap_or_default();
+        Error::new(Code::AudienceDenied, format!("not everyone in room `{room}` holds `{capability}`{place}"))
+            .with("room", room)
+            .with("capability", capability)
+            .with("path", path)
+            .with("narrowed_by", lacking)
+    }
+
+    /// The grant behind each change, or why it is refused.
+    ///
+    /// Changing a path needs `read` on it too: what an agent cannot see, it cannot replace. A directory may also be
+    /// made or removed for the sake of an allowed change beneath it.
+    pub(super) fn check_changes<T: AsRef<Change>>(&self, changes: &[T]) -> Vec<Result<Permit>> {
+        let both = |target| {
+            self.check(Action::Commit, target).and_then(|permit| self.check(Action::Read, target).and(Ok(permit)))
+        };
+        let root = RepoPath::root();
+        if let Ok(permit) = both(Target::Beneath(&root)) {
+            return vec![Ok(permit); changes.len()];
+        }
+        let mut verdicts: Vec<Result<Permit>> = Vec::with_capacity(changes.len());
+        let mut following: Option<&RepoPath> = None;
+        for change in changes.iter().rev().map(AsRef::as_ref) {
+            let path = &change.path;
+            let own = both(Target::Path(path));
+            verdicts.push(match verdicts.last() {
+                // A file may take a directory's place only where nothing unseen could be lost with it.
+                _ if is_dir(&change.old) && change.new.is_some() => own.and_then(|_| both(Target::Beneath(path))),
+                _ if own.is_ok() || !change.is_dir_only() => own,
+                Some(Ok(inner)) if following.is_some_and(|next| next.is_beneath(path)) => Ok(inner.clone()),
+                _ => both(Target::Beneath(path)),
+            });
+            following = Some(path);
+        }
+        verdicts.reverse();
+        verdicts
+    }
+
+    /// A glob spells out names, so one that points outside the caller's own reach is not shown to it.
+    pub(super) fn may_name(&self, scope: &Scope) -> bool {
+        let is_own = || {
+            let own = self.principal.own.iter().filter_map(|held| held.record.grant());
+            self.floor.is_none() && own.flat_map(|grant| &grant.scope).any(|own| own == scope)
+        };
+        *scope == Scope::everything()
+            || self.readable.allows(Target::Scope(scope))
+            || self.region(Capability::Manage).allows(Target::Scope(scope))
+            || is_own()
+    }
+
+    /// False for a file that is being read already, so that the audit log has it once and not for each range.
+    pub(super) fn first_delivery(&self, file: &Origin) -> bool {
+        let first = !self.delivered.contains_key(file);
+        self.delivered.insert(file.clone(), ());
+        first
+    }
+
+    /// `None` unless the caller is held to part of the FS.
+    pub(super) fn audit(
+        &self,
+        action: Use,
+        path: &RepoPath,
+        permit: &Permit,
+        commit: Option<CommitId>,
+    ) -> Option<AuditEntry> {
+        let scoped = !self.reads_everything || !permit.scope.covers(&RepoPath::root()) || {
+            matches!(action, Use::Write) && !self.region(Capability::Commit).is_everything()
+        };
+        (scoped || self.floor.is_some()).then(|| AuditEntry {
+            fs_id: self.fs,
+            at_ms: time::now(),
+            action,
+            path: path.clone(),
+            scope: permit.scope.clone(),
+            grant_id: permit.grant.as_ref().and_then(|record| record.grant()).map(|grant| grant.grant_id),
+            agent_id: self.caller.principal(),
+            actor_agent_id: self.caller.agent,
+            commit_id: commit,
+            room: self.caller.room.as_ref().map(|(_, room)| room.clone()),
+        })
+    }
+}
+
+/// A directory outside the scope exists for a reader only if it leads to something inside.
+impl View for Access {
+    fn sees(&self, store: &Store, path: &RepoPath, node: &Node) -> Result<bool> {
+        match node {
+            _ if self.reads_everything || path.is_root() => Ok(true),
+            Node::Dir(_) if self.readable.allows_dir(path) => Ok(true),
+            Node::Dir(Some(tree)) if self.readable.may_reach(path) => {
+                let key = (tree.hash, path.clone());
+                if let Some(known) = self.leads_inside.get(&key) {
+                    return Ok(known);
+                }
+                let children = store.tree(Some(*tree))?;
+                let mut seen = children.0.iter().map(|child| self.sees(store, &path.join(&child.name), &child.node));
+                let leads = seen.find(|seen| !matches!(seen, Ok(false))).unwrap_or(Ok(false))?;
+                self.leads_inside.insert(key, leads);
+                Ok(leads)
+            }
+            Node::Dir(_) => Ok(false),
+            _ => Ok(self.readable.allows(Target::Path(path))),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! Accepting commits and materializing them.
+
+mod head_lock;
+mod repair;
+mod submit;
+mod writer;
+
+pub use repair::{Repair, Repaired};
+pub use submit::{CheckChanges, Landed, Submit, check_summary, stale_base};
+pub(super) use writer::{Writer, check_not_failed};

@@ -1,0 +1,101 @@
+//! On whose authority a caller may change the grants, and how far.
+
+use crate::Result;
+use crate::authority::ledger::Ledger;
+use crate::authority::{Context, OpenFs};
+use crate::base::ids::{AgentId, TeamId};
+use crate::base::time::{self, Millis};
+use crate::control::Tx;
+use crate::policy::action::Action;
+use crate::policy::capability::Operation;
+use crate::policy::record::{Generation, Record, Subject};
+use crate::policy::region::{Region, Target};
+use crate::policy::resolve::Facts;
+use crate::policy::rights::{Held, Rights, Rule};
+use crate::policy::scope::Scope;
+
+#[derive(Clone)]
+pub struct Mandate {
+    pub principal: AgentId,
+    pub via: Option<Generation>,
+    pub delegation: Option<Generation>,
+    reach: Region,
+    expires_at_ms: Option<Millis>,
+}
+
+impl Mandate {
+    /// The authority on which `record` was written, good for nothing but what follows from that record.
+    pub fn of(record: &Record) -> Self {
+        let (principal, via, delegation) = (record.principal, record.via, record.delegation);
+        Self { principal, via, delegation, reach: Region::union([]), expires_at_ms: None }
+    }
+
+    pub fn check(&self, scopes: &[Scope], expires_at_ms: Option<Millis>) -> Result<(), Rule> {
+        if !scopes.iter().all(|scope| self.reach.allows(Target::Scope(scope))) {
+            return Err(Rule::OutsideScope);
+        }
+        let outlasts = self.expires_at_ms.is_some_and(|limit| expires_at_ms.is_none_or(|end| end > limit));
+        if outlasts { Err(Rule::OutlastsGrantor) } else { Ok(()) }
+    }
+
+    /// One may end what one gave, or could have given. `None` is a record that cannot be read.
+    pub fn may_end(&self, record: Option<&Record>) -> bool {
+        let within = match record.and_then(Record::grant) {
+            Some(grant) => grant.scope.iter().all(|scope| self.reach.allows(Target::Scope(scope))),
+            None => self.reach.is_everything(),
+        };
+        within || record.is_some_and(|record| record.principal == self.principal)
+    }
+}
+
+/// The caller's own: as the owner, or by each grant of `manage`.
+pub fn as_manager(rights: &Rights) -> Result<Vec<Mandate>, Rule> {
+    let manage = Action::Manage.needs();
+    rights.decide(manage, Target::Anywhere)?;
+    let mandate =
+        |via, reach, expires_at_ms| Mandate { principal: rights.agent, via, delegation: None, reach, expires_at_ms };
+    if rights.is_owner {
+        return Ok(vec![mandate(None, Region::everything(), None)]);
+    }
+    let of_grant = |held: &Held| {
+        let grant = held.record.grant()?;
+        Some(mandate(Some(grant.line), held.reach.clone().ok()?, grant.expires_at_ms))
+    };
+    Ok(rights.own.iter().filter(|held| held.names(manage)).filter_map(of_grant).collect())
+}
+
+/// Those lent by delegations that list `operation`, and `team` if one is in question.
+pub fn as_delegate(
+    facts: &Facts,
+    rights: &Rights,
+    operation: Operation,
+    team: Option<TeamId>,
+) -> Result<Vec<Mandate>, Rule> {
+    let (mut mandates, mut refusal) = (Vec::new(), None);
+    for Held { record, reach } in &rights.own {
+        let Some(delegation) = record.as_delegation() else { continue };
+        let rule = match reach {
+            _ if rights.stopped => Rule::Stopped,
+            Err(rule) => *rule,
+            Ok(_) if team.is_some_and(|team| !delegation.teams.contains(&team)) => Rule::OtherTeam,
+            Ok(_) if !delegation.operations.contains(&operation) => Rule::OutsideDelegation,
+            Ok(reach) => {
+                let signers = facts
+                    .about(Subject::Seat(record.principal))
+                    .filter(|it| it.grant().map(|grant| grant.line) == record.via);
+                let expires_at_ms = signers.max_by_key(|it| it.generation).and_then(|it| it.expires_at_ms());
+                let (principal, via, delegation) = (record.principal, record.via, Some(record.generation));
+                mandates.push(Mandate { principal, via, delegation, reach: reach.clone(), expires_at_ms });
+                continue;
+            }
+        };
+        refusal.get_or_insert(rule);
+    }
+    if mandates.is_empty() { Err(refusal.unwrap_or(Rule::NoGrant)) } else { Ok(mandates) }
+}
+
+pub fn may_repair(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<bool> {
+    let mut ledger = Ledger::open(tx, fs)?;
+    let rights = ledger.rights(cx.caller.agent, time::now())?;
+    Ok(as_delegate(&ledger.facts, &rights, Operation::Repair, None).is_ok())
+}

@@ -1,0 +1,217 @@
+//! Changing who may do what.
+//!
+//! A change is planned, signed by its author, and then planned again in the transaction that stores it. A dry run is
+//! the first step alone, so it refuses exactly what the write refuses.
+
+pub mod listing;
+pub(super) mod mandate;
+mod plan;
+pub mod rooms;
+pub mod teams;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Call, Caller, Context, mirror};
+use crate::base::hash::Hash;
+use crate::base::ids::{FsId, GrantId};
+use crate::base::time::{self, Millis};
+use crate::control::{Mode, Tx};
+use crate::policy::capability::{Role, VOCABULARY};
+use crate::policy::record::{Body, Generation, Grant, Record, SignedRecord, Subject};
+use crate::policy::scope::Scope;
+use crate::policy::signing::Signature;
+use crate::records::EventKind;
+use crate::{Code, Error, Result};
+
+/// How far a record's time may be from the authority's clock.
+const CLOCK_TOLERANCE: Millis = 5 * 60 * 1000;
+
+/// The rights to give, in the words that were typed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Terms {
+    pub role: Option<String>,
+    pub capabilities: Vec<String>,
+    pub scope: Vec<String>,
+    pub expires_at_ms: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Intent {
+    /// `grantee` is an agent, or a team with its `@`.
+    Grant {
+        grantee: String,
+        terms: Terms,
+        name: Option<String>,
+    },
+    /// `target` is an agent, a team, a record's name or a grant's id.
+    Revoke {
+        target: String,
+        resign: bool,
+    },
+    AddSeat {
+        team: String,
+        agent: String,
+        terms: Terms,
+    },
+    RemoveSeat {
+        team: String,
+        agent: String,
+    },
+    Delegate {
+        agent: String,
+        teams: Vec<String>,
+        operations: Vec<String>,
+        expires_at_ms: Option<Millis>,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlanChange {
+    pub fs: FsId,
+    pub intent: Intent,
+    pub issued_at_ms: Millis,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// To be signed, in order.
+    pub records: Vec<Record>,
+    pub granted: Vec<listing::Standing>,
+    pub revoked: Vec<listing::Standing>,
+    /// Granted by a manager whose `manage` this ends.
+    pub lapsed: Vec<listing::Standing>,
+}
+
+impl Call for PlanChange {
+    type Reply = Plan;
+
+    fn run(self, cx: &Context<'_>) -> Result<Plan> {
+        cx.control().read(|tx| plan::plan(cx, tx, &self))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ApplyChange {
+    pub change: PlanChange,
+    pub signatures: Vec<Signature>,
+}
+
+impl Call for ApplyChange {
+    type Reply = ();
+
+    fn run(self, cx: &Context<'_>) -> Result<()> {
+        let fs = cx.control().run(Mode::Announce(self.change.fs), |tx| {
+            let records = plan::plan(cx, tx, &self.change)?.records;
+            if records.len() != self.signatures.len() {
+                return Err(outdated());
+            }
+            records
+                .into_iter()
+                .zip(&self.signatures)
+                .try_for_each(|(record, signature)| append(tx, cx.caller, record, *signature))?;
+            cx.open(tx, self.change.fs)
+        })?;
+        mirror::catch_up(cx, &fs);
+        Ok(())
+    }
+}
+
+fn outdated() -> Error {
+    Error::new(Code::MetadataWriteConflict, "the grants changed after these records were signed")
+}
+
+/// Derived, so that planning twice gives the same record.
+fn grant_id(fs: FsId, generation: Generation, issued_at_ms: Millis) -> GrantId {
+    GrantId(Hash::of(format!("{fs} {generation} {issued_at_ms}")).truncated())
+}
+
+/// A record by `caller` on its own authority.
+fn record(
+    fs_id: FsId,
+    caller: &Caller,
+    at: (Generation, Millis),
+    name: String,
+    subject: Subject,
+    body: Body,
+) -> Record {
+    let ((generation, issued_at_ms), principal, installation_id) = (at, caller.agent, caller.installation);
+    let (vocabulary, actor) = (VOCABULARY, caller.agent);
+    Record {
+        name,
+        vocabulary,
+        fs_id,
+        generation,
+        issued_at_ms,
+        subject,
+        principal,
+        actor,
+        installation_id,
+        via: None,
+        delegation: None,
+        body,
+    }
+}
+
+/// The first record of every FS.
+pub fn owner_grant(fs: FsId, owner: &Caller, issued_at_ms: Millis) -> Record {
+    let grant = Grant {
+        grant_id: grant_id(fs, 1, issued_at_ms),
+        role: Role::Owner,
+        capabilities: Role::Owner.capabilities(),
+        scope: vec![Scope::everything()],
+        expires_at_ms: None,
+        team: None,
+        line: 1,
+    };
+    record(fs, owner, (1, issued_at_ms), "owner".to_owned(), Subject::Seat(owner.agent), Body::Grant(grant))
+}
+
+/// Stores a record and its event.
+pub(super) fn append(tx: &Tx<'_>, caller: &Caller, record: Record, signature: Signature) -> Result<()> {
+    if (record.issued_at_ms - time::now()).abs() > CLOCK_TOLERANCE {
+        return Err(
+            Error::invalid("this machine's clock is more than five minutes from the authority's").next("set the clock")
+        );
+    }
+    let (fs, signed) = (record.fs_id, SignedRecord { record, signature });
+    if !tx
+        .installation(caller.installation)?
+        .is_some_and(|signer| signed.is_valid(fs, signer.agent_id, &signer.public_key))
+    {
+        return Err(outdated());
+    }
+    tx.append_record(&signed)?;
+
+    let record = &signed.record;
+    let mut data = json!({
+        "generation": record.generation,
+        "name": record.name,
+        "grantee": tx.subject_name(fs, record.subject)?,
+        "grantee_id": record.subject.to_string(),
+        "principal_agent_id": record.principal,
+    });
+    let (kind, subject) = match &record.body {
+        Body::Grant(grant) => {
+            data["role"] = json!(grant.role);
+            data["capabilities"] = json!(grant.capabilities);
+            data["scope"] = json!(grant.scope);
+            (EventKind::GrantCreated, grant.grant_id.to_string())
+        }
+        Body::Revocation { grant, grant_generation } => {
+            data["name"] = json!(grant);
+            let ended = tx.record_at(fs, *grant_generation)?.map(|row| listing::GrantView::of_row(tx, fs, &row));
+            (
+                EventKind::GrantRevoked,
+                ended.transpose()?.flatten().map_or_else(|| grant.clone(), |view| view.grant_id.to_string()),
+            )
+        }
+        Body::Seat { team } => {
+            data["team"] = json!(team.map(|team| tx.subject_name(fs, Subject::Team(team))).transpose()?);
+            data["change"] = json!(if team.is_some() { "joined" } else { "left" });
+            (EventKind::SeatChanged, record.subject.to_string())
+        }
+        Body::Delegation(_) => (EventKind::DelegationCreated, record.subject.to_string()),
+    };
+    tx.append_event(fs, kind, caller.agent, subject, data)
+}

@@ -1,0 +1,445 @@
+//! Turns an intent into the records that carry it out, or into the rule that refuses it. Writes nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::listing::Standing;
+use super::mandate::{self, Mandate};
+use super::{Intent, Plan, PlanChange, Terms, grant_id, record};
+use crate::authority::access::Access;
+use crate::authority::ledger::Ledger;
+use crate::authority::{Context, OpenFs};
+use crate::base::ids::{AgentId, FsId, TeamId};
+use crate::base::limits;
+use crate::base::text::check_name;
+use crate::base::time::{self, Millis};
+use crate::control::Tx;
+use crate::policy::action::Action;
+use crate::policy::capability::{Capabilities, Capability, Operation, Role, check_team_word};
+use crate::policy::record::{Body, Delegation, Generation, Grant, Record, Subject};
+use crate::policy::region::Target;
+use crate::policy::rights::Rule;
+use crate::policy::scope::Scope;
+use crate::{Code, Error, Result};
+
+/// Default names begin with these, so a chosen one must not.
+const RESERVED_NAMES: [&str; 5] = ["seat-", "team-", "member-", "delegate-", "revoke-"];
+
+pub(super) struct Planner<'a> {
+    cx: &'a Context<'a>,
+    tx: &'a Tx<'a>,
+    fs: Arc<OpenFs>,
+    access: Arc<Access>,
+    /// The records as they will be: each planned one is added as it is made.
+    ledger: Ledger<'a>,
+    generation: Generation,
+    issued_at_ms: Millis,
+    now: Millis,
+    plan: Plan,
+}
+
+/// A grant or delegation that no revocation names. It has no record if its row cannot be verified.
+struct Unrevoked {
+    subject: Subject,
+    name: String,
+    generation: Generation,
+    record: Option<Arc<Record>>,
+}
+
+impl Unrevoked {
+    fn manages(&self) -> bool {
+        self.record
+            .as_deref()
+            .and_then(Record::grant)
+            .is_some_and(|grant| grant.capabilities.contains(&Capability::Manage))
+    }
+}
+
+pub(super) fn plan(cx: &Context<'_>, tx: &Tx<'_>, change: &PlanChange) -> Result<Plan> {
+    let mut planner = Planner::new(cx, tx, change.fs, change.issued_at_ms)?;
+    match &change.intent {
+        Intent::Grant { grantee, terms, name } => planner.grant(grantee, terms, name.as_deref()),
+        Intent::Revoke { target, .. } => planner.revoke(target),
+        Intent::AddSeat { team, agent, terms } => planner.add_seat(team, agent, terms),
+        Intent::RemoveSeat { team, agent } => planner.remove_seat(team, agent),
+        Intent::Delegate { agent, teams, operations, expires_at_ms } => {
+            planner.delegate(agent, teams, operations, *expires_at_ms)
+        }
+    }?;
+    planner.end_dependents(matches!(change.intent, Intent::Revoke { resign: true, .. }))?;
+    planner.check_granted_stand()?;
+    Ok(planner.plan)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn new(cx: &'a Context<'a>, tx: &'a Tx<'a>, fs: FsId, issued_at_ms: Millis) -> Result<Self> {
+        let fs = cx.open(tx, fs)?;
+        let (access, mut ledger) = (Access::current(tx, &fs, cx.caller)?, Ledger::open(tx, &fs)?);
+        ledger.include(Subject::Seat(cx.caller.agent))?;
+        let generation = tx.fs(fs.id)?.generation;
+        Ok(Self { cx, tx, fs, access, ledger, generation, issued_at_ms, now: time::now(), plan: Plan::default() })
+    }
+
+    fn refuse(&self, rule: Rule) -> Error {
+        let next = match rule {
+            Rule::OutsideScope => "pass `--scope` globs that lie within your own",
+            Rule::OutlastsGrantor => "pass an `--expires` no later than your own",
+            _ => "ask the owner",
+        };
+        Error::new(
+            Code::GrantDenied,
+            format!("the grants of {} cannot be changed that way: {}", self.fs.name(), rule.explanation()),
+        )
+        .with("fs_id", self.fs.id)
+        .with("agent_id", self.cx.caller.agent)
+        .with("rule", rule)
+        .next(next)
+    }
+
+    fn manager(&self) -> Result<Vec<Mandate>> {
+        self.access.check(Action::Manage, Target::Anywhere)?;
+        mandate::as_manager(&self.access.principal).map_err(|rule| self.refuse(rule))
+    }
+
+    /// A manager's mandates, or else a delegate's.
+    fn for_seats(&self, operation: Operation, team: TeamId) -> Result<Vec<Mandate>> {
+        self.manager().or_else(|not_manager| {
+            let rights = self.ledger.facts.rights(self.cx.caller.agent, self.now);
+            match mandate::as_delegate(&self.ledger.facts, &rights, operation, Some(team)) {
+                // A delegation is lent to the agent itself, and no room's floor could hold it.
+                _ if self.cx.caller.acting_as.is_some() || self.cx.caller.room.is_some() => Err(not_manager),
+                Err(Rule::NoGrant) => Err(not_manager),
+                other => other.map_err(|rule| self.refuse(rule)),
+            }
+        })
+    }
+
+    /// Tells a caller with no standing at all nothing, not even which teams exist.
+    fn team(&self, word: &str) -> Result<TeamId> {
+        self.tx.team(self.fs.id, word).or_else(|unknown| {
+            let is_delegate = self.access.principal.own.iter().any(|held| held.reach.is_ok());
+            if is_delegate { Err(unknown) } else { self.manager().and(Err(unknown)) }
+        })
+    }
+
+    /// An agent whose rights the caller could change.
+    fn other_agent(&mut self, word: &str) -> Result<AgentId> {
+        let agent = self.tx.agent(word)?.agent_id;
+        match agent {
+            _ if agent == self.ledger.facts.owner => Err(self.refuse(Rule::OwnerFixed)),
+            _ if agent == self.cx.caller.agent => Err(self.refuse(Rule::SelfGrant)),
+            _ => self.ledger.include(Subject::Seat(agent)).map(|()| agent),
+        }
+    }
+
+    fn unrevoked(&mut self, subject: Subject) -> Result<Vec<Unrevoked>> {
+        self.ledger.include(subject)?;
+        let facts = &self.ledger.facts;
+        let readable =
+            facts.about(subject).filter(|it| it.confers()).map(|it| (&it.name, it.generation, Some(it.clone())));
+        let lost = facts
+            .unreadable
+            .iter()
+            .filter(|it| it.subject == subject && it.confers)
+            .map(|it| (&it.name, it.generation, None));
+        let mut all: Vec<Unrevoked> = (readable.chain(lost))
+            .filter(|(name, generation, _)| facts.revocation(name, *generation).is_none())
+            .map(|(name, generation, record)| Unrevoked { subject, name: name.clone(), generation, record })
+            .collect();
+        all.sort_by_key(|it| it.generation);
+        Ok(all)
+    }
+
+    fn push(&mut self, mandate: &Mandate, name: String, subject: Subject, body: Body) -> Result<()> {
+        self.generation += 1;
+        let own = record(self.fs.id, self.cx.caller, (self.generation, self.issued_at_ms), name, subject, body);
+        let record = Record { principal: mandate.principal, via: mandate.via, delegation: mandate.delegation, ..own };
+        if record.confers() {
+            self.plan.granted.push(Standing::new(self.tx, &record, None)?);
+        }
+        self.ledger.facts.records.push(Arc::new(record.clone()));
+        self.plan.records.push(record);
+        Ok(())
+    }
+
+    /// Appends the revocation, and describes what it ends.
+    fn push_revocation(&mut self, mandate: &Mandate, target: &Unrevoked) -> Result<Option<Standing>> {
+        let body = Body::Revocation { grant: target.name.clone(), grant_generation: target.generation };
+        self.push(mandate, format!("revoke-{}", target.generation), target.subject, body)?;
+        let ended = target.record.as_ref().map(|record| Standing::new(self.tx, record, self.plan.records.last()));
+        Ok(ended.transpose()?.map(|ended| ended.as_seen_by(&self.access)))
+    }
+
+    fn end(&mut self, mandates: &[Mandate], target: &Unrevoked) -> Result<()> {
+        let mandate = mandates.iter().find(|mandate| mandate.may_end(target.record.as_deref()));
+        let ended = self.push_revocation(mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, target)?;
+        self.plan.revoked.extend(ended);
+        Ok(())
+    }
+
+    fn fitting<'m>(
+        &self,
+        mandates: &'m [Mandate],
+        scope: &[Scope],
+        expires_at_ms: Option<Millis>,
+    ) -> Result<&'m Mandate> {
+        let mut refusal = Rule::OutsideScope;
+        let fitting =
+            mandates.iter().find(|mandate| mandate.check(scope, expires_at_ms).map_err(|rule| refusal = rule).is_ok());
+        fitting.ok_or_else(|| self.refuse(refusal))
+    }
+
+    /// The grant that `terms` describe. Its id and line are set when it is pushed.
+    fn read_terms(&self, terms: &Terms, for_team: bool) -> Result<Grant> {
+        let role = terms.role.as_deref().map(Role::parse).transpose()?.unwrap_or(Role::Custom);
+        let words = terms.capabilities.iter().cloned().chain(role.capabilities().into_iter().map(|it| it.to_string()));
+        let read = |word: String| {
+            (if for_team { check_team_word(&word) } else { Ok(()) }).and_then(|()| Capability::parse(&word))
+        };
+        let capabilities = words.map(read).collect::<Result<Capabilities>>()?;
+        if capabilities.is_empty() {
+            return Err(Error::invalid("a grant needs a role or at least one capability"));
+        }
+        limits::check("scopes in one grant", terms.scope.len(), limits::SCOPES_PER_GRANT)?;
+        let names = [self.fs.name(), &self.fs.id.to_string()];
+        let mut scope = terms.scope.iter().map(|typed| Scope::parse(typed, &names)).collect::<Result<Vec<_>>>()?;
+        scope.sort_by_key(Scope::to_string);
+        scope.dedup();
+        if scope.is_empty() {
+            scope.push(Scope::everything());
+        }
+        if role == Role::Owner {
+            return Err(self.refuse(Rule::OwnerFixed));
+        }
+        let grant_id = grant_id(self.fs.id, 0, 0);
+        Ok(Grant { grant_id, role, capabilities, scope, expires_at_ms: terms.expires_at_ms, team: None, line: 0 })
+    }
+
+    /// `line` continues a manager's standing, so that what it granted goes on.
+    fn push_grant(
+        &mut self,
+        mandates: &[Mandate],
+        name: String,
+        subject: Subject,
+        grant: Grant,
+        line: Option<Generation>,
+    ) -> Result<()> {
+        let mandate = self.fitting(mandates, &grant.scope, grant.expires_at_ms)?;
+        let generation = self.generation + 1;
+        let team = if let Subject::Seat(agent) = subject { self.ledger.facts.team_of(agent) } else { None };
+        let grant = Grant {
+            grant_id: grant_id(self.fs.id, generation, self.issued_at_ms),
+            team,
+            line: line.unwrap_or(generation),
+            ..grant
+        };
+        self.push(mandate, name, subject, Body::Grant(grant))
+    }
+
+    fn stands(&self, record: &Record) -> bool {
+        self.ledger.facts.reach_of(record, self.now).is_ok()
+    }
+
+    fn chosen_name(&self, name: &str, subject: Subject) -> Result<String> {
+        check_name("grant", name)?;
+        if RESERVED_NAMES.iter().any(|prefix| name.starts_with(prefix)) || self.tx.find_agent(name)?.is_some() {
+            return Err(Error::invalid(format!("`{name}` is an agent's name, or begins like a default one"))
+                .next("choose another name"));
+        }
+        match self.tx.record_named(self.fs.id, name)? {
+            Some(row) if row.ended_by.is_none() && row.subject != subject => {
+                Err(Error::new(Code::NameTaken, format!("`{name}` is already the name of another's grant"))
+                    .argument(name))
+            }
+            _ => Ok(name.to_owned()),
+        }
+    }
+
+    fn grant(&mut self, grantee: &str, terms: &Terms, name: Option<&str>) -> Result<()> {
+        let mandates = self.manager()?;
+        let for_team = grantee.starts_with('@');
+        let grant = self.read_terms(terms, for_team)?;
+        let subject =
+            if for_team { Subject::Team(self.team(grantee)?) } else { Subject::Seat(self.other_agent(grantee)?) };
+        let default_name = || Ok(format!("{}-{subject}", if for_team { "team" } else { "seat" }));
+        let name = name.map_or_else(default_name, |name| self.chosen_name(name, subject))?;
+        let mut line = None;
+        for old in self.unrevoked(subject)?.iter().filter(|old| old.name == name) {
+            if old.manages() && grant.capabilities.contains(&Capability::Manage) {
+                line = old.record.as_deref().filter(|old| self.stands(old)).and_then(Record::grant).map(|old| old.line);
+            }
+            self.end(&mandates, old)?;
+        }
+        self.push_grant(&mandates, name, subject, grant, line)
+    }
+
+    fn revoke(&mut self, target: &str) -> Result<()> {
+        let mandates = self.manager()?;
+        let by_id = || {
+            Ok::<_, Error>(
+                self.tx
+                    .unrevoked(self.fs.id)?
+                    .into_iter()
+                    .find(|row| row.body.contains(&format!(r#""grant_id":"{target}""#))),
+            )
+        };
+        let named = if target.starts_with("grt_") { by_id()? } else { self.tx.record_named(self.fs.id, target)? };
+        let (subject, only) = match (self.tx.find_agent(target)?, named) {
+            _ if target.starts_with('@') => (Subject::Team(self.team(target)?), None),
+            (Some(_), Some(row)) if row.ended_by.is_none() && row.generation > 1 => {
+                return Err(Error::invalid(format!("`{target}` names both an agent and a grant"))
+                    .next("give the agent's or the grant's id"));
+            }
+            (Some(agent), _) => (Subject::Seat(agent.agent_id), None),
+            (None, Some(row)) => (row.subject, Some(row.generation)),
+            (None, None) => {
+                return Err(Error::new(Code::UnknownAgent, format!("no agent or grant is called `{target}`"))
+                    .argument(target)
+                    .next("`section fs grants FS` lists what can be revoked"));
+            }
+        };
+        if subject == Subject::Seat(self.ledger.facts.owner) {
+            return Err(self.refuse(Rule::OwnerFixed));
+        }
+        let targets = self.unrevoked(subject)?;
+        targets
+            .iter()
+            .filter(|it| only.is_none_or(|only| it.generation == only))
+            .try_for_each(|it| self.end(&mandates, it))
+    }
+
+    /// The mandates for an operation on an existing seat, and the grants that it holds.
+    fn seat_grants(
+        &mut self,
+        operation: Operation,
+        team: TeamId,
+        agent: AgentId,
+    ) -> Result<(Vec<Mandate>, Vec<Unrevoked>)> {
+        let mandates = self.for_seats(operation, team)?;
+        let mut grants = self.unrevoked(Subject::Seat(agent))?;
+        grants.retain(|it| it.record.as_ref().is_none_or(|record| record.grant().is_some()));
+        if mandates.iter().all(|mandate| mandate.delegation.is_some()) && grants.iter().any(Unrevoked::manages) {
+            return Err(self.refuse(Rule::OutsideDelegation));
+        }
+        Ok((mandates, grants))
+    }
+
+    fn add_seat(&mut self, team: &str, agent: &str, terms: &Terms) -> Result<()> {
+        let team = self.team(team)?;
+        self.for_seats(Operation::Add, team)?;
+        let (grant, agent) = (self.read_terms(terms, false)?, self.other_agent(agent)?);
+        let (mandates, earlier) = self.seat_grants(Operation::Add, team, agent)?;
+        let (subject, before) = (Subject::Seat(agent), self.ledger.facts.team_of(agent));
+        if mandates.iter().all(|mandate| mandate.delegation.is_some()) {
+            // Joining ends what the agent held, which a delegate may do only where it may remove seats.
+            if grant.capabilities.contains(&Capability::Manage) || (before.is_none() && !earlier.is_empty()) {
+                return Err(self.refuse(Rule::OutsideDelegation));
+            }
+            before.map(|before| self.for_seats(Operation::Remove, before)).transpose()?;
+        }
+        earlier.iter().try_for_each(|old| self.end(&mandates, old))?;
+        let mandate = self.fitting(&mandates, &grant.scope, grant.expires_at_ms)?;
+        self.push(mandate, format!("member-{agent}"), subject, Body::Seat { team: Some(team) })?;
+        self.push_grant(&mandates, format!("seat-{agent}"), subject, grant, None)
+    }
+
+    /// The agent, the mandate that covers all its grants, and those grants.
+    fn existing_seat(
+        &mut self,
+        operation: Operation,
+        team: &str,
+        agent: &str,
+    ) -> Result<(AgentId, Mandate, Vec<Unrevoked>)> {
+        let team = self.team(team)?;
+        self.for_seats(operation, team)?;
+        let id = self.other_agent(agent)?;
+        let (mandates, grants) = self.seat_grants(operation, team, id)?;
+        match self.ledger.facts.team_of(id) {
+            None => {
+                return Err(
+                    Error::invalid(format!("`{agent}` is in no team")).next("`section team list FS` shows the seats")
+                );
+            }
+            Some(other) if other != team => return Err(self.refuse(Rule::OtherTeam)),
+            Some(_) => {}
+        }
+        let mandate =
+            mandates.into_iter().find(|mandate| grants.iter().all(|it| mandate.may_end(it.record.as_deref())));
+        Ok((id, mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, grants))
+    }
+
+    fn remove_seat(&mut self, team: &str, agent: &str) -> Result<()> {
+        let (agent, mandate, grants) = self.existing_seat(Operation::Remove, team, agent)?;
+        grants.iter().try_for_each(|old| self.end(std::slice::from_ref(&mandate), old))?;
+        self.push(&mandate, format!("member-{agent}"), Subject::Seat(agent), Body::Seat { team: None })
+    }
+
+    /// The seat whose credentials the caller may stop or resume, and on whose authority.
+    pub(super) fn seat_to_stop(&mut self, team: &str, agent: &str) -> Result<(AgentId, AgentId)> {
+        self.existing_seat(Operation::Stop, team, agent).map(|(agent, mandate, _)| (agent, mandate.principal))
+    }
+
+    fn delegate(
+        &mut self,
+        agent: &str,
+        teams: &[String],
+        operations: &[String],
+        expires_at_ms: Option<Millis>,
+    ) -> Result<()> {
+        let mandates = self.manager()?;
+        let operations = operations.iter().map(|word| Operation::parse(word)).collect::<Result<BTreeSet<_>>>()?;
+        let teams = teams.iter().map(|word| self.team(word)).collect::<Result<BTreeSet<_>>>()?;
+        let agent = self.other_agent(agent)?;
+        let (subject, name) = (Subject::Seat(agent), format!("delegate-{agent}"));
+        self.unrevoked(subject)?.iter().filter(|old| old.name == name).try_for_each(|old| self.end(&mandates, old))?;
+        let mandate = self.fitting(&mandates, &[], expires_at_ms)?;
+        self.push(mandate, name, subject, Body::Delegation(Delegation { teams, operations, expires_at_ms }))
+    }
+
+    /// Revokes what rested on each `manage` that this plan ends, or with `resign` gives it anew in the caller's name.
+    fn end_dependents(&mut self, resign: bool) -> Result<()> {
+        let mut next = 0;
+        // Each revocation made here is itself looked at later, which carries this down a chain of managers.
+        while let Some(record) = self.plan.records.get(next).cloned() {
+            next += 1;
+            let (Body::Revocation { .. }, Subject::Seat(manager)) = (&record.body, record.subject) else { continue };
+            let cause = Mandate::of(&record);
+            for row in self.tx.unrevoked_from(self.fs.id, manager)? {
+                let held = self.unrevoked(row.subject)?.into_iter().find(|it| it.generation == row.generation);
+                let Some(dependent) = held.filter(|it| it.record.as_ref().is_some_and(|it| self.has_lost_grantor(it)))
+                else {
+                    continue;
+                };
+                let ended = self.push_revocation(&cause, &dependent)?;
+                match dependent.record.filter(|old| resign && old.subject != Subject::Seat(self.cx.caller.agent)) {
+                    Some(old) => self.resign(&old)?,
+                    None => self.plan.lapsed.extend(ended),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn has_lost_grantor(&self, record: &Record) -> bool {
+        self.ledger.facts.reach_of(record, self.now) == Err(Rule::GrantorLapsed)
+    }
+
+    fn resign(&mut self, old: &Record) -> Result<()> {
+        let mandates = self.manager()?;
+        match old.grant() {
+            Some(grant) => self.push_grant(&mandates, old.name.clone(), old.subject, grant.clone(), Some(grant.line)),
+            None => self.push(
+                self.fitting(&mandates, &[], old.expires_at_ms())?,
+                old.name.clone(),
+                old.subject,
+                old.body.clone(),
+            ),
+        }
+    }
+
+    /// A manager that replaces the grant of the one above it would cut off its own authority.
+    fn check_granted_stand(&self) -> Result<()> {
+        let lapsed = self.plan.records.iter().any(|record| record.confers() && self.has_lost_grantor(record));
+        if lapsed { Err(self.refuse(Rule::GrantorLapsed)) } else { Ok(()) }
+    }
+}

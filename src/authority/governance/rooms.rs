@@ -1,0 +1,158 @@
+//! Room rosters, and what their floors allow.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use strum::IntoEnumIterator;
+
+use crate::authority::access::Access;
+use crate::authority::ledger::Ledger;
+use crate::authority::{Call, Caller, Context, OpenFs, mirror};
+use crate::base::ids::{AgentId, FsId};
+use crate::base::text::check_name;
+use crate::base::{limits, time};
+use crate::control::{Mode, Tx};
+use crate::policy::action::Action;
+use crate::policy::capability::Capability;
+use crate::policy::floor::{Closed, Floor};
+use crate::policy::region::{Region, Target};
+use crate::policy::scope::Scope;
+use crate::records::EventKind;
+use crate::{Error, RepoPath, Result};
+
+fn unknown_room(name: &str) -> Error {
+    Error::invalid(format!("no room is called `{name}`")).next("`section room list FS` shows the rooms")
+}
+
+/// A name that is nobody's is stored, not refused: that person is present all the same, so the room must close.
+#[derive(Serialize, Deserialize)]
+pub struct SetRoom {
+    pub fs: FsId,
+    pub name: String,
+    /// `None` removes the room.
+    pub members: Option<Vec<String>>,
+}
+
+impl Call for SetRoom {
+    type Reply = ();
+
+    fn run(mut self, cx: &Context<'_>) -> Result<()> {
+        check_name("room", &self.name)?;
+        if let Some(members) = &mut self.members {
+            limits::check("members of a room", members.len(), limits::ROOM_MEMBERS)?;
+            members
+                .iter()
+                .filter(|word| word.parse::<AgentId>().is_err())
+                .try_for_each(|word| check_name("agent", word))?;
+            members.sort();
+            members.dedup();
+        }
+        let fs = cx.control().run(Mode::Announce(self.fs), |tx| {
+            // Dropping a member widens the floor on any path, so a roster is for those who manage them all.
+            let (fs, access) = cx.admit(tx, self.fs, Action::Manage)?;
+            access.check(Action::Manage, Target::Beneath(&RepoPath::root()))?;
+            if self.members.is_none() && tx.roster(fs.id, &self.name)?.is_none() {
+                return Err(unknown_room(&self.name));
+            }
+            tx.set_roster(fs.id, &self.name, self.members.as_deref())?;
+            let data = json!({ "name": self.name, "members": self.members });
+            tx.append_event(fs.id, EventKind::RoomChanged, cx.caller.agent, &self.name, data).map(|()| fs)
+        })?;
+        mirror::catch_up(cx, &fs);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RoomState {
+    Open,
+    Closed,
+}
+
+/// The floor as it would be for the caller, whose own rights are part of it.
+#[derive(Serialize, Deserialize)]
+pub struct RoomStatus {
+    pub name: String,
+    pub members: Vec<String>,
+    pub state: RoomState,
+    #[serde(flatten)]
+    pub closed: Option<Closed>,
+    /// Open, and yet nothing is allowed.
+    pub empty: bool,
+    pub floor: Vec<FloorLine>,
+}
+
+/// One capability that the caller holds.
+#[derive(Serialize, Deserialize)]
+pub struct FloorLine {
+    pub capability: Capability,
+    pub allowed: bool,
+    /// Globs allowed in full.
+    pub scope: Vec<Scope>,
+    /// Globs allowed only where they overlap the other members'.
+    pub in_part: Vec<Scope>,
+    pub narrowed_by: Vec<String>,
+}
+
+fn floor_line(floor: &Floor, access: &Access, capability: Capability) -> Option<FloorLine> {
+    let own = Some(access.region(capability)).filter(|own| own.allows(Target::Anywhere))?;
+    let shared = floor.narrow(capability, own.clone());
+    let reachable = shared.scopes().into_iter().filter(|scope| shared.overlaps(scope) && access.may_name(scope));
+    let (whole, in_part): (Vec<Scope>, Vec<Scope>) =
+        reachable.cloned().partition(|scope| shared.allows(Target::Scope(scope)));
+    let keeps_all =
+        |region: Region| own.scopes().iter().all(|scope| region.allows(Target::Scope(scope)) || !own.overlaps(scope));
+    let narrowing = floor.members().iter().filter(|(_, rights)| !keeps_all(rights.region(capability)));
+    Some(FloorLine {
+        capability,
+        allowed: shared.allows(Target::Anywhere),
+        scope: whole,
+        in_part,
+        narrowed_by: narrowing.map(|(name, _)| name.clone()).collect(),
+    })
+}
+
+fn status(tx: &Tx<'_>, fs: &OpenFs, access: &Access, name: String) -> Result<RoomStatus> {
+    let members = tx.roster(fs.id, &name)?.ok_or_else(|| unknown_room(&name))?;
+    Ok(match Ledger::open(tx, fs)?.floor(&name, time::now())? {
+        Err(reason) => RoomStatus {
+            name,
+            members,
+            state: RoomState::Closed,
+            closed: Some(reason),
+            empty: false,
+            floor: Vec::new(),
+        },
+        Ok(floor) => {
+            let floor: Vec<FloorLine> = Capability::iter().filter_map(|it| floor_line(&floor, access, it)).collect();
+            RoomStatus {
+                name,
+                members,
+                state: RoomState::Open,
+                closed: None,
+                empty: !floor.iter().any(|line| line.allowed),
+                floor,
+            }
+        }
+    })
+}
+
+/// One room, or all of them.
+#[derive(Serialize, Deserialize)]
+pub struct ListRooms {
+    pub fs: FsId,
+    pub name: Option<String>,
+}
+
+impl Call for ListRooms {
+    type Reply = Vec<RoomStatus>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Vec<RoomStatus>> {
+        // An agent in a closed room must still be able to find out why.
+        let outside = Context { caller: &Caller { room: None, ..cx.caller.clone() }, ..*cx };
+        outside.reading(self.fs, |tx, fs, access| {
+            let names = self.name.map_or_else(|| tx.rooms(fs.id), |name| Ok(vec![name]))?;
+            names.into_iter().map(|name| status(tx, fs, access, name)).collect()
+        })
+    }
+}

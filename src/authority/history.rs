@@ -1,0 +1,195 @@
+//! Commits as a reader may see them, their names, and tags.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::access::Access;
+use super::{Call, Context, OpenFs, mirror};
+use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::base::text::check_name;
+use crate::base::time::Millis;
+use crate::control::commits::unknown_commit;
+use crate::control::{Mode, Tx};
+use crate::policy::action::Action;
+use crate::policy::region::Target;
+use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, StagingSnapshot};
+use crate::store::diff::View as _;
+use crate::{Error, RepoPath, Result};
+
+const HEAD: &str = "HEAD";
+
+/// The optional fields are withheld when the commit touches a path that the reader cannot see.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommitView {
+    pub commit_id: CommitId,
+    pub fs_id: FsId,
+    pub parent_commit_id: Option<CommitId>,
+    pub base_commit_id: Option<CommitId>,
+    pub agent_id: AgentId,
+    pub agent_name: String,
+    pub actor_agent_id: AgentId,
+    pub actor_name: String,
+    pub summary: Option<String>,
+    pub authorized_by: Option<AuthorizedBy>,
+    pub staging_snapshot: Option<StagingSnapshot>,
+    pub path_count: Option<usize>,
+    pub created_at_ms: Millis,
+    pub materialization_state: Materialization,
+    pub materialized_at_ms: Option<Millis>,
+    pub error: Option<String>,
+    pub tags: Vec<String>,
+}
+
+pub(super) fn sees_all_of(tx: &Tx<'_>, fs: &OpenFs, access: &Access, commit: &Commit) -> Result<bool> {
+    if access.reads_everything {
+        return Ok(true);
+    }
+    for change in mirror::changes_of(tx, fs, commit)? {
+        for node in change.old.iter().chain(&change.new) {
+            if !access.sees(&fs.store, &change.path, node)? {
+                return Ok(false);
+            }
+        }
+    }
+    Ok(true)
+}
+
+impl CommitView {
+    pub(super) fn new(tx: &Tx<'_>, fs: &OpenFs, access: &Access, commit: Commit) -> Result<Self> {
+        let whole = sees_all_of(tx, fs, access, &commit)?;
+        Ok(Self {
+            commit_id: commit.commit_id,
+            fs_id: commit.fs_id,
+            parent_commit_id: commit.parent_commit_id,
+            base_commit_id: commit.base_commit_id,
+            agent_id: commit.agent_id,
+            agent_name: tx.agent_name(commit.agent_id)?,
+            actor_agent_id: commit.actor_agent_id,
+            actor_name: tx.agent_name(commit.actor_agent_id)?,
+            summary: whole.then_some(commit.summary),
+            authorized_by: whole.then_some(commit.authorized_by),
+            staging_snapshot: whole.then_some(commit.staging_snapshot),
+            path_count: whole.then_some(commit.path_count),
+            created_at_ms: commit.created_at_ms,
+            materialization_state: commit.materialization_state,
+            materialized_at_ms: commit.materialized_at_ms,
+            error: commit.error.filter(|_| whole),
+            tags: tx.tags_of(commit.commit_id)?,
+        })
+    }
+}
+
+/// `HEAD`, a tag, or an id or unique prefix of one, followed by any number of `^` or one `~N`.
+fn resolve(tx: &Tx<'_>, fs: FsId, word: &str) -> Result<Commit> {
+    let (name, back) = match word.split_once('~') {
+        Some((name, "")) => (name, 1),
+        Some((name, steps)) => (name, steps.parse().map_err(|_| unknown_commit(word))?),
+        None => (word.trim_end_matches('^'), word.matches('^').count() as u64),
+    };
+    let digits = name.strip_prefix("cmt_").unwrap_or(name).to_ascii_lowercase();
+    let start = if name.eq_ignore_ascii_case(HEAD) {
+        tx.head(fs)?
+    } else if let Some((_, id)) = tx.tags(fs)?.into_iter().find(|(tag, _)| tag == name) {
+        Some(tx.commit(fs, id)?)
+    } else if !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        let mut found = tx.commits_with_prefix(fs, &format!("cmt_{digits}"))?;
+        if found.len() > 1 {
+            return Err(Error::invalid(format!("several commits start with `{name}`")).next("give more of the id"));
+        }
+        found.pop()
+    } else {
+        None
+    };
+    let height = start.and_then(|start| start.height.checked_sub(back)).ok_or_else(|| unknown_commit(word))?;
+    tx.commits_from(fs, height, None, 1)?.pop().ok_or_else(|| unknown_commit(word))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GetCommit {
+    pub fs: FsId,
+    pub name: String,
+}
+
+impl Call for GetCommit {
+    type Reply = CommitView;
+
+    fn run(self, cx: &Context<'_>) -> Result<CommitView> {
+        cx.reading(self.fs, |tx, fs, access| CommitView::new(tx, fs, access, resolve(tx, fs.id, &self.name)?))
+    }
+}
+
+/// Newest first.
+#[derive(Serialize, Deserialize)]
+pub struct Log {
+    pub fs: FsId,
+    /// The head, if not given.
+    pub from: Option<CommitId>,
+    pub path: RepoPath,
+    pub agent: Option<String>,
+    pub limit: u64,
+}
+
+impl Log {
+    /// Jumps from each commit that changed the path to the one before, however many others lie between.
+    fn by_path(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, top: u64, by: Option<AgentId>) -> Result<Vec<Commit>> {
+        let at = |height| Ok::<_, Error>(tx.commits_from(fs.id, height, None, 1)?.pop());
+        let (mut found, mut ever_seen, mut height) = (Vec::new(), false, top);
+        while let Some(newer) = at(height)?.filter(|_| (found.len() as u64) < self.limit) {
+            let changed_at = fs.store.nearest(newer.root_tree, &self.path)?.0.map_or(height, |child| child.changed_at);
+            let Some(commit) = (if changed_at < height { at(changed_at)? } else { Some(newer) }) else { break };
+            height = commit.height - 1;
+            let before = fs.root(tx, commit.parent_commit_id)?;
+            if !fs.store.diff(access, before, commit.root_tree, &self.path)?.is_empty() {
+                ever_seen = true;
+                found.extend(Some(commit).filter(|commit| by.is_none_or(|agent| commit.agent_id == agent)));
+            }
+        }
+        if ever_seen || self.limit == 0 { Ok(found) } else { Err(self.path.unknown("any commit")) }
+    }
+}
+
+impl Call for Log {
+    type Reply = Vec<CommitView>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Vec<CommitView>> {
+        cx.reading(self.fs, |tx, fs, access| {
+            let by = self.agent.as_deref().map(|word| tx.agent(word)).transpose()?.map(|agent| agent.agent_id);
+            let top = self.from.map_or_else(|| tx.head(fs.id), |id| tx.commit(fs.id, id).map(Some))?;
+            let top = top.map_or(0, |commit| commit.height);
+            let commits = match self.path.is_root() {
+                true => tx.commits_from(fs.id, top, by, self.limit)?,
+                false => self.by_path(tx, fs, access, top, by)?,
+            };
+            commits.into_iter().map(|commit| CommitView::new(tx, fs, access, commit)).collect()
+        })
+    }
+}
+
+/// A tag names a state of the whole FS, so setting one needs `deploy` on all of it.
+#[derive(Serialize, Deserialize)]
+pub struct SetTag {
+    pub fs: FsId,
+    pub name: String,
+    pub commit: Option<String>,
+}
+
+impl Call for SetTag {
+    type Reply = CommitId;
+
+    fn run(self, cx: &Context<'_>) -> Result<CommitId> {
+        check_name("tag", &self.name)?;
+        if self.name.eq_ignore_ascii_case(HEAD) {
+            return Err(Error::invalid("`HEAD` always names the head").next("choose another name"));
+        }
+        let (fs, commit) = cx.control().run(Mode::Announce(self.fs), |tx| {
+            let (fs, access) = cx.admit(tx, self.fs, Action::Tag)?;
+            access.check(Action::Tag, Target::Beneath(&RepoPath::root()))?;
+            let commit = resolve(tx, fs.id, self.commit.as_deref().unwrap_or(HEAD))?.commit_id;
+            tx.set_tag(fs.id, &self.name, commit)?;
+            let data = json!({ "tag": self.name, "principal_agent_id": cx.caller.principal() });
+            tx.append_event(fs.id, EventKind::TagMoved, cx.caller.agent, commit, data).map(|()| (fs, commit))
+        })?;
+        mirror::catch_up(cx, &fs);
+        Ok(commit)
+    }
+}

@@ -1,0 +1,147 @@
+//! The authority: the one place that checks grants, and the only one that touches a backing source.
+//!
+//! Each operation is a [`Call`], a plain value with a plain reply, so that it can run in this process or in another.
+
+pub mod access;
+pub mod commit;
+pub mod content;
+pub mod create;
+pub mod drift;
+pub mod events;
+pub mod filesystems;
+pub mod governance;
+pub mod history;
+pub mod identity;
+mod ledger;
+mod mirror;
+pub mod shares;
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use quick_cache::sync::Cache;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::access::Access;
+use crate::Result;
+use crate::base::ids::{AgentId, CommitId, FsId, InstallationId};
+use crate::config::Config;
+use crate::control::filesystems::FsDefinition;
+use crate::control::sqlite::Sqlite;
+use crate::control::{Control, Tx};
+use crate::policy::action::Action;
+use crate::policy::region::Target;
+use crate::source::{Progress, Source};
+use crate::store::object::ObjectRef;
+use crate::store::reader::Store;
+
+pub trait Call: Serialize + DeserializeOwned {
+    type Reply: Serialize + DeserializeOwned;
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply>;
+}
+
+/// Who is asking, as [`Authority::authenticate`] established it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Caller {
+    pub agent: AgentId,
+    pub installation: InstallationId,
+    /// The seat in whose name it works, if not its own.
+    pub acting_as: Option<AgentId>,
+    /// The room that sees its output in one FS.
+    pub room: Option<(FsId, String)>,
+}
+
+impl Caller {
+    pub fn principal(&self) -> AgentId {
+        self.acting_as.unwrap_or(self.agent)
+    }
+}
+
+pub struct Authority {
+    control: Control,
+    config: Config,
+    open: Cache<FsId, Arc<OpenFs>>,
+    /// The lock on each name whose creation is under way here.
+    creating: Mutex<HashMap<FsId, File>>,
+    /// Snapshots that this authority itself took of outside edits.
+    adoptions: Mutex<HashSet<CommitId>>,
+}
+
+impl Authority {
+    pub fn open(config: Config) -> Result<Self> {
+        let control = Control(Box::new(Sqlite::open(&config.path)?));
+        Ok(Self { control, config, open: Cache::new(64), creating: Mutex::default(), adoptions: Mutex::default() })
+    }
+
+    pub fn control_dir(&self) -> &Path {
+        &self.config.path
+    }
+}
+
+/// An FS's source and caches. Nothing cached here can go stale unnoticed: it is immutable or carries a version.
+pub(crate) struct OpenFs {
+    id: FsId,
+    definition: FsDefinition,
+    source: Arc<dyn Source>,
+    store: Store,
+    roots: Cache<CommitId, Option<ObjectRef>>,
+    access: Cache<Caller, Arc<Access>>,
+}
+
+impl OpenFs {
+    fn new(definition: FsDefinition) -> Self {
+        let source = definition.location.open();
+        let (id, store) = (definition.record.fs_id, Store::new(source.clone()));
+        Self { id, definition, source, store, roots: Cache::new(256), access: Cache::new(256) }
+    }
+
+    fn name(&self) -> &str {
+        &self.definition.record.name
+    }
+
+    /// `None` stands for the empty state before the first commit.
+    fn root(&self, tx: &Tx<'_>, commit: Option<CommitId>) -> Result<Option<ObjectRef>> {
+        commit.map_or(Ok(None), |id| self.roots.get_or_insert_with(&id, || Ok(tx.commit(self.id, id)?.root_tree)))
+    }
+}
+
+/// What a call runs with.
+pub struct Context<'a> {
+    pub authority: &'a Authority,
+    pub caller: &'a Caller,
+    /// The directory that holds `agentfs/staging`.
+    pub home: &'a Path,
+    pub progress: Progress<'a>,
+}
+
+impl Context<'_> {
+    fn control(&self) -> &Control {
+        &self.authority.control
+    }
+
+    fn open(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
+        self.authority.open.get_or_insert_with(&fs, || Ok(Arc::new(OpenFs::new(tx.fs(fs)?.definition))))
+    }
+
+    /// The gate of every call: the caller must be allowed `action` somewhere in the FS.
+    fn admit(&self, tx: &Tx<'_>, fs: FsId, action: Action) -> Result<(Arc<OpenFs>, Arc<Access>)> {
+        let fs = self.open(tx, fs)?;
+        let access = Access::current(tx, &fs, self.caller)?;
+        access.check(action, Target::Anywhere)?;
+        Ok((fs, access))
+    }
+
+    /// Runs `work` for a reader, on one snapshot of the control store.
+    fn reading<T>(&self, fs: FsId, work: impl FnOnce(&Tx<'_>, &OpenFs, &Access) -> Result<T>) -> Result<T> {
+        let outcome = self.control().read(|tx| {
+            let (fs, access) = self.admit(tx, fs, Action::Read)?;
+            work(tx, &fs, &access)
+        });
+        outcome.map_err(|error| access::close_if_unreachable(error, self.caller))
+    }
+}

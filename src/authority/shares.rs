@@ -1,0 +1,131 @@
+//! Sharing: how an agent finds out about an FS that it may read.
+
+use serde::{Deserialize, Serialize};
+
+use super::filesystems::FsSummary;
+use super::ledger::Ledger;
+use super::{Call, Context};
+use crate::base::ids::{FsId, ShareId};
+use crate::base::time::{self, Millis};
+use crate::control::agents::CredentialBinding;
+use crate::control::shares::Share;
+use crate::control::{Mode, Tx};
+use crate::policy::action::Action;
+use crate::policy::region::Target;
+use crate::{Code, Error, Result};
+
+/// Sharing again keeps the share, and sets its expiry anew.
+#[derive(Serialize, Deserialize)]
+pub struct ShareFs {
+    pub fs: FsId,
+    pub agent: String,
+    pub expires_at_ms: Option<Millis>,
+}
+
+fn shares_of(tx: &Tx<'_>, fs: FsId, agent: &str) -> Result<Vec<Share>> {
+    let mut shares = tx.shares_with(tx.agent(agent)?.agent_id, time::now())?;
+    shares.retain(|share| share.fs_id == fs);
+    Ok(shares)
+}
+
+impl Call for ShareFs {
+    type Reply = Share;
+
+    fn run(self, cx: &Context<'_>) -> Result<Share> {
+        cx.control().run(Mode::Write, |tx| {
+            let (fs, _) = cx.admit(tx, self.fs, Action::Manage)?;
+            let (agent, now) = (tx.agent(&self.agent)?, time::now());
+            let rights = Ledger::open(tx, &fs)?.rights(agent.agent_id, now)?;
+            rights.decide(Action::Read.needs(), Target::Anywhere).map_err(|rule| {
+                Error::new(
+                    Code::GrantDenied,
+                    format!("{} cannot read {}: {}", agent.name, fs.name(), rule.explanation()),
+                )
+                .with("rule", rule)
+                .next(format!(
+                    "first run `section fs grant {} {} --role reader`",
+                    fs.name(),
+                    agent.name
+                ))
+            })?;
+            let mut share = shares_of(tx, self.fs, &self.agent)?.pop().unwrap_or(Share {
+                share_id: ShareId::random(),
+                fs_id: self.fs,
+                agent_id: agent.agent_id,
+                shared_by: cx.caller.agent,
+                created_at_ms: now,
+                expires_at_ms: None,
+                accepted_at_ms: None,
+                revoked_at_ms: None,
+            });
+            share.expires_at_ms = self.expires_at_ms;
+            tx.put_share(&share).map(|()| share)
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct UnshareFs {
+    pub fs: FsId,
+    pub agent: String,
+}
+
+impl Call for UnshareFs {
+    type Reply = Vec<Share>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Vec<Share>> {
+        cx.control().run(Mode::Write, |tx| {
+            cx.admit(tx, self.fs, Action::Manage)?;
+            let withdraw = |share| {
+                let share = Share { revoked_at_ms: Some(time::now()), ..share };
+                tx.put_share(&share).map(|()| share)
+            };
+            shares_of(tx, self.fs, &self.agent)?.into_iter().map(withdraw).collect()
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    pub share: Share,
+    pub fs: FsSummary,
+}
+
+/// The shares whose FS the caller can still read.
+#[derive(Serialize, Deserialize)]
+pub struct ListOffers;
+
+impl Call for ListOffers {
+    type Reply = Vec<Offer>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Vec<Offer>> {
+        cx.control().read(|tx| {
+            let offer = |share: Share| Ok(cx.summary(tx, tx.fs(share.fs_id)?)?.map(|fs| Offer { share, fs }));
+            tx.shares_with(cx.caller.agent, time::now())?
+                .into_iter()
+                .filter_map(|share| offer(share).transpose())
+                .collect()
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AcceptShare(pub ShareId);
+
+impl Call for AcceptShare {
+    type Reply = (Offer, CredentialBinding);
+
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        cx.control().run(Mode::Write, |tx| {
+            let now = time::now();
+            let found = tx.shares_with(cx.caller.agent, now)?.into_iter().find(|share| share.share_id == self.0);
+            let mut share = found.ok_or_else(|| {
+                Error::new(Code::UnknownShare, format!("{} is not yours, or has expired or been withdrawn", self.0))
+            })?;
+            let (fs, access) = cx.admit(tx, share.fs_id, Action::Read)?;
+            share.accepted_at_ms.get_or_insert(now);
+            tx.put_share(&share)?;
+            Ok((Offer { share, fs: FsSummary::new(tx.fs(fs.id)?, &access) }, cx.bind_credential(tx, fs.id)?))
+        })
+    }
+}

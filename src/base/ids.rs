@@ -1,0 +1,136 @@
+//! Typed identifiers: a prefix and 32 lowercase hex digits.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::error::{Error, Result};
+use super::time::Millis;
+
+#[allow(clippy::expect_used, reason = "nothing is safe to do without the kernel's random source")]
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel's random source works");
+    bytes
+}
+
+/// Declares a fixed-size value that is prefixed hex in text and raw bytes in binary formats.
+macro_rules! hex_value {
+    ($(#[$doc:meta])* $name:ident, $prefix:literal, $len:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub [u8; $len]);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}{}", $prefix, hex::encode(self.0))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Display::fmt(self, f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                parse_hex(text, $prefix).map(Self)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+                if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                if input.is_human_readable() {
+                    String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+                } else {
+                    Deserialize::deserialize(input).map(Self)
+                }
+            }
+        }
+    };
+}
+
+macro_rules! ids {
+    ($($name:ident $prefix:literal),* $(,)?) => {$(
+        hex_value!($name, $prefix, 16);
+
+        impl $name {
+            pub fn random() -> Self {
+                Self(random_bytes())
+            }
+        }
+    )*};
+}
+
+ids! {
+    AgentId "agt_",
+    CommitId "cmt_",
+    CredentialId "cred_",
+    FsId "fs_",
+    GrantId "grt_",
+    InstallationId "ins_",
+    LockToken "lck_",
+    ProfileId "srcp_",
+    ShareId "shr_",
+    TeamId "team_",
+}
+
+hex_value!(
+    /// A SHA-256 digest.
+    Hash, "sha256:", 32
+);
+
+fn parse_hex<const N: usize>(text: &str, prefix: &str) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    text.strip_prefix(prefix)
+        .filter(|digits| !digits.bytes().any(|digit| digit.is_ascii_uppercase()))
+        .and_then(|digits| hex::decode_to_slice(digits, &mut bytes).ok())
+        .map(|()| bytes)
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not `{prefix}` and {} lowercase hex digits", N * 2)))
+}
+
+impl CommitId {
+    /// Enough of the id to name the commit in a command.
+    pub fn short(&self) -> String {
+        format!("cmt_{}", hex::encode(&self.0[..5]))
+    }
+}
+
+/// Names an event. Order comes from `seq`, never from the time in here.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct EventId(String);
+
+impl EventId {
+    pub fn new(at: Millis) -> Self {
+        Self(format!("evt_{at:013}_{}", hex::encode(random_bytes::<8>())))
+    }
+}
+
+impl TryFrom<String> for EventId {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let parts = text.strip_prefix("evt_").and_then(|rest| rest.split_once('_'));
+        let valid = parts.is_some_and(|(time, nonce)| {
+            time.len() == 13 && time.bytes().all(|digit| digit.is_ascii_digit()) && parse_hex::<8>(nonce, "").is_ok()
+        });
+        if valid { Ok(Self(text)) } else { Err(Error::invalid(format!("`{text}` is not an event id"))) }
+    }
+}
+
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,19 @@
+//! Stated limits. Input past one is refused with `limit_exceeded` before any work is done.
+
+use super::error::{Code, Error, Result};
+
+pub const NAME_BYTES: usize = 255;
+pub const PATH_BYTES: usize = 4095;
+pub const PATH_DEPTH: usize = 256;
+pub const SUMMARY_BYTES: usize = 64 << 10;
+pub const SCOPES_PER_GRANT: usize = 256;
+pub const ROOM_MEMBERS: usize = 1024;
+/// Larger files count as binary in a merge or a diff.
+pub const TEXT_BYTES: u64 = 32 << 20;
+
+pub fn check(what: &str, found: usize, limit: usize) -> Result<()> {
+    if found <= limit {
+        return Ok(());
+    }
+    Err(Error::new(Code::LimitExceeded, format!("{what}: {found} is over the limit of {limit}")).with("limit", limit))
+}

@@ -1,0 +1,73 @@
+//! Commits made from files on disk: an import, a directory taken over, and adopted outside edits.
+
+use std::path::Path;
+
+use super::{Client, Draft};
+use crate::Result;
+use crate::authority::Call;
+use crate::authority::commit::{Landed, check_summary};
+use crate::authority::create::{Backing, BeginCreate, EndCreate};
+use crate::authority::drift::{StageDrift, StagedDrift};
+use crate::authority::governance::owner_grant;
+use crate::base::ids::FsId;
+use crate::base::time;
+use crate::control::filesystems::FsDefinition;
+use crate::policy::signing::Domain;
+use crate::source::{LeftOut, Progress, ScanOptions, directory};
+use crate::staging::Staging;
+
+#[derive(Default)]
+pub struct Imported {
+    /// `None` if there was nothing to commit.
+    pub landed: Option<Landed>,
+    pub left_out: Vec<LeftOut>,
+}
+
+impl Client {
+    /// Creates an FS, with the content of `from` or of a directory taken over as its first commit.
+    pub fn create(
+        &self,
+        name: &str,
+        backing: Backing,
+        from: Option<&Path>,
+        options: &ScanOptions,
+        progress: Progress<'_>,
+    ) -> Result<(FsDefinition, Imported)> {
+        let (fs, created_at_ms) = (FsId::random(), time::now());
+        let signature = self.login.key.sign(Domain::Policy, &owner_grant(fs, &self.caller, created_at_ms));
+        let definition = self.call(BeginCreate { fs, name: name.to_owned(), backing, created_at_ms, signature })?;
+        let imported = match from {
+            Some(dir) => self.import(fs, dir, options, progress),
+            None if definition.location.is_taken_over() => {
+                self.adopt(fs, "Start from the existing files", options, progress)
+            }
+            None => Ok(Imported::default()),
+        };
+        let failure = |imported: &Imported| imported.landed.as_ref()?.failure.clone();
+        let imported = imported
+            .and_then(|it| failure(&it).map_or(Ok(it), |error| Err(error.next("fix the cause and create it again"))));
+        let ended = self.call(EndCreate { fs, keep: imported.is_ok() });
+        imported.and_then(|imported| ended.map(|()| (definition, imported)))
+    }
+
+    fn import(&self, fs: FsId, dir: &Path, options: &ScanOptions, progress: Progress<'_>) -> Result<Imported> {
+        let staging = Staging::create(self.home.dir(), fs)?;
+        let (changes, left_out) = directory::import(dir, options, &staging, progress)?;
+        let summary = format!("Import {}", dir.file_name().unwrap_or_default().display());
+        self.submit_any(Draft { staging, base: None, summary: &summary, changes, rebase: false }, left_out, progress)
+    }
+
+    /// Makes the outside edits in the backing source a commit of this agent's.
+    pub fn adopt(&self, fs: FsId, summary: &str, options: &ScanOptions, progress: Progress<'_>) -> Result<Imported> {
+        check_summary(summary)?;
+        let StagedDrift { commit, base, changes, left_out } =
+            StageDrift { fs, options: options.clone() }.run(&self.context(progress))?;
+        let staging = Staging::open(self.home.dir(), fs, commit)?;
+        self.submit_any(Draft { staging, base, summary, changes, rebase: true }, left_out, progress)
+    }
+
+    fn submit_any(&self, draft: Draft<'_>, left_out: Vec<LeftOut>, progress: Progress<'_>) -> Result<Imported> {
+        let landed = (!draft.changes.is_empty()).then(|| self.submit(draft, progress)).transpose()?;
+        Ok(Imported { landed, left_out })
+    }
+}

@@ -1,0 +1,141 @@
+//! `SECTION_HOME`, and the logins in it. A private key is made here and never leaves.
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::authority::Authority;
+use crate::base::disk::{self, if_exists};
+use crate::base::error::Context;
+use crate::base::ids::{AgentId, InstallationId, random_bytes};
+use crate::base::time::{self, Millis};
+use crate::config::Config;
+use crate::policy::signing::PrivateKey;
+use crate::records::SchemaVersion;
+use crate::{Code, Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+/// One agent's installation.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Login {
+    schema_version: SchemaVersion,
+    pub agent_id: AgentId,
+    pub name: String,
+    pub installation_id: InstallationId,
+    /// The control store that knows it, relative to the home if it lies inside.
+    authority: PathBuf,
+    created_at_ms: Millis,
+    pub(super) token: String,
+    pub(super) key: PrivateKey,
+}
+
+impl Login {
+    pub fn is_called(&self, word: &str) -> bool {
+        self.name.eq_ignore_ascii_case(word) || self.agent_id.to_string() == word
+    }
+}
+
+impl Home {
+    /// `SECTION_HOME`, or else `section` in the XDG data directory.
+    pub fn locate() -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = || {
+            variable("XDG_DATA_HOME")
+                .filter(|dir| dir.is_absolute())
+                .or_else(|| Some(std::env::home_dir()?.join(".local/share")))
+        };
+        let dir = variable("SECTION_HOME").or_else(|| Some(data()?.join("section")));
+        Self::at(
+            &dir.ok_or_else(|| Error::new(Code::InvalidConfig, "there is no home directory").next("set SECTION_HOME"))?,
+        )
+    }
+
+    pub fn at(dir: &Path) -> Result<Self> {
+        disk::create_durable_dir(&std::path::absolute(dir).at(dir)?)?;
+        dir.canonicalize().at(dir).map(Self)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    /// The record that `file_of` names for each entry of a directory of the home.
+    pub(super) fn read_all<T: DeserializeOwned>(
+        &self,
+        dir: &str,
+        file_of: impl Fn(PathBuf) -> Option<PathBuf>,
+    ) -> Result<Vec<T>> {
+        let dir = self.0.join(dir);
+        let mut records = Vec::new();
+        for entry in if_exists(std::fs::read_dir(&dir)).at(&dir)?.into_iter().flatten() {
+            records.extend(file_of(entry.at(&dir)?.path()).map(|file| disk::read_json(&file)).transpose()?.flatten());
+        }
+        Ok(records)
+    }
+
+    fn authority_of(&self, config: &Config) -> PathBuf {
+        config.path.strip_prefix(&self.0).unwrap_or(&config.path).to_owned()
+    }
+
+    fn login_file(&self, installation: InstallationId) -> PathBuf {
+        self.0.join(format!("installations/{installation}.json"))
+    }
+
+    /// The logins to the configured authority, earliest first.
+    pub fn logins(&self, config: &Config) -> Result<Vec<Login>> {
+        let mut logins: Vec<Login> =
+            self.read_all("installations", |file| (file.extension()? == "json").then_some(file))?;
+        logins.retain(|login| login.authority == self.authority_of(config));
+        logins.sort_by_key(|login| login.created_at_ms);
+        Ok(logins)
+    }
+
+    pub fn login_of(&self, installation: InstallationId) -> Result<Login> {
+        let login = disk::read_json(&self.login_file(installation))?;
+        login.ok_or_else(|| Error::new(Code::UnknownAgent, format!("the login {installation} is gone from this home")))
+    }
+
+    /// The named agent's login, or else the first.
+    pub fn find_login(&self, config: &Config, agent: Option<&str>) -> Result<Login> {
+        let found = self.logins(config)?.into_iter().find(|login| agent.is_none_or(|word| login.is_called(word)));
+        found.ok_or_else(|| {
+            let who = agent.map_or_else(|| "no agent has".to_owned(), |word| format!("`{word}` has not"));
+            Error::new(Code::UnknownAgent, format!("{who} logged in here"))
+                .next(format!("run `section agent login {}`", agent.unwrap_or("NAME")))
+                .with("next_actions", ["login"])
+        })
+    }
+
+    /// Logging in again keeps the installation, as long as the authority still knows it.
+    pub fn log_in(&self, config: &Config, name: &str) -> Result<Login> {
+        let turn = disk::open_private(&self.0.join("login.lock"))?;
+        turn.lock().at(&self.0)?;
+        let (authority, earlier) = (Authority::open(config.clone())?, self.logins(config)?);
+        if let Some(login) = earlier.iter().find(|login| login.is_called(name)) {
+            let file = self.login_file(login.installation_id);
+            match authority.authenticate(login.installation_id, &login.token, None) {
+                Err(error) if error.code() == Code::UnknownAgent => {
+                    std::fs::rename(&file, file.with_extension("unknown")).at(&file)?
+                }
+                outcome => return outcome.map(|_| login.clone()),
+            }
+        }
+        let (key, token) = (PrivateKey::generate(), hex::encode(random_bytes::<32>()));
+        let (agent, installation_id) = authority.register(name, key.public(), &token)?;
+        let login = Login {
+            schema_version: SchemaVersion,
+            agent_id: agent.agent_id,
+            name: agent.name,
+            installation_id,
+            authority: self.authority_of(config),
+            // "The first to log in" must not change when the clock does.
+            created_at_ms: earlier.last().map_or(0, |last| last.created_at_ms + 1).max(time::now()),
+            token,
+            key,
+        };
+        disk::write_json(&self.login_file(installation_id), &login).map(|()| login)
+    }
+}

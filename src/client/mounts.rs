@@ -1,0 +1,81 @@
+//! The trusted mount store: which working copies this home has, and where each is attached.
+//! A working copy's base is in its journal. `.section/root.json` only repeats these, and is never read back.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Client;
+use super::home::Home;
+use crate::Result;
+use crate::base::disk;
+use crate::base::hash::Hash;
+use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProfileId};
+use crate::config::Config;
+use crate::records::SchemaVersion;
+
+const COPIES: &str = "agentfs/copies";
+const RECORD: &str = "mount.json";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MountRecord {
+    pub schema_version: SchemaVersion,
+    pub fs_id: FsId,
+    pub fs_name: String,
+    pub source_profile_id: ProfileId,
+    pub agent_id: AgentId,
+    pub installation_id: InstallationId,
+    pub acting_as: Option<AgentId>,
+    pub room: Option<String>,
+    /// Makes it a read-only view of this commit.
+    pub at: Option<CommitId>,
+    /// Where it is attached, or last was.
+    pub local_root: PathBuf,
+    pub attached: bool,
+    /// The configuration file named when it was attached.
+    pub config: Option<PathBuf>,
+}
+
+impl MountRecord {
+    pub fn mount_id(&self) -> String {
+        let root = self.local_root.as_os_str().as_bytes();
+        hex::encode(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())
+    }
+
+    /// An installation has one working copy of an FS, whose work follows it from root to root. Views are per root.
+    pub fn state_dir(&self, home: &Home) -> PathBuf {
+        let view = self.at.map(|at| format!("{at} {}", self.mount_id())).unwrap_or_default();
+        let seat = self.acting_as.map(|seat| seat.to_string()).unwrap_or_default();
+        let key = Hash::of(format!("{} {} {seat} {view}", self.installation_id, self.fs_id));
+        home.dir().join(COPIES).join(hex::encode(key.truncated()))
+    }
+
+    pub fn load(state_dir: &Path) -> Result<Option<Self>> {
+        disk::read_json(&state_dir.join(RECORD))
+    }
+
+    pub fn save(&self, home: &Home) -> Result<()> {
+        disk::write_json(&self.state_dir(home).join(RECORD), self)
+    }
+
+    /// A client with this working copy's identity and room.
+    pub fn connect(&self, home: &Home) -> Result<Client> {
+        self.connect_as(home, None)
+    }
+
+    /// `seat` takes the place of the one that it was attached for.
+    pub fn connect_as(&self, home: &Home, seat: Option<&str>) -> Result<Client> {
+        let own_seat = self.acting_as.map(|seat| seat.to_string());
+        let (config, login) = (Config::load(home.dir(), self.config.as_deref())?, home.login_of(self.installation_id)?);
+        let mut client = Client::connect(home.clone(), config, login, seat.or(own_seat.as_deref()))?;
+        client.enter_room(self.fs_id, self.room.clone());
+        Ok(client)
+    }
+}
+
+impl Home {
+    pub fn mounts(&self) -> Result<Vec<MountRecord>> {
+        self.read_all(COPIES, |dir| Some(dir.join(RECORD)))
+    }
+}

@@ -1,0 +1,91 @@
+//! The row that each FS has, with its head and counters.
+
+use serde::{Deserialize, Serialize};
+
+use super::sql::values;
+use super::{Json, Row, Tx};
+use crate::base::ids::{CommitId, FsId, ProfileId};
+use crate::policy::record::Generation;
+use crate::records::FsRecord;
+use crate::source::Location;
+use crate::{Code, Error, Result};
+
+/// What never changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FsDefinition {
+    pub record: FsRecord,
+    pub profile: String,
+    pub location: Location,
+}
+
+impl FsDefinition {
+    /// Unique, where an FS's own name is unique only within its profile.
+    pub fn source_name(&self) -> String {
+        format!("{}:{}", self.profile, self.record.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct FsRow {
+    pub definition: FsDefinition,
+    /// False until its creation is complete. Until then it is listed nowhere.
+    pub ready: bool,
+    pub generation: Generation,
+    pub last_seq: u64,
+    pub mirrored_seq: u64,
+    pub head: Option<CommitId>,
+}
+
+const SELECT: &str = "SELECT body, ready, generation, last_seq, mirrored_seq, head_commit_id FROM filesystems";
+
+fn read(row: &Row) -> Result<FsRow> {
+    Ok(FsRow {
+        definition: row.body()?,
+        ready: row.number(1) == 1,
+        generation: row.number(2),
+        last_seq: row.number(3),
+        mirrored_seq: row.number(4),
+        head: row.text(5).map(|_| row.id(5)).transpose()?,
+    })
+}
+
+pub fn unknown_fs(word: impl std::fmt::Display) -> Error {
+    Error::new(Code::UnknownFs, format!("no FS is called `{word}`"))
+}
+
+impl Tx<'_> {
+    pub fn fs(&self, fs: FsId) -> Result<FsRow> {
+        self.one(&format!("{SELECT} WHERE fs_id = ?1"), values![fs], read)?.ok_or_else(|| unknown_fs(fs))
+    }
+
+    pub fn filesystems(&self) -> Result<Vec<FsRow>> {
+        self.all(&format!("{SELECT} ORDER BY source_name"), &[], read)
+    }
+
+    pub fn insert_fs(&self, definition: &FsDefinition) -> Result<()> {
+        self.change(
+            "INSERT INTO filesystems (fs_id, source_name, body) VALUES (?1, ?2, ?3)",
+            values![definition.record.fs_id, definition.source_name(), Json(definition)],
+        )
+    }
+
+    pub fn mark_ready(&self, fs: FsId) -> Result<()> {
+        self.change("UPDATE filesystems SET ready = 1 WHERE fs_id = ?1", values![fs])
+    }
+
+    /// Removes all that a creation writes.
+    pub fn delete_unfinished_fs(&self, fs: FsId) -> Result<()> {
+        ["filesystems", "commits", "events", "policy_records"]
+            .iter()
+            .try_for_each(|table| self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs]))
+    }
+
+    /// A profile gets its id when it is first used.
+    pub fn profile_id(&self, name: &str) -> Result<ProfileId> {
+        let known =
+            self.one("SELECT source_profile_id FROM source_profiles WHERE name = ?1", values![name], |row| row.id(0))?;
+        let id = known.unwrap_or_else(ProfileId::random);
+        self.change("INSERT INTO source_profiles VALUES (?1, ?2) ON CONFLICT DO NOTHING", values![name, id])?;
+        Ok(id)
+    }
+}

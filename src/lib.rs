@@ -1,0 +1,20 @@
+//! Section's core: the authority that governs a shared filesystem, its stores, and the working-copy model.
+//!
+//! Modules depend downwards only: `workcopy` → `client` → `authority` → `control`, `source` → `staging` →
+//! `store`, `policy`, `records` → `base`.
+
+pub mod authority;
+pub mod base;
+pub mod client;
+pub mod config;
+pub mod control;
+pub mod ignore_rules;
+pub mod policy;
+pub mod records;
+pub mod source;
+pub mod staging;
+pub mod store;
+pub mod workcopy;
+
+pub use base::error::{Code, Error, Result};
+pub use base::path::RepoPath;

@@ -1,0 +1,27 @@
+//! The closed map from what a command does to the capability that admits it.
+
+use super::capability::Capability;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+pub enum Action {
+    /// Status, attach, listings, content, history, events and drift.
+    Read,
+    /// Commit, revert, adopt or discard drift, and repair.
+    Commit,
+    Tag,
+    ActAs,
+    /// Grants, shares, teams, delegations, rooms and the audit log.
+    Manage,
+}
+
+impl Action {
+    pub fn needs(self) -> Capability {
+        match self {
+            Self::Read => Capability::Read,
+            Self::Commit => Capability::Commit,
+            Self::Tag => Capability::Deploy,
+            Self::ActAs => Capability::ActAs,
+            Self::Manage => Capability::Manage,
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Who may do what. Everything here is pure: the same records and time always give the same answer.
+
+pub mod action;
+pub mod capability;
+pub mod floor;
+pub mod record;
+pub mod region;
+pub mod resolve;
+pub mod rights;
+pub mod scope;
+pub mod signing;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,163 @@
+//! One agent's rights at one moment, and the decisions that follow from them.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
+
+use super::capability::{Capabilities, Capability, Role};
+use super::record::Record;
+use super::region::{Region, Target};
+use super::scope::Scope;
+use crate::base::ids::{AgentId, TeamId};
+
+/// What decided. These words are stable: they appear as `details.rule`.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumMessage, strum::EnumIter,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Rule {
+    #[strum(message = "the owner passes every check")]
+    Owner,
+    #[strum(message = "a grant allows it")]
+    Grant,
+    #[strum(message = "no grant names that capability")]
+    NoGrant,
+    #[strum(message = "the grant was revoked")]
+    Revoked,
+    #[strum(message = "the grant has expired")]
+    Expired,
+    #[strum(message = "the grantor no longer manages this FS")]
+    GrantorLapsed,
+    #[strum(message = "a later record is missing, and may have been the grant's revocation")]
+    MissingGeneration,
+    #[strum(message = "a record does not verify")]
+    InvalidRecord,
+    #[strum(message = "that is outside the scope")]
+    OutsideScope,
+    #[strum(message = "the team's envelope does not carry that capability")]
+    OutsideEnvelope,
+    #[strum(message = "that belongs to another team")]
+    OtherTeam,
+    #[strum(message = "the agent's credentials are stopped")]
+    Stopped,
+    #[strum(message = "that would outlast the grantor's own grant")]
+    OutlastsGrantor,
+    #[strum(message = "nobody changes its own rights")]
+    SelfGrant,
+    #[strum(message = "the owner's rights cannot be granted, limited or revoked")]
+    OwnerFixed,
+    #[strum(message = "the delegation does not cover that")]
+    OutsideDelegation,
+}
+
+impl Rule {
+    pub fn explanation(self) -> &'static str {
+        strum::EnumMessage::get_message(&self).unwrap_or_default()
+    }
+}
+
+/// A grant or delegation, with the paths that it reaches today or the reason that it reaches none.
+#[derive(Clone, Debug)]
+pub struct Held {
+    pub record: Arc<Record>,
+    pub reach: Result<Region, Rule>,
+}
+
+impl Held {
+    pub fn names(&self, capability: Capability) -> bool {
+        self.record.grant().is_some_and(|grant| capability.is_in(&grant.capabilities))
+    }
+}
+
+/// Why something is allowed. The owner needs no grant.
+#[derive(Clone, Debug)]
+pub struct Permit {
+    pub grant: Option<Arc<Record>>,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rights {
+    pub agent: AgentId,
+    pub is_owner: bool,
+    pub team: Option<TeamId>,
+    pub own: Vec<Held>,
+    /// The grants of its team, if it has one. They bound its own, and never add to them.
+    pub envelope: Option<Vec<Held>>,
+    /// Some record could not be checked, so these rights are only a lower bound.
+    pub partial: bool,
+    pub stopped: bool,
+}
+
+fn standing(held: &[Held], capability: Capability) -> impl Iterator<Item = (&Arc<Record>, &Region)> {
+    held.iter()
+        .filter(move |held| held.names(capability))
+        .filter_map(|held| Some((&held.record, held.reach.as_ref().ok()?)))
+}
+
+fn united(held: &[Held], capability: Capability) -> Region {
+    Region::union(standing(held, capability).map(|(_, reach)| reach.clone()))
+}
+
+impl Rights {
+    pub fn decide(&self, capability: Capability, target: Target<'_>) -> Result<Permit, Rule> {
+        if self.is_owner {
+            return Ok(Permit { grant: None, scope: Scope::everything() });
+        }
+        if self.stopped {
+            return Err(Rule::Stopped);
+        }
+        if standing(&self.own, capability).next().is_none() {
+            let lapsed =
+                self.own.iter().filter(|held| held.names(capability)).find_map(|held| held.reach.clone().err());
+            return Err(lapsed.unwrap_or(if self.partial { Rule::InvalidRecord } else { Rule::NoGrant }));
+        }
+        let bound = self.bound(capability).ok_or(Rule::OutsideEnvelope)?;
+        let mut grants = standing(&self.own, capability);
+        let (record, _) = grants
+            .find(|(_, reach)| (*reach).clone().intersect(bound.clone()).allows(target))
+            .ok_or(Rule::OutsideScope)?;
+        let scopes = record.grant().into_iter().flat_map(|grant| &grant.scope);
+        let used = scopes.cloned().find(|scope| Region::Scope(scope.clone()).allows(target));
+        Ok(Permit { grant: Some(record.clone()), scope: used.ok_or(Rule::OutsideScope)? })
+    }
+
+    /// How far the team lets a capability reach, or `None` if its envelope does not carry it.
+    fn bound(&self, capability: Capability) -> Option<Region> {
+        let Some(envelope) = &self.envelope else { return Some(Region::everything()) };
+        let carried = capability != Capability::Manage && standing(envelope, capability).next().is_some();
+        carried.then(|| united(envelope, capability))
+    }
+
+    /// Every path on which [`Self::decide`] allows `capability`.
+    pub fn region(&self, capability: Capability) -> Region {
+        match self.bound(capability) {
+            _ if self.is_owner => Region::everything(),
+            Some(bound) if !self.stopped => united(&self.own, capability).intersect(bound),
+            _ => Region::union([]),
+        }
+    }
+
+    /// The capabilities that its grants name and that it can use somewhere.
+    pub fn capabilities(&self) -> Capabilities {
+        if self.is_owner {
+            return Role::Owner.capabilities();
+        }
+        let named = |capability: &Capability| self.grants().any(|grant| grant.capabilities.contains(capability));
+        Capability::iter()
+            .filter(named)
+            .filter(|capability| self.decide(*capability, Target::Anywhere).is_ok())
+            .collect()
+    }
+
+    /// The strongest label among its standing grants.
+    pub fn role(&self) -> Option<Role> {
+        if self.is_owner { Some(Role::Owner) } else { self.grants().map(|grant| grant.role).max() }
+    }
+
+    fn grants(&self) -> impl Iterator<Item = &super::record::Grant> {
+        self.own.iter().filter(|held| held.reach.is_ok()).filter_map(|held| held.record.grant())
+    }
+}

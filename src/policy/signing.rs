@@ -1,0 +1,55 @@
+//! Ed25519 signatures. Each kind of statement has its own domain tag, so that it verifies as nothing else.
+
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::random_bytes;
+
+#[derive(Clone, Copy)]
+pub enum Domain {
+    Policy,
+    Commit,
+}
+
+impl Domain {
+    fn message(self, statement: &impl Serialize) -> Vec<u8> {
+        let mut message = match self {
+            Self::Policy => b"section-grant-v1\n".to_vec(),
+            Self::Commit => b"section-commit-v1\n".to_vec(),
+        };
+        // Statements are plain structs, which always serialize.
+        let _ = serde_json::to_writer(&mut message, statement);
+        message
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PrivateKey(#[serde(with = "hex")] [u8; 32]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PublicKey(#[serde(with = "hex")] [u8; 32]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signature(#[serde(with = "hex")] [u8; 64]);
+
+impl PrivateKey {
+    pub fn generate() -> Self {
+        Self(random_bytes())
+    }
+
+    pub fn public(&self) -> PublicKey {
+        PublicKey(SigningKey::from_bytes(&self.0).verifying_key().to_bytes())
+    }
+
+    pub fn sign(&self, domain: Domain, statement: &impl Serialize) -> Signature {
+        Signature(SigningKey::from_bytes(&self.0).sign(&domain.message(statement)).to_bytes())
+    }
+}
+
+impl PublicKey {
+    pub fn verifies(&self, domain: Domain, statement: &impl Serialize, signature: &Signature) -> bool {
+        let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
+        VerifyingKey::from_bytes(&self.0)
+            .is_ok_and(|key| key.verify_strict(&domain.message(statement), &signature).is_ok())
+    }
+}

@@ -1,0 +1,229 @@
+//! The JSON records that lie under `.section/agentfs/` in a backing source.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::hash::{Hash, Hashing};
+use crate::base::ids::{AgentId, CommitId, EventId, FsId, GrantId, InstallationId, LockToken, ProfileId};
+use crate::base::time::Millis;
+use crate::policy::capability::{Capabilities, Role};
+use crate::policy::signing::Signature;
+use crate::store::object::ObjectRef;
+use crate::store::{Change, Entry, Kind, Op};
+use crate::{Error, RepoPath};
+
+/// The only version there is. A record with another fails to parse.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub struct SchemaVersion;
+
+impl TryFrom<u32> for SchemaVersion {
+    type Error = String;
+
+    fn try_from(version: u32) -> Result<Self, String> {
+        if version == 1 { Ok(Self) } else { Err(format!("version {version} is not one that this release knows")) }
+    }
+}
+
+impl From<SchemaVersion> for u32 {
+    fn from(_: SchemaVersion) -> u32 {
+        1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FsRecord {
+    pub schema_version: SchemaVersion,
+    pub fs_id: FsId,
+    pub name: String,
+    pub owner_agent_id: AgentId,
+    pub source_profile_id: ProfileId,
+    pub created_at_ms: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeadRecord {
+    pub schema_version: SchemaVersion,
+    pub fs_id: FsId,
+    pub commit_id: Option<CommitId>,
+    pub updated_at_ms: Millis,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LockRecord {
+    pub schema_version: SchemaVersion,
+    pub fs_id: FsId,
+    pub lock_token: LockToken,
+    pub owner_agent_id: AgentId,
+    pub created_at_ms: Millis,
+    pub expires_at_ms: Millis,
+    /// Its writer also held the source's writer fence, so the next holder of that fence knows it to be dead.
+    #[serde(default)]
+    pub fenced: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum AuthorizedBy {
+    Owner { agent_id: AgentId },
+    Grant { grant_id: GrantId, role: Role, capabilities: Capabilities },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Materialization {
+    Pending,
+    Materialized,
+    FailedToMaterialize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StagingSnapshot {
+    pub manifest_path: String,
+    pub manifest_hash: Hash,
+}
+
+/// A commit record without its paths, which the trees give.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub schema_version: SchemaVersion,
+    pub commit_id: CommitId,
+    pub fs_id: FsId,
+    pub parent_commit_id: Option<CommitId>,
+    pub base_commit_id: Option<CommitId>,
+    /// The principal, in whose name it was made.
+    pub agent_id: AgentId,
+    pub actor_agent_id: AgentId,
+    pub summary: String,
+    pub authorized_by: AuthorizedBy,
+    pub staging_snapshot: StagingSnapshot,
+    pub created_at_ms: Millis,
+    pub materialization_state: Materialization,
+    pub materialized_at_ms: Option<Millis>,
+    pub error: Option<String>,
+    /// The first commit is 1.
+    pub height: u64,
+    pub root_tree: Option<ObjectRef>,
+    pub path_count: usize,
+    /// Its content was read from the backing files, so there is nothing to write back.
+    pub adopted: bool,
+    pub installation_id: InstallationId,
+    /// By that installation, over [`Authorship`].
+    pub signature: Signature,
+    pub changes_hash: Hash,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CommitRecord {
+    #[serde(flatten)]
+    pub commit: Commit,
+    pub paths: Vec<PathRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PathRecord {
+    pub path: RepoPath,
+    pub kind: Kind,
+    pub op: Op,
+    pub local_version: Option<Hash>,
+    pub previous_version: Option<Hash>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<String>,
+}
+
+impl From<&Change> for PathRecord {
+    fn from(change: &Change) -> Self {
+        Self {
+            path: change.path.clone(),
+            kind: change.kind(),
+            op: change.op(),
+            local_version: change.new.as_ref().and_then(Entry::version),
+            previous_version: change.old.as_ref().and_then(Entry::version),
+            mode: change.new.as_ref().map(|entry| entry.mode().to_owned()),
+        }
+    }
+}
+
+/// What an author signs. The parent is left out, because the authority may rebase.
+#[derive(Serialize)]
+pub struct Authorship<'a> {
+    pub fs_id: FsId,
+    pub commit_id: CommitId,
+    pub base_commit_id: Option<CommitId>,
+    pub summary: &'a str,
+    pub changes_hash: Hash,
+}
+
+/// Covers every file and symlink change. Directories are left out, because a rebase may find them already made.
+pub fn changes_hash<'a>(changes: impl Iterator<Item = &'a Change>) -> Hash {
+    let mut out = Hashing::new(std::io::sink());
+    for change in changes.filter(|change| !change.is_dir_only()) {
+        // A sink takes everything, and these records always serialize.
+        let _ = serde_json::to_writer(&mut out, &PathRecord::from(change));
+        let _ = out.write_all(b"\n");
+    }
+    out.finish().0
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(try_from = "String", into = "String")]
+pub enum EventKind {
+    #[strum(serialize = "fs.created")]
+    FsCreated,
+    #[strum(serialize = "fs.attached")]
+    FsAttached,
+    #[strum(serialize = "fs.error")]
+    FsError,
+    #[strum(serialize = "grant.created")]
+    GrantCreated,
+    #[strum(serialize = "grant.revoked")]
+    GrantRevoked,
+    #[strum(serialize = "commit.accepted")]
+    CommitAccepted,
+    #[strum(serialize = "commit.materialized")]
+    CommitMaterialized,
+    #[strum(serialize = "commit.materialization_failed")]
+    CommitMaterializationFailed,
+    #[strum(serialize = "tag.moved")]
+    TagMoved,
+    #[strum(serialize = "drift.discarded")]
+    DriftDiscarded,
+    #[strum(serialize = "team.created")]
+    TeamCreated,
+    #[strum(serialize = "seat.changed")]
+    SeatChanged,
+    #[strum(serialize = "delegation.created")]
+    DelegationCreated,
+    #[strum(serialize = "room.changed")]
+    RoomChanged,
+}
+
+impl TryFrom<String> for EventKind {
+    type Error = Error;
+
+    fn try_from(word: String) -> Result<Self, Error> {
+        word.parse().map_err(|_| Error::malformed(format!("`{word}` is not a kind of event")))
+    }
+}
+
+impl From<EventKind> for String {
+    fn from(kind: EventKind) -> String {
+        kind.to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub schema_version: SchemaVersion,
+    pub event_id: EventId,
+    pub seq: u64,
+    pub fs_id: FsId,
+    pub kind: EventKind,
+    pub actor_agent_id: AgentId,
+    pub subject_id: String,
+    pub path: Option<RepoPath>,
+    pub created_at_ms: Millis,
+    pub data: serde_json::Value,
+}

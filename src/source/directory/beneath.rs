@@ -1,0 +1,149 @@
+//! File access that never follows a symlink and never leaves its root.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag};
+use nix::sys::stat::{self, FileStat, Mode, SFlag};
+use nix::unistd::{self, UnlinkatFlags};
+
+use crate::base::disk::if_exists;
+use crate::base::hash::Hash;
+use crate::store::Entry;
+
+/// An open directory. Arguments called `name` are single segments; those called `path` may be deeper.
+pub struct Dir(OwnedFd);
+
+pub fn file_type(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
+}
+
+pub fn is_executable(stat: &FileStat) -> bool {
+    stat.st_mode & 0o100 != 0
+}
+
+impl Dir {
+    pub fn open(root: &Path) -> io::Result<Self> {
+        Ok(Self(fcntl::open(root, OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?))
+    }
+
+    fn open_at(&self, path: &str, flags: OFlag, mode: u32) -> io::Result<OwnedFd> {
+        let how = OpenHow::new()
+            .flags(flags | OFlag::O_CLOEXEC)
+            .mode(Mode::from_bits_truncate(mode))
+            .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
+        Ok(fcntl::openat2(&self.0, if path.is_empty() { "." } else { path }, how)?)
+    }
+
+    pub fn dir(&self, path: &str) -> io::Result<Self> {
+        self.open_at(path, OFlag::O_DIRECTORY, 0).map(Self)
+    }
+
+    /// `None` if anything on the way is missing, a file or a symlink.
+    pub fn dir_if_real(&self, path: &str) -> io::Result<Option<Self>> {
+        match self.dir(path) {
+            Err(error) if matches!(errno(&error), Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Opens a directory, making what is missing on the way.
+    pub fn make_dirs(&self, path: &str) -> io::Result<Self> {
+        if let Some(dir) = if_exists(self.dir(path))? {
+            return Ok(dir);
+        }
+        if path.is_empty() {
+            return Err(Errno::ENOENT.into());
+        }
+        let (above, name) = split(path);
+        let parent = self.make_dirs(above)?;
+        match stat::mkdirat(&parent.0, name, Mode::from_bits_truncate(0o777)) {
+            Ok(()) | Err(Errno::EEXIST) => parent.dir(name),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Does not block on a FIFO that took a file's place.
+    pub fn file(&self, path: &str) -> io::Result<File> {
+        self.open_at(path, OFlag::O_RDONLY | OFlag::O_NONBLOCK, 0).map(File::from)
+    }
+
+    pub fn create(&self, name: &str, mode: u32) -> io::Result<File> {
+        self.open_at(name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL, mode).map(File::from)
+    }
+
+    pub fn symlink(&self, name: &str, target: &[u8]) -> io::Result<()> {
+        Ok(unistd::symlinkat(target, &self.0, name)?)
+    }
+
+    pub fn link_from(&self, file: &Path, name: &str) -> io::Result<()> {
+        Ok(unistd::linkat(fcntl::AT_FDCWD, file, &self.0, name, AtFlags::empty())?)
+    }
+
+    pub fn stat(&self, name: &[u8]) -> io::Result<Option<FileStat>> {
+        if_exists(stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW))
+    }
+
+    pub fn read_link(&self, name: &str) -> io::Result<Vec<u8>> {
+        Ok(fcntl::readlinkat(&self.0, name)?.into_vec())
+    }
+
+    pub fn names(&self) -> io::Result<Vec<Vec<u8>>> {
+        let mut listing = nix::dir::Dir::from_fd(self.dir("")?.0)?;
+        let names = listing.iter().map(|entry| Ok(entry?.file_name().to_bytes().to_vec()));
+        names.filter(|name: &io::Result<Vec<u8>>| !matches!(name.as_deref(), Ok(b"." | b".."))).collect()
+    }
+
+    /// Whether `name` is exactly one of `entries`, where `None` means absent.
+    pub fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
+        let Some(stat) = self.stat(name.as_bytes())? else { return Ok(entries.contains(&None)) };
+        let could_match = entries.iter().flatten().any(|entry| entry.size() == stat.st_size as u64);
+        let found = match file_type(&stat) {
+            SFlag::S_IFDIR => Entry::Dir,
+            SFlag::S_IFLNK => Entry::Symlink { target: self.read_link(name)?.into() },
+            SFlag::S_IFREG if could_match => {
+                let (hash, size) = Hash::of_reader(self.file(name)?)?;
+                Entry::File { hash, size, executable: is_executable(&stat) }
+            }
+            _ => return Ok(false),
+        };
+        Ok(entries.contains(&Some(&found)))
+    }
+
+    pub fn rename(&self, name: &str, to: &Self, new_name: &str, flags: RenameFlags) -> io::Result<()> {
+        Ok(fcntl::renameat2(&self.0, name, &to.0, new_name, flags)?)
+    }
+
+    pub fn unlink(&self, name: &str) -> io::Result<()> {
+        if_exists(unistd::unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)).map(drop)
+    }
+
+    /// Says whether the directory was empty, and so is gone.
+    pub fn remove_dir(&self, name: &str) -> io::Result<bool> {
+        match unistd::unlinkat(&self.0, name, UnlinkatFlags::RemoveDir) {
+            Ok(()) => Ok(true),
+            Err(Errno::ENOTEMPTY | Errno::EEXIST) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        Ok(unistd::fsync(&self.0)?)
+    }
+
+    pub fn sync_filesystem(&self) -> io::Result<()> {
+        Ok(unistd::syncfs(self.0.as_fd())?)
+    }
+}
+
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub fn errno(error: &io::Error) -> Errno {
+    Errno::from_raw(error.raw_os_error().unwrap_or_default())
+}

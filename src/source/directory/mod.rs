@@ -1,0 +1,237 @@
+//! A backing source in a directory.
+
+mod beneath;
+mod materialize;
+mod scan;
+mod stat_cache;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::RenameFlags;
+
+use self::beneath::{Dir, errno, split};
+use super::{Difference, Displaced, Durability, Fence, Progress, Scan, ScanOptions, Source};
+use crate::base::disk::{self, if_exists};
+use crate::base::error::Context;
+use crate::base::ids::random_bytes;
+use crate::base::path::RESERVED;
+use crate::staging::{StagedChange, Staging};
+use crate::store::Change;
+use crate::store::diff::NodeChange;
+use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
+use crate::store::reader::Store;
+use crate::{Code, Error, RepoPath, Result};
+
+const RECORDS: &str = ".section/agentfs";
+const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
+const FENCE: &str = "locks/writer";
+const TEMPORARY: &str = ".section-tmp-";
+
+pub struct Directory {
+    root: PathBuf,
+    records_elsewhere: Option<PathBuf>,
+}
+
+impl Directory {
+    pub fn new(root: PathBuf, records_elsewhere: Option<PathBuf>) -> Self {
+        Self { root, records_elsewhere }
+    }
+
+    fn root_dir(&self) -> Result<Dir> {
+        Dir::open(&self.root).at(&self.root)
+    }
+
+    fn records_path(&self) -> PathBuf {
+        self.records_elsewhere.clone().unwrap_or_else(|| self.root.join(RECORDS))
+    }
+
+    /// Runs `work` on the directory of records, and names `key` in any failure.
+    fn in_records<T>(&self, key: &str, work: impl FnOnce(Dir) -> io::Result<T>) -> Result<T> {
+        let records = match &self.records_elsewhere {
+            Some(path) => Dir::open(path),
+            None => Dir::open(&self.root).and_then(|root| root.dir(RECORDS)),
+        };
+        let records = records.map_err(|cause| {
+            Error::malformed(format!("{} cannot be opened: {cause}", self.records_path().display()))
+                .next("put the backing source back, or restore it from a backup")
+        })?;
+        work(records).map_err(|cause| Error::io(self.records_path().join(key).display(), cause))
+    }
+
+    /// Fills a temporary file and renames it to `key`, so that no reader sees part of one.
+    fn install(&self, key: &str, how: RenameFlags, fill: impl FnOnce(&Dir, &str) -> io::Result<()>) -> Result<Dir> {
+        self.in_records(key, |records| {
+            let (parent, name) = split(key);
+            let (dir, temporary) =
+                (records.make_dirs(parent)?, format!("{TEMPORARY}{}", hex::encode(random_bytes::<8>())));
+            let installed = fill(&dir, &temporary).and_then(|()| dir.rename(&temporary, &dir, name, how));
+            // Renaming onto another link of the same file succeeds and leaves both names.
+            dir.unlink(&temporary)?;
+            installed.map(|()| dir)
+        })
+    }
+
+    fn put_record(&self, key: &str, bytes: &[u8], how: RenameFlags, durability: Durability) -> Result<()> {
+        let dir = self.install(key, how, |dir, name| {
+            let mut file = dir.create(name, 0o666)?;
+            file.write_all(bytes)?;
+            if durability == Durability::Lazy { Ok(()) } else { file.sync_all() }
+        })?;
+        if durability == Durability::Synced { dir.sync().at(self.records_path()) } else { Ok(()) }
+    }
+
+    fn claim_root(&self) -> Result<()> {
+        fs::create_dir_all(&self.root).at(&self.root)?;
+        // Empty record directories alone are what a creation leaves when it is killed at its very start.
+        let is_bare = self.root_dir()?.names().at(&self.root)?.iter().all(|name| name == RESERVED.as_bytes());
+        if !is_bare || self.records_path().join("fs.json").exists() || self.records_path().join(FENCE).exists() {
+            return Err(Error::new(Code::NameTaken, format!("{} already holds files", self.root.display()))
+                .next("choose another name, or govern that directory with `section init`"));
+        }
+        self.root_dir()?.make_dirs(RECORDS).map(drop).at(&self.root)
+    }
+}
+
+impl ObjectFiles for Directory {
+    fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let key = file.key();
+        self.in_records(&key, |records| {
+            let missing =
+                || Error::new(Code::MissingCommitSnapshot, format!("{key} is missing from the backing source"));
+            let mut bytes = vec![0; len];
+            match if_exists(records.file(&key))?.ok_or_else(missing)?.read_exact_at(&mut bytes, offset) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged().into()),
+                other => other.map(|()| bytes),
+            }
+        })
+    }
+}
+
+impl Source for Directory {
+    fn initialize(&self) -> Result<()> {
+        match &self.records_elsewhere {
+            Some(records) => disk::create_private_dir(records)?,
+            None => self.claim_root()?,
+        }
+        self.in_records("", |records| {
+            RECORD_DIRS.iter().try_for_each(|dir| records.make_dirs(dir)?.sync())?;
+            records.dir("locks")?.sync()
+        })?;
+        self.records_path().ancestors().take(5).try_for_each(|dir| match File::open(dir) {
+            Ok(opened) => opened.sync_all().at(dir),
+            // One that we may not read is not one that we made.
+            Err(_) => Ok(()),
+        })
+    }
+
+    fn destroy(&self) -> Result<()> {
+        disk::remove_tree(self.records_elsewhere.as_ref().unwrap_or(&self.root))
+    }
+
+    fn fence(&self, patience: Duration) -> Result<Option<Fence>> {
+        self.in_records(FENCE, |records| {
+            let (parent, name) = split(FENCE);
+            let file = match if_exists(records.file(FENCE))? {
+                Some(file) => file,
+                None => records.make_dirs(parent)?.create(name, 0o666).or_else(|_| records.file(FENCE))?,
+            };
+            Ok(disk::lock(file, patience)?.map(|held| Box::new(held) as Fence))
+        })
+    }
+
+    fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.in_records(key, |records| {
+            let Some(mut file) = if_exists(records.file(key))? else { return Ok(None) };
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).map(|_| Some(bytes))
+        })
+    }
+
+    fn record_stamp(&self, key: &str) -> Result<Option<String>> {
+        let stat = self.in_records(key, |records| records.stat(key.as_bytes()))?;
+        Ok(stat.map(|it| format!("{}-{}-{}.{}", it.st_ino, it.st_size, it.st_ctime, it.st_ctime_nsec)))
+    }
+
+    fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()> {
+        self.put_record(key, bytes, RenameFlags::empty(), durability)
+    }
+
+    fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        match self.put_record(key, bytes, RenameFlags::RENAME_NOREPLACE, Durability::Lazy) {
+            Err(error) if error.os_error() == Some(Errno::EEXIST as i32) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    fn delete_record(&self, key: &str) -> Result<()> {
+        let (parent, name) = split(key);
+        self.in_records(key, |records| if_exists(records.dir(parent))?.map_or(Ok(()), |dir| dir.unlink(name)))
+    }
+
+    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
+        let names = self.in_records(dir, |records| if_exists(records.dir(dir).and_then(|dir| dir.names())))?;
+        let names = names.into_iter().flatten().filter_map(|name| String::from_utf8(name).ok());
+        Ok(names.filter(|name| !name.starts_with(TEMPORARY)).map(|name| format!("{dir}/{name}")).collect())
+    }
+
+    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
+        let mut dirs = std::collections::BTreeMap::new();
+        for (file, staged) in files {
+            let key = file.key();
+            let dir =
+                self.install(&key, RenameFlags::empty(), |dir, name| link_or_copy(staged, dir, name)?.sync_all())?;
+            dirs.insert(split(&key).0.to_owned(), dir);
+        }
+        dirs.values().try_for_each(Dir::sync).at(self.records_path())
+    }
+
+    fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {
+        materialize::drifted(self, changes)
+    }
+
+    fn materialize(&self, store: &Store, changes: &[NodeChange], progress: Progress<'_>) -> Result<Vec<Displaced>> {
+        materialize::run(self, store, changes, progress)
+    }
+
+    fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
+        let mut cache = stat_cache::StatCache::load(self)?;
+        let (scan, confirmed) = scan::compare(&self.root, Some((store, &cache)), tree, options)?;
+        cache.replace(confirmed, self);
+        Ok(scan)
+    }
+
+    fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
+        let (staged, confirmed) = scan::stage(&self.root, found, staging, progress)?;
+        stat_cache::StatCache::load(self)?.extend(confirmed, self);
+        Ok(staged)
+    }
+}
+
+/// Stages a tree that is not a backing source, and says what was left out.
+pub fn import(
+    root: &Path,
+    options: &ScanOptions,
+    staging: &Staging,
+    progress: Progress<'_>,
+) -> Result<(Vec<StagedChange>, Vec<super::LeftOut>)> {
+    let (scan, _) = scan::compare(root, None, None, options)?;
+    Ok((scan::stage(root, scan.differences, staging, progress)?.0, scan.left_out))
+}
+
+/// Staged files never change, so on one filesystem the store can share them.
+fn link_or_copy(staged: &Path, dir: &Dir, name: &str) -> io::Result<File> {
+    let mut original = File::open(staged)?;
+    match dir.link_from(staged, name) {
+        Ok(()) => Ok(original),
+        Err(error) if matches!(errno(&error), Errno::EXDEV | Errno::EPERM) => {
+            let mut copy = dir.create(name, 0o600)?;
+            io::copy(&mut original, &mut copy).map(|_| copy)
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,193 @@
+//! The snapshot of a commit's input. Everything after staging reads from here, never from the live files.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::disk;
+use crate::base::error::Context;
+use crate::base::hash::{Hash, Hashing};
+use crate::base::ids::{CommitId, FsId};
+use crate::base::time::{self, Millis};
+use crate::records::{SchemaVersion, StagingSnapshot};
+use crate::store::object::{self, HEADER, ObjectFile, PACKED_MAX};
+use crate::store::{Change, Entry, Kind, Op};
+use crate::{RepoPath, Result};
+
+/// A path in a commit. Content is always asked for this way, so that the authority can check the right to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Origin {
+    pub commit: CommitId,
+    pub path: RepoPath,
+}
+
+/// Where the authority finds a file's new bytes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    Packed {
+        offset: u64,
+    },
+    Alone,
+    /// Already in the store, as after a move or a `chmod`.
+    Copy(Origin),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StagedChange {
+    pub change: Change,
+    pub content: Option<Content>,
+}
+
+impl AsRef<Change> for StagedChange {
+    fn as_ref(&self) -> &Change {
+        &self.change
+    }
+}
+
+impl StagedChange {
+    /// The staged file that holds its bytes.
+    pub fn file(&self, commit: CommitId) -> Option<ObjectFile> {
+        match (&self.content, &self.change.new) {
+            (Some(Content::Packed { .. }), _) => Some(ObjectFile::Data(commit)),
+            (Some(Content::Alone), Some(Entry::File { hash, .. })) => Some(ObjectFile::Alone(*hash)),
+            _ => None,
+        }
+    }
+}
+
+pub fn dir_of(home: &Path, fs: FsId, commit: CommitId) -> PathBuf {
+    home.join(relative_dir(fs, commit))
+}
+
+fn relative_dir(fs: FsId, commit: CommitId) -> String {
+    format!("agentfs/staging/{fs}/{commit}")
+}
+
+/// Where a file of the store waits, relative to the staging directory.
+pub fn staged_path(file: ObjectFile) -> String {
+    match file {
+        ObjectFile::Data(_) => "files/pack".to_owned(),
+        ObjectFile::Trees(_) => "files/trees".to_owned(),
+        ObjectFile::Alone(hash) => format!("files/sha256-{}", hex::encode(hash.0)),
+    }
+}
+
+/// A snapshot being written, from any number of threads. Dropping it removes the directory.
+pub struct Staging {
+    pub fs: FsId,
+    pub commit: CommitId,
+    dir: PathBuf,
+    pack: File,
+    pack_end: AtomicU64,
+    kept: bool,
+}
+
+impl Staging {
+    pub fn create(home: &Path, fs: FsId) -> Result<Self> {
+        Self::open(home, fs, CommitId::random())
+    }
+
+    /// Takes charge of a snapshot that the authority made. Nothing more may be added to one.
+    pub fn open(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
+        let dir = dir_of(home, fs, commit);
+        disk::create_private_dir(&dir.join("files"))?;
+        let pack = disk::open_private(&dir.join(staged_path(ObjectFile::Data(commit))))?;
+        let staging = Self { fs, commit, dir, pack, pack_end: AtomicU64::new(HEADER.len() as u64), kept: false };
+        staging.pack.write_all_at(HEADER, 0).at(&staging.dir)?;
+        Ok(staging)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Leaves the snapshot on disk for `commit repair`.
+    pub fn keep(mut self) {
+        self.kept = true;
+    }
+
+    /// Copies in one file of about `size` bytes. The entry describes the copy, whatever happens to the original.
+    pub fn add(&self, mut input: impl Read, size: u64, executable: bool) -> io::Result<(Entry, Content)> {
+        if size > PACKED_MAX {
+            let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
+            file.write_all(HEADER)?;
+            let (hash, size) = object::seal_stream(input, &mut file)?;
+            file.persist(self.dir.join(staged_path(ObjectFile::Alone(hash))))?;
+            return Ok((Entry::File { hash, size, executable }, Content::Alone));
+        }
+        let mut bytes = Vec::with_capacity(size as usize + 512);
+        let size = input.read_to_end(&mut bytes)? as u64;
+        let hash = object::seal(&mut bytes);
+        let offset = self.pack_end.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+        self.pack.write_all_at(&bytes, offset)?;
+        Ok((Entry::File { hash, size, executable }, Content::Packed { offset }))
+    }
+
+    pub fn write_manifest(&self, base: Option<CommitId>, changes: &[StagedChange]) -> Result<StagingSnapshot> {
+        let manifest = Manifest {
+            schema_version: SchemaVersion,
+            fs_id: self.fs,
+            commit_id: self.commit,
+            base_commit_id: base,
+            created_at_ms: time::now(),
+            paths: changes.iter().map(|staged| ManifestPath::new(staged, self.commit)).collect(),
+        };
+        let path = self.dir.join("manifest.json");
+        let mut out = BufWriter::new(Hashing::new(disk::open_private(&path)?));
+        serde_json::to_writer(&mut out, &manifest).at(&path)?;
+        let manifest_hash = out.into_inner().at(&path)?.finish().0;
+        let manifest_path = format!("{}/manifest.json", relative_dir(self.fs, self.commit));
+        Ok(StagingSnapshot { manifest_path, manifest_hash })
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if !self.kept
+            && let Err(error) = disk::remove_tree(&self.dir)
+        {
+            tracing::warn!("leaving a staging directory behind: {error}");
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Manifest<'a> {
+    schema_version: SchemaVersion,
+    fs_id: FsId,
+    commit_id: CommitId,
+    base_commit_id: Option<CommitId>,
+    created_at_ms: Millis,
+    paths: Vec<ManifestPath<'a>>,
+}
+
+#[derive(Serialize)]
+struct ManifestPath<'a> {
+    path: &'a RepoPath,
+    op: Op,
+    kind: Kind,
+    hash: Option<Hash>,
+    size: Option<u64>,
+    staged_path: Option<String>,
+    content: &'a Option<Content>,
+}
+
+impl<'a> ManifestPath<'a> {
+    fn new(staged: &'a StagedChange, commit: CommitId) -> Self {
+        let change = &staged.change;
+        Self {
+            path: &change.path,
+            op: change.op(),
+            kind: change.kind(),
+            hash: change.new.as_ref().and_then(Entry::version),
+            size: change.new.as_ref().map(Entry::size),
+            staged_path: staged.file(commit).map(staged_path),
+            content: &staged.content,
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The content store: immutable trees and file contents, named by SHA-256.
+
+pub mod change;
+pub mod diff;
+pub mod edit;
+pub mod object;
+pub mod reader;
+pub mod tree;
+
+pub use change::{Change, Entry, Kind, Op};

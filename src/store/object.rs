@@ -1,0 +1,101 @@
+//! How objects lie in files. An object is its bytes, then a CRC-32 for each block, so that a ranged read is checked
+//! without hashing the whole. A tree names each object with its place, so there is no index to search or to grow.
+
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::hash::{Hash, Hashing};
+use crate::base::ids::CommitId;
+use crate::{Error, Result};
+
+pub const BLOCK: u64 = 64 << 10;
+pub const CHECKSUM: u64 = 4;
+/// Larger files are stored alone.
+pub const PACKED_MAX: u64 = 4 << 20;
+/// Starts every file of the store, and names the format's version.
+pub const HEADER: &[u8; 8] = b"SECTOBJ1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ObjectRef {
+    pub hash: Hash,
+    pub size: u64,
+    pub place: Place,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    Data { commit: CommitId, offset: u64 },
+    Trees { commit: CommitId, offset: u64 },
+    Alone,
+}
+
+/// One file of the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ObjectFile {
+    Data(CommitId),
+    Trees(CommitId),
+    Alone(Hash),
+}
+
+impl ObjectFile {
+    /// Its name beside the FS's records.
+    pub fn key(&self) -> String {
+        match self {
+            Self::Data(commit) => format!("packs/{commit}.data"),
+            Self::Trees(commit) => format!("packs/{commit}.trees"),
+            Self::Alone(hash) => format!("objects/sha256-{}", hex::encode(hash.0)),
+        }
+    }
+
+    pub fn damaged(&self) -> Error {
+        Error::malformed(format!("{} is damaged", self.key())).next("restore that file from a backup")
+    }
+}
+
+impl ObjectRef {
+    pub fn location(&self) -> (ObjectFile, u64) {
+        match self.place {
+            Place::Data { commit, offset } => (ObjectFile::Data(commit), offset),
+            Place::Trees { commit, offset } => (ObjectFile::Trees(commit), offset),
+            Place::Alone => (ObjectFile::Alone(self.hash), HEADER.len() as u64),
+        }
+    }
+}
+
+/// Ranged reads of the store's files. A missing file is `missing_commit_snapshot`; a short one is damaged.
+pub trait ObjectFiles: Send + Sync {
+    fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>>;
+}
+
+pub fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
+    bytes.chunks(BLOCK as usize).flat_map(|block| crc32fast::hash(block).to_le_bytes())
+}
+
+/// Turns bytes into their stored form, in place.
+pub fn seal(bytes: &mut Vec<u8>) -> Hash {
+    let hash = Hash::of(&bytes);
+    let sums: Vec<u8> = checksums(bytes).collect();
+    bytes.extend(sums);
+    hash
+}
+
+/// Writes the stored form of a stream too large to hold in memory, and gives its hash and size.
+pub fn seal_stream(input: impl io::Read, out: &mut impl Write) -> io::Result<(Hash, u64)> {
+    use io::Read;
+    let mut input = input.take(0);
+    let (mut hashing, mut sums, mut size) = (Hashing::new(out), Vec::new(), 0);
+    let mut chunk = Vec::with_capacity(16 * BLOCK as usize);
+    loop {
+        chunk.clear();
+        input.set_limit(16 * BLOCK);
+        if input.read_to_end(&mut chunk)? == 0 {
+            let (hash, out) = hashing.finish();
+            return out.write_all(&sums).map(|()| (hash, size));
+        }
+        sums.extend(checksums(&chunk));
+        hashing.write_all(&chunk)?;
+        size += chunk.len() as u64;
+    }
+}

@@ -1,0 +1,162 @@
+//! The append-only file that holds a working copy's metadata and small files.
+//!
+//! After a header it is a row of frames: a length, a CRC-32, and records. A frame counts whole or not at all, so a
+//! change of any size is atomic. Space is allocated ahead, so that a full disk refuses an operation before it begins.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use serde::Serialize;
+
+use crate::Result;
+use crate::base::disk;
+use crate::base::error::Context;
+
+const MAGIC: &[u8; 8] = b"SECTJNL1";
+/// The magic, then the length up to which the file is known to have reached the disk.
+const HEADER: u64 = 16;
+const FRAME_HEADER: usize = 8;
+const GROWTH: u64 = 1 << 20;
+
+pub struct Journal {
+    path: PathBuf,
+    file: Arc<File>,
+    end: u64,
+    allocated: u64,
+    /// The frame being built. It stays here if it cannot be written, and goes out before any other.
+    frame: Vec<u8>,
+}
+
+/// Lets a sync run without the table's lock.
+pub struct SyncPoint {
+    file: Arc<File>,
+    end: u64,
+}
+
+impl SyncPoint {
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()?;
+        self.file.write_all_at(&self.end.to_le_bytes(), MAGIC.len() as u64)
+    }
+}
+
+impl Journal {
+    /// Starts an empty journal beside `path`. It takes that name at [`Self::install`].
+    pub fn begin(path: &Path) -> Result<Self> {
+        let draft = path.with_extension("new");
+        let file = disk::open_private(&draft)?;
+        file.set_len(0).and_then(|()| file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0)).at(&draft)?;
+        Ok(Self { path: path.to_owned(), file: Arc::new(file), end: HEADER, allocated: HEADER, frame: Vec::new() })
+    }
+
+    /// An `Err` leaves the old journal in force.
+    pub fn install(&mut self) -> Result<()> {
+        self.sync_point().and_then(|point| point.sync()).at(&self.path)?;
+        std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)
+    }
+
+    /// Removes what [`Self::begin`] made, if it was never installed.
+    pub fn abandon(path: &Path) -> Result<()> {
+        disk::if_exists(std::fs::remove_file(path.with_extension("new"))).map(drop).at(path)
+    }
+
+    /// Gives each whole frame to `replay`, with its position, and cuts off an unfinished tail.
+    pub fn open(path: &Path, mut replay: impl FnMut(&[u8], u64) -> Option<()>) -> Result<Self> {
+        let file = disk::open_private(path)?;
+        let length = file.metadata().at(path)?.len();
+        let mut input = BufReader::with_capacity(1 << 16, &file);
+        let (mut magic, mut synced) = ([0; 8], [0; 8]);
+        if input.read_exact(&mut magic).and_then(|()| input.read_exact(&mut synced)).is_err() || magic != *MAGIC {
+            return Err(disk::corrupt(path, "it is not a journal of a version that this release knows"));
+        }
+        let (mut end, mut body) = (HEADER, Vec::new());
+        while next_frame(&mut input, length - end, &mut body).at(path)? {
+            let position = end + FRAME_HEADER as u64;
+            replay(&body, position)
+                .ok_or_else(|| disk::corrupt(path, format_args!("the frame at byte {end} makes no sense")))?;
+            end = position + body.len() as u64;
+        }
+        if end < u64::from_le_bytes(synced) {
+            return Err(disk::corrupt(path, format_args!("it is damaged at byte {end}")));
+        }
+        // Frames beyond a torn one must not come back to life when new ones close the gap.
+        file.set_len(end).at(path)?;
+        Ok(Self { path: path.to_owned(), file: Arc::new(file), end, allocated: end, frame: Vec::new() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn len(&self) -> u64 {
+        self.end + self.frame.len() as u64
+    }
+
+    /// Makes sure that `bytes` more can be written.
+    pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+        self.flush()?;
+        let needed = self.end + bytes;
+        if needed <= self.allocated {
+            return Ok(());
+        }
+        let from = self.allocated.max(self.end);
+        let grow = |to: u64| match fallocate(&*self.file, FallocateFlags::empty(), from as i64, (to - from) as i64) {
+            Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(to),
+            Err(error) => Err(error),
+        };
+        self.allocated = grow(needed + GROWTH).or_else(|_| grow(needed))?;
+        Ok(())
+    }
+
+    /// Adds to the current frame, and gives the position that `payload` will have.
+    pub fn append(&mut self, record: &impl Serialize, payload: &[u8]) -> u64 {
+        if self.frame.is_empty() {
+            self.frame.resize(FRAME_HEADER, 0);
+        }
+        // Writing to a vector cannot fail, and neither can encoding the table's records.
+        let _ = postcard::to_io(record, &mut self.frame);
+        let position = self.len();
+        self.frame.extend_from_slice(payload);
+        position
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        let Some((header, body)) = self.frame.split_first_chunk_mut::<FRAME_HEADER>() else { return Ok(()) };
+        let length = u32::try_from(body.len()).map_err(|_| Errno::EFBIG)?;
+        header.copy_from_slice([length.to_le_bytes(), crc32fast::hash(body).to_le_bytes()].as_flattened());
+        self.file.write_all_at(&self.frame, self.end)?;
+        self.end += self.frame.len() as u64;
+        self.frame.clear();
+        self.frame.shrink_to(GROWTH as usize);
+        Ok(())
+    }
+
+    pub fn read(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        match position.checked_sub(self.end) {
+            Some(at) => self.frame.get(at as usize..).unwrap_or_default().read_exact(buffer),
+            None => self.file.read_exact_at(buffer, position),
+        }
+    }
+
+    pub fn sync_point(&mut self) -> io::Result<SyncPoint> {
+        self.flush().map(|()| SyncPoint { file: self.file.clone(), end: self.end })
+    }
+}
+
+/// False at the end, or at a frame that was never completely written.
+fn next_frame(input: &mut impl Read, remaining: u64, body: &mut Vec<u8>) -> io::Result<bool> {
+    let (mut length, mut checksum) = ([0; 4], [0; 4]);
+    let Some(room) = remaining.checked_sub(FRAME_HEADER as u64) else { return Ok(false) };
+    input.read_exact(&mut length).and_then(|()| input.read_exact(&mut checksum))?;
+    let length = u32::from_le_bytes(length);
+    if length == 0 || u64::from(length) > room {
+        return Ok(false);
+    }
+    body.resize(length as usize, 0);
+    input.read_exact(body).map(|()| crc32fast::hash(body) == u32::from_le_bytes(checksum))
+}

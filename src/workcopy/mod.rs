@@ -1,0 +1,61 @@
+//! A working copy: an inode table over a base commit, plus local changes in a journal. No FUSE in here.
+//!
+//! Lock order: `verbs`, then `table`. Nothing waits on the kernel while holding `table`, which every file operation
+//! needs.
+
+mod host_files;
+mod journal;
+pub mod node;
+pub mod table;
+pub mod verbs;
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use self::table::{Table, Upstream};
+use crate::base::disk;
+use crate::base::error::Context;
+use crate::base::ids::CommitId;
+use crate::client::mounts::MountRecord;
+use crate::{Code, Error, Result};
+
+pub struct WorkingCopy {
+    pub record: MountRecord,
+    upstream: Upstream,
+    table: Mutex<Table>,
+    /// Status, commit and sync take turns. File operations go on meanwhile.
+    verbs: Mutex<()>,
+    _owner: File,
+}
+
+/// Held by the one process that has a working copy open.
+pub fn take_ownership(state_dir: &Path, patience: Duration) -> Result<Option<File>> {
+    disk::lock(disk::open_private(&state_dir.join("owner.lock"))?, patience).at(state_dir)
+}
+
+impl WorkingCopy {
+    /// `first_base` is where it starts if it has no journal yet.
+    pub fn open(home: &crate::client::home::Home, record: MountRecord, first_base: Option<CommitId>) -> Result<Self> {
+        let dir = record.state_dir(home);
+        let busy = || Error::new(Code::MountBusy, "another process has this working copy open").next("try again");
+        let owner = take_ownership(&dir, Duration::from_secs(10))?.ok_or_else(busy)?;
+        let upstream = Upstream { client: record.connect(home)?, fs: record.fs_id };
+        let table = Table::open(&dir, upstream.clone(), first_base)?;
+        Ok(Self { record, upstream, table: Mutex::new(table), verbs: Mutex::default(), _owner: owner })
+    }
+
+    pub fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
+    pub fn maintain(&self) -> Result<()> {
+        let Some(_turn) = self.verbs.try_lock() else { return Ok(()) };
+        let mut table = self.table();
+        table.tidy()?;
+        table.follow_rights()
+    }
+}

@@ -1,0 +1,270 @@
+//! Inodes.
+//!
+//! Every directory is an overlay on one committed directory, its anchor. A name that is not marked is exactly what the
+//! anchor has there, all the way down; a marked name may differ, and its mark remembers what the anchor has. A mark
+//! implies marks on the whole way up, so whatever follows the marks costs what changed.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::base::hash::Hash;
+use crate::staging::Origin;
+use crate::store::Entry;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ino(pub u64);
+
+impl Ino {
+    pub const ROOT: Self = Self(1);
+    /// Those between the root and this are for the mount's own use.
+    pub const FIRST_FREE: Self = Self(16);
+}
+
+pub type Name = Arc<[u8]>;
+
+/// Nanoseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Time(#[serde(with = "postcard::fixint::le")] i64);
+
+impl Time {
+    pub fn now() -> Self {
+        SystemTime::now().into()
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+        Self(time.duration_since(UNIX_EPOCH).map_or_else(|before| -nanos(before.duration()), nanos))
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(Time(nanos): Time) -> Self {
+        let span = Duration::from_nanos(nanos.unsigned_abs());
+        if nanos < 0 { UNIX_EPOCH - span } else { UNIX_EPOCH + span }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attr {
+    pub perm: u16,
+    pub uid: u32,
+    pub gid: u32,
+    pub atime: Time,
+    pub mtime: Time,
+    pub ctime: Time,
+}
+
+impl Attr {
+    pub fn is_executable(&self) -> bool {
+        self.perm & 0o100 != 0
+    }
+
+    /// Whoever may read it may then run it, or nobody may.
+    pub fn with_executable(self, executable: bool) -> Self {
+        let perm = match executable {
+            _ if executable == self.is_executable() => self.perm,
+            true => self.perm | 0o100 | ((self.perm & 0o044) >> 2),
+            false => self.perm & !0o111,
+        };
+        Self { perm, ..self }
+    }
+}
+
+/// Where committed content comes from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Anchor {
+    /// The same name in the parent's anchor. For the root, the base commit.
+    Inherited,
+    /// Set when it is moved, linked or unlinked, after which its place no longer says.
+    Pinned(Arc<Origin>),
+    /// A directory made here. All its names are marked.
+    #[default]
+    Fresh,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    /// What the anchor has under this name.
+    pub shadow: Option<Entry>,
+    /// It was tracked in a directory that moved, so ignore rules do not apply to it.
+    pub carried: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Dir {
+    pub anchor: Anchor,
+    /// Whether the anchor's names have been merged into `entries`.
+    #[serde(skip)]
+    pub loaded: bool,
+    /// The time that its anchor's files are shown with, if not the table's.
+    #[serde(skip)]
+    pub arrived: Option<Time>,
+    /// Ordered by a hash of the name, which serves as a listing's position and survives any change around it.
+    #[serde(skip)]
+    entries: BTreeMap<(u64, Name), Ino>,
+    #[serde(skip)]
+    pub marks: BTreeMap<Name, Mark>,
+}
+
+/// Positions below this are those of `.` and `..`.
+pub const FIRST_POSITION: u64 = 3;
+
+fn position(name: &[u8]) -> u64 {
+    (foldhash::quality::FixedState::default().hash_one(name) >> 2) + FIRST_POSITION
+}
+
+impl Dir {
+    pub fn new(anchor: Anchor) -> Self {
+        Self { anchor, ..Self::default() }
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<Ino> {
+        let wanted = position(name);
+        let mut candidates = self.after(wanted - 1).take_while(|(at, ..)| *at == wanted);
+        candidates.find(|(_, other, _)| ***other == *name).map(|(.., ino)| ino)
+    }
+
+    /// Gives back what was there.
+    pub fn set(&mut self, name: Name, child: Option<Ino>) -> Option<Ino> {
+        let key = (position(&name), name);
+        match child {
+            Some(child) => self.entries.insert(key, child),
+            None => self.entries.remove(&key),
+        }
+    }
+
+    pub fn after(&self, position: u64) -> impl Iterator<Item = (u64, &Name, Ino)> {
+        self.entries.range((position.saturating_add(1), Name::default())..).map(|((at, name), ino)| (*at, name, *ino))
+    }
+
+    pub fn children(&self) -> Vec<(Name, Ino)> {
+        self.after(0).map(|(_, name, ino)| (name.clone(), ino)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}
+
+/// A run of a file's bytes in the journal. Later ones lie over earlier ones.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub offset: u64,
+    pub len: u64,
+    pub position: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Data {
+    Committed {
+        hash: Hash,
+        anchor: Anchor,
+    },
+    Journal(#[serde(skip)] SmallVec<[Extent; 1]>),
+    /// The number of a file beside the journal.
+    Host(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Special {
+    Fifo,
+    Socket,
+    CharDevice(u32),
+    BlockDevice(u32),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Body {
+    Dir(Box<Dir>),
+    File {
+        size: u64,
+        data: Data,
+    },
+    Symlink(Vec<u8>),
+    /// These stay local.
+    Special(Special),
+}
+
+impl Body {
+    pub fn empty_file() -> Self {
+        Self::File { size: 0, data: Data::Journal(SmallVec::new()) }
+    }
+
+    pub fn fresh_dir() -> Self {
+        Self::Dir(Box::default())
+    }
+
+    pub fn committed(entry: &Entry, anchor: Anchor) -> Self {
+        match entry {
+            Entry::Dir => Self::Dir(Box::new(Dir::new(anchor))),
+            Entry::File { hash, size, .. } => Self::File { size: *size, data: Data::Committed { hash: *hash, anchor } },
+            Entry::Symlink { target } => Self::Symlink(target.to_vec()),
+        }
+    }
+}
+
+/// What few inodes have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Extra {
+    pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// A write to it was lost, so it must not be committed as if it were whole.
+    pub incomplete: bool,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub attr: Attr,
+    pub body: Body,
+    pub extra: Option<Box<Extra>>,
+    pub links: SmallVec<[(Ino, Name); 1]>,
+    /// How many times the kernel, or a commit in progress, holds it.
+    pub holds: u64,
+    /// Rises whenever its bytes change.
+    pub revision: u32,
+    /// Whether the journal knows it. Then it knows all its links and their directories too.
+    pub journaled: bool,
+    /// Some of its local bytes may have been promised to survive power loss.
+    pub synced: bool,
+}
+
+impl Node {
+    pub fn new(attr: Attr, body: Body) -> Self {
+        Self { attr, body, extra: None, links: SmallVec::new(), holds: 0, revision: 0, journaled: false, synced: false }
+    }
+
+    pub fn dir(&self) -> Option<&Dir> {
+        if let Body::Dir(dir) = &self.body { Some(dir) } else { None }
+    }
+
+    pub fn size(&self) -> u64 {
+        match &self.body {
+            Body::File { size, .. } => *size,
+            Body::Symlink(target) => target.len() as u64,
+            Body::Dir(_) => 4096,
+            Body::Special(_) => 0,
+        }
+    }
+
+    pub fn anchor(&self) -> Option<&Anchor> {
+        match &self.body {
+            Body::Dir(dir) => Some(&dir.anchor),
+            Body::File { data: Data::Committed { anchor, .. }, .. } => Some(anchor),
+            _ => None,
+        }
+    }
+
+    pub fn has_local_bytes(&self) -> bool {
+        matches!(self.body, Body::File { data: Data::Journal(_) | Data::Host(_), .. })
+    }
+
+    pub fn is_incomplete(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| extra.incomplete)
+    }
+}

@@ -1,0 +1,158 @@
+//! Rewriting the journal to hold only what still matters, so that its size follows the live changes.
+
+use std::collections::HashSet;
+
+use super::Table;
+use super::data::CHUNK;
+use super::record::{Record, introduce};
+use crate::Result;
+use crate::base::disk;
+use crate::base::error::Context;
+use crate::workcopy::journal::Journal;
+use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
+
+/// A shorter journal is not worth rewriting.
+const WORTH_IT: u64 = 1 << 20;
+/// About what an inode's records take.
+const BYTES_PER_INODE: u64 = 150;
+
+/// The journal's length at the last call of [`Table::tidy`], and when its waste was last weighed.
+#[derive(Default)]
+pub(super) struct Tidied {
+    seen: u64,
+    weighed: u64,
+}
+
+impl Table {
+    /// Deletes retired files, and checkpoints when the journal is mostly waste and either quiet or growing fast.
+    pub fn tidy(&mut self) -> Result<()> {
+        let length = self.journal.len();
+        let is_quiet = std::mem::replace(&mut self.tidied.seen, length) == length;
+        if length > WORTH_IT
+            && length != self.tidied.weighed
+            && (is_quiet || length > 2 * self.tidied.weighed + 64 * WORTH_IT)
+        {
+            self.tidied.weighed = length;
+            let weigh = |node: &Node| BYTES_PER_INODE + extents(node).iter().map(|extent| extent.len).sum::<u64>();
+            if 2 * self.worth_keeping().iter().filter_map(|ino| self.nodes.get(ino)).map(weigh).sum::<u64>() < length {
+                self.checkpoint()?;
+            }
+        }
+        if !self.host.retired.is_empty() {
+            self.journal.sync_point().and_then(|point| point.sync()).at(self.journal.path())?;
+            while let Some(number) = self.host.retired.pop() {
+                self.host.remove(number).at(self.host.path(number))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the working copy small and durable, as before the daemon stops.
+    pub fn close(&mut self) -> Result<()> {
+        self.tidied.seen = self.journal.len();
+        if let Err(error) = self.tidy() {
+            tracing::warn!("the journal stays as it is: {error}");
+        }
+        let large: Vec<Ino> = self
+            .nodes
+            .iter()
+            .filter(|(_, node)| matches!(node.body, Body::File { data: Data::Host(_), .. }))
+            .map(|(ino, _)| *ino)
+            .collect();
+        let path = self.journal.path().to_owned();
+        match large.len() {
+            0..16 => large.into_iter().chain([Ino::ROOT]).try_for_each(|ino| self.durable(ino)?.sync().at(&path)),
+            _ => {
+                nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).at(&path)?;
+                self.durable(Ino::ROOT)?.sync().at(&path)
+            }
+        }
+    }
+
+    /// Whether loading the inode from the base again would lose anything.
+    fn has_local_state(&self, node: &Node) -> bool {
+        let usual_perm = match node.body {
+            Body::Symlink(_) => 0o777,
+            Body::File { .. } if !node.attr.is_executable() => self.defaults.perm & 0o666,
+            _ => self.defaults.perm,
+        };
+        let is_marked = |(dir, name): &(Ino, _)| self.dir(*dir).is_ok_and(|dir| dir.marks.contains_key(name));
+        node.links.len() != 1
+            || node.links.iter().any(is_marked)
+            || node.has_local_bytes()
+            || node.extra.is_some()
+            || node.anchor().is_some_and(|anchor| *anchor != Anchor::Inherited)
+            || (node.attr.perm, node.attr.uid, node.attr.gid) != (usual_perm, self.defaults.uid, self.defaults.gid)
+            || node.attr.mtime > self.base_moved_at
+    }
+
+    fn worth_keeping(&self) -> HashSet<Ino> {
+        let seeds = self.nodes.iter().filter(|(_, node)| node.journaled && self.has_local_state(node));
+        let (mut unsure, mut kept) =
+            (seeds.map(|(ino, _)| *ino).chain([Ino::ROOT]).collect::<Vec<_>>(), HashSet::new());
+        while let Some(ino) = unsure.pop() {
+            if let Some(node) = self.nodes.get(&ino).filter(|_| kept.insert(ino)) {
+                unsure.extend(node.links.iter().map(|(dir, _)| *dir));
+            }
+        }
+        kept
+    }
+
+    pub(super) fn checkpoint(&mut self) -> Result<()> {
+        let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
+        let mut journal = Journal::begin(&path)?;
+        let written =
+            self.write_state(&mut journal, &kept).at(&path).and_then(|moved| journal.install().map(|()| moved));
+        let moved = written.inspect_err(|_| _ = Journal::abandon(&path))?;
+
+        self.journal = journal;
+        self.tidied.weighed = self.journal.len();
+        self.nodes.iter_mut().for_each(|(ino, node)| node.journaled = kept.contains(ino));
+        for (ino, index, position) in moved {
+            if let Some(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.nodes.get_mut(&ino) {
+                extents[index].position = position;
+            }
+        }
+        disk::sync_path(path.parent().unwrap_or(&path))
+    }
+
+    /// Gives the new position of each extent.
+    fn write_state(&self, journal: &mut Journal, kept: &HashSet<Ino>) -> std::io::Result<Vec<(Ino, usize, u64)>> {
+        let nodes = || kept.iter().filter_map(|ino| Some((*ino, self.nodes.get(ino)?)));
+        let (mut moved, mut flushed) = (Vec::new(), 0);
+        let mut put = |record: Record, payload: &[u8]| {
+            let position = journal.append(&record, payload);
+            if position > flushed + CHUNK {
+                flushed = position;
+                journal.flush()?;
+            }
+            Ok::<_, std::io::Error>(position)
+        };
+        put(Record::Base { commit: self.base, at: self.base_moved_at }, &[])?;
+        put(Record::Submitted(self.submitted), &[])?;
+        for (ino, node) in nodes() {
+            introduce(ino, node).try_for_each(|record| put(record, &[]).map(drop))?;
+            for (index, &Extent { offset, len, position }) in extents(node).iter().enumerate() {
+                let mut bytes = vec![0; len as usize];
+                self.journal.read(position, &mut bytes)?;
+                moved.push((ino, index, put(Record::Write { ino, offset, len }, &bytes)?));
+            }
+        }
+        for (ino, node) in nodes() {
+            for (dir, name) in node.links.iter().cloned() {
+                put(Record::Link { dir, name, child: Some(ino) }, &[])?;
+            }
+            for (name, mark) in node.dir().into_iter().flat_map(|dir| &dir.marks) {
+                put(Record::Mark { dir: ino, name: name.clone(), mark: Some(mark.clone()) }, &[])?;
+            }
+        }
+        for (path, conflicts) in &self.conflicts {
+            put(Record::Conflicts { path: path.clone(), conflicts: conflicts.clone() }, &[])?;
+        }
+        Ok(moved)
+    }
+}
+
+fn extents(node: &Node) -> &[Extent] {
+    if let Body::File { data: Data::Journal(extents), .. } = &node.body { extents } else { &[] }
+}

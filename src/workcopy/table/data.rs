@@ -1,0 +1,227 @@
+//! File contents. Committed bytes are read from the authority until the first write makes the whole file local.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+use smallvec::SmallVec;
+
+use super::record::Record;
+use super::{FsResult, SLACK, Table};
+use crate::authority::content::ReadFile;
+use crate::base::hash::Hash;
+use crate::workcopy::journal::SyncPoint;
+use crate::workcopy::node::{Body, Data, Extra, Ino};
+
+/// Files up to this size, in up to this many pieces, live in the journal.
+const JOURNAL_FILE: u64 = 256 << 10;
+const JOURNAL_EXTENTS: usize = 32;
+pub const CHUNK: u64 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allocation {
+    Reserve,
+    Zero,
+}
+
+/// The syncs that an `fsync` owes, to be run without the table's lock.
+pub struct Durable {
+    files: Vec<Arc<File>>,
+    journal: SyncPoint,
+}
+
+impl Durable {
+    pub fn sync(&self) -> io::Result<()> {
+        self.files.iter().try_for_each(|file| file.sync_data())?;
+        self.journal.sync()
+    }
+}
+
+impl Table {
+    fn file(&self, ino: Ino) -> FsResult<(u64, &Data)> {
+        match &self.node(ino)?.body {
+            Body::File { size, data } => Ok((*size, data)),
+            Body::Dir(_) => Err(Errno::EISDIR.into()),
+            _ => Err(Errno::EINVAL.into()),
+        }
+    }
+
+    pub fn read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
+        let (size, data) = self.file(ino)?;
+        let len = len.min(size.saturating_sub(offset));
+        if len == 0 {
+            return Ok(Vec::new());
+        }
+        match data {
+            Data::Committed { .. } => {
+                let at = self.origin(ino)?.ok_or(Errno::EIO)?;
+                let bytes = self.upstream.client.call(ReadFile { fs: self.upstream.fs, at, offset, len })?;
+                // The kernel would fill a short reply with zeros.
+                if bytes.len() as u64 == len { Ok(bytes) } else { Err(Errno::EIO.into()) }
+            }
+            Data::Journal(extents) => {
+                let mut bytes = vec![0; len as usize];
+                for extent in extents {
+                    let (start, end) = (extent.offset.max(offset), (extent.offset + extent.len).min(offset + len));
+                    if start < end {
+                        let into = &mut bytes[(start - offset) as usize..(end - offset) as usize];
+                        self.journal.read(extent.position + start - extent.offset, into)?;
+                    }
+                }
+                Ok(bytes)
+            }
+            Data::Host(number) => {
+                let (mut bytes, number) = (vec![0; len as usize], *number);
+                self.host.get(number)?.read_exact_at(&mut bytes, offset)?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    /// For files that are known to be small enough to hold.
+    pub(super) fn read_whole(&mut self, ino: Ino) -> FsResult<Vec<u8>> {
+        let parts = (0..self.file(ino)?.0).step_by(CHUNK as usize).map(|offset| self.read(ino, offset, CHUNK));
+        Ok(parts.collect::<FsResult<Vec<_>>>()?.concat())
+    }
+
+    /// Makes sure that a file's hash is known, without letting go of the lock.
+    pub(super) fn hash(&mut self, ino: Ino) -> FsResult<()> {
+        if self.node(ino)?.has_local_bytes() && !self.hashes.contains_key(&ino) {
+            let mut hashing = crate::base::hash::Hashing::new(io::sink());
+            for offset in (0..self.file(ino)?.0).step_by(CHUNK as usize) {
+                io::Write::write_all(&mut hashing, &self.read(ino, offset, CHUNK)?)?;
+            }
+            self.hashes.insert(ino, hashing.finish().0);
+        }
+        Ok(())
+    }
+
+    /// Remembers a hash that was taken without the lock, unless the file changed meanwhile.
+    pub fn note_hash(&mut self, ino: Ino, revision: u32, hash: Hash) {
+        if self.node(ino).is_ok_and(|node| node.revision == revision && node.has_local_bytes()) {
+            self.hashes.insert(ino, hash);
+        }
+    }
+
+    /// Readies a file for a change that keeps its first `kept` bytes, and gives its host file if it then has one.
+    fn make_writable(&mut self, ino: Ino, kept: u64, needs_host: bool) -> FsResult<Option<Arc<File>>> {
+        let (size, data) = self.file(ino)?;
+        let kept = kept.min(size);
+        let needs_host = needs_host || kept > JOURNAL_FILE;
+        match data {
+            Data::Host(number) if kept > 0 || needs_host => {
+                let number = *number;
+                self.mark_node(ino);
+                return Ok(Some(self.host.get(number)?));
+            }
+            Data::Journal(extents) if !needs_host && (extents.len() < JOURNAL_EXTENTS || kept == 0) => {
+                self.mark_node(ino);
+                return Ok(None);
+            }
+            _ => {}
+        }
+        if !needs_host && !matches!(data, Data::Journal(_)) {
+            let bytes = self.read(ino, 0, kept)?;
+            if kept > 0 {
+                self.journal.reserve(SLACK + 2 * JOURNAL_FILE)?;
+            }
+            self.mark_node(ino);
+            self.emit(Record::Data { ino, data: Data::Journal(SmallVec::new()) });
+            self.emit_with(Record::Write { ino, offset: 0, len: kept }, &bytes);
+            return Ok(None);
+        }
+        let (number, file) = self.host.create()?;
+        let copied = self.copy_out(ino, kept, number, &file);
+        copied.inspect_err(|_| _ = self.host.remove(number))?;
+        self.mark_node(ino);
+        self.emit(Record::Data { ino, data: Data::Host(number) });
+        Ok(Some(file))
+    }
+
+    fn copy_out(&mut self, ino: Ino, len: u64, number: u64, file: &File) -> FsResult<()> {
+        for offset in (0..len).step_by(CHUNK as usize) {
+            file.write_all_at(&self.read(ino, offset, CHUNK.min(len - offset))?, offset)?;
+        }
+        // Bytes that were synced in the journal must not become less durable by moving.
+        if self.node(ino)?.synced && len > 0 {
+            self.host.to_sync(number)?.iter().try_for_each(|file| file.sync_data())?;
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8]) -> FsResult<()> {
+        self.report_to_barrier(ino);
+        let (len, size) = (bytes.len() as u64, self.file(ino)?.0);
+        let end = offset.checked_add(len).ok_or(Errno::EFBIG)?;
+        let written = self.edit(SLACK + len.min(JOURNAL_FILE), |table| {
+            let kept = if offset == 0 && end >= size && !table.node(ino)?.has_local_bytes() { 0 } else { size };
+            match table.make_writable(ino, kept, end > JOURNAL_FILE)? {
+                Some(file) => {
+                    file.write_all_at(bytes, offset)?;
+                    table.emit(Record::Resize { ino, size: size.max(end) });
+                }
+                None => table.emit_with(Record::Write { ino, offset, len }, bytes),
+            }
+            Ok(table.journal.flush()?)
+        });
+        // The kernel has told the writer that these bytes are stored, and reports this failure only at `close`.
+        written.inspect_err(|_| self.set_incomplete(ino, true))
+    }
+
+    fn set_incomplete(&mut self, ino: Ino, incomplete: bool) {
+        if let Some(extra) = self.extra(ino).ok().filter(|extra| extra.incomplete != incomplete) {
+            self.mark_node(ino);
+            self.emit(Record::Extra { ino, extra: Extra { incomplete, ..extra } });
+            // This uses the slack. If even that fails, the frame waits in memory for the next change.
+            let _ = self.journal.flush();
+        }
+    }
+
+    pub(super) fn resize(&mut self, ino: Ino, size: u64) -> FsResult<()> {
+        if size != self.file(ino)?.0 {
+            if let Some(file) = self.make_writable(ino, size, size > JOURNAL_FILE)? {
+                self.set_host_len(ino, &file, size)?;
+            }
+            self.emit(Record::Resize { ino, size });
+        }
+        if size == 0 {
+            self.set_incomplete(ino, false);
+        }
+        Ok(())
+    }
+
+    /// A killed daemon may have left bytes past the recorded size, which must not show when the file grows.
+    fn set_host_len(&self, ino: Ino, file: &File, size: u64) -> FsResult<()> {
+        Ok(file.set_len(size.min(self.file(ino)?.0)).and_then(|()| file.set_len(size))?)
+    }
+
+    pub fn allocate(&mut self, ino: Ino, offset: u64, len: u64, how: Allocation, keep_size: bool) -> FsResult<()> {
+        let (size, end) = (self.file(ino)?.0, offset.checked_add(len).ok_or(Errno::EFBIG)?);
+        self.edit(SLACK, |table| {
+            let file = table.make_writable(ino, size, true)?.ok_or(Errno::EIO)?;
+            let punch =
+                if how == Allocation::Zero { FallocateFlags::FALLOC_FL_PUNCH_HOLE } else { FallocateFlags::empty() };
+            fallocate(&*file, punch | FallocateFlags::FALLOC_FL_KEEP_SIZE, offset as i64, len as i64)?;
+            if !keep_size && end > size {
+                file.set_len(end)?;
+            }
+            table.emit(Record::Resize { ino, size: if keep_size { size } else { size.max(end) } });
+            Ok(())
+        })
+    }
+
+    /// What it takes for an inode, and every name that leads to it, to survive power loss.
+    pub fn durable(&mut self, ino: Ino) -> FsResult<Durable> {
+        let node = self.node_mut(ino)?;
+        node.synced = true;
+        let files = if let Body::File { data: Data::Host(number), .. } = node.body {
+            self.host.to_sync(number)?
+        } else {
+            Vec::new()
+        };
+        Ok(Durable { files, journal: self.journal.sync_point()? })
+    }
+}

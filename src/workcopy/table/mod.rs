@@ -1,0 +1,388 @@
+//! The inode table. Every change to it is a [`Record`], applied by the same code live and on replay.
+
+mod advance;
+mod checkpoint;
+mod conflicts;
+mod data;
+mod marks;
+mod metadata;
+mod namespace;
+mod record;
+mod rights;
+mod survey;
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use foldhash::HashMap;
+use nix::errno::Errno;
+
+pub use self::conflicts::{Conflict, ConflictKind, Take};
+pub use self::data::{Allocation, Durable};
+pub use self::metadata::{AttrChange, XattrMode};
+pub use self::namespace::Rename;
+use self::record::Record;
+pub use self::survey::{Current, Work};
+use super::host_files::HostFiles;
+use super::journal::Journal;
+use super::node::{Anchor, Attr, Body, Data, Dir, Ino, Name, Node, Time};
+use crate::authority::content::{ListDir, Stamp};
+use crate::base::disk;
+use crate::base::error::Context;
+use crate::base::hash::Hash;
+use crate::base::ids::{CommitId, FsId};
+use crate::client::Client;
+use crate::policy::region::Region;
+use crate::staging::Origin;
+use crate::store::Entry;
+use crate::{Code, Error, RepoPath, Result};
+
+/// Journal space that only removals may use, so that a full disk can be cleared from inside the mount.
+const SLACK: u64 = 256 << 10;
+
+#[derive(Clone)]
+pub struct Upstream {
+    pub client: Client,
+    pub fs: FsId,
+}
+
+impl Upstream {
+    fn list(&self, at: Option<Origin>) -> Result<Vec<(String, Entry)>> {
+        at.map_or(Ok(Vec::new()), |at| self.client.call(ListDir { fs: self.fs, at }))
+    }
+}
+
+/// Why a file operation failed.
+#[derive(Debug)]
+pub enum Fault {
+    Errno(Errno),
+    Section(Error),
+}
+
+pub type FsResult<T> = Result<T, Fault>;
+
+impl Fault {
+    pub fn errno(&self) -> Errno {
+        match self {
+            Self::Errno(errno) => *errno,
+            Self::Section(error) if is_denial(error) => Errno::EACCES,
+            Self::Section(error) => {
+                error.os_error().filter(|errno| *errno == Errno::ENOSPC as i32).map_or(Errno::EIO, Errno::from_raw)
+            }
+        }
+    }
+}
+
+pub fn is_denial(error: &Error) -> bool {
+    matches!(error.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied)
+}
+
+impl From<Errno> for Fault {
+    fn from(errno: Errno) -> Self {
+        Self::Errno(errno)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Section(error)
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        error
+            .raw_os_error()
+            .map_or_else(|| Error::io("the working copy", error).into(), |errno| Errno::from_raw(errno).into())
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Errno(errno) => Error::io("the working copy", errno),
+            Fault::Section(error) => error,
+        }
+    }
+}
+
+/// What the kernel has cached and must now forget.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stale {
+    Entry(Ino, Name),
+    /// A directory's listing and times.
+    Listing(Ino),
+    Attr(Ino),
+}
+
+pub struct Table {
+    nodes: HashMap<Ino, Node>,
+    next_ino: u64,
+    base: Option<CommitId>,
+    base_moved_at: Time,
+    /// A commit that was sent off, and whose fate the base does not show yet.
+    submitted: Option<CommitId>,
+    conflicts: BTreeMap<RepoPath, Vec<Conflict>>,
+    /// The path that each inode had until a sync gave it to another.
+    displaced: HashMap<Ino, RepoPath>,
+    /// The hashes of local files, until their next write.
+    hashes: HashMap<Ino, Hash>,
+    /// What committed files are shown with. The time is when the base last moved before this table was opened: no
+    /// older than any file's last change, so that a build tool never takes a stale product for a fresh one.
+    defaults: Attr,
+    /// The part of the FS that the loaded directories show.
+    sight: Option<(Stamp, Region)>,
+    stale: Vec<Stale>,
+    /// How many barriers are open, and the files that the kernel has touched since the first began.
+    barriers: (usize, HashSet<Ino>),
+    upstream: Upstream,
+    host: HostFiles,
+    journal: Journal,
+    tidied: checkpoint::Tidied,
+}
+
+impl Table {
+    pub(super) fn open(dir: &Path, upstream: Upstream, first_base: Option<CommitId>) -> Result<Self> {
+        let (path, data, now) = (dir.join("journal"), dir.join("data"), Time::now());
+        disk::create_private_dir(&data)?;
+        let umask = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+        nix::sys::stat::umask(umask);
+        let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+        let defaults = Attr { perm: 0o777 & !(umask.bits() as u16), uid, gid, atime: now, mtime: now, ctime: now };
+        let mut table = Self {
+            nodes: HashMap::default(),
+            next_ino: Ino::FIRST_FREE.0,
+            base: first_base,
+            base_moved_at: now,
+            submitted: None,
+            conflicts: BTreeMap::new(),
+            displaced: HashMap::default(),
+            hashes: HashMap::default(),
+            defaults,
+            sight: None,
+            stale: Vec::new(),
+            barriers: Default::default(),
+            upstream,
+            host: HostFiles::new(data),
+            journal: Journal::begin(&path)?,
+            tidied: Default::default(),
+        };
+        if path.exists() {
+            Journal::abandon(&path)?;
+            table.journal = Journal::open(&path, |frame, position| table.replay(frame, position))?;
+            table.defaults =
+                Attr { atime: table.base_moved_at, mtime: table.base_moved_at, ctime: table.base_moved_at, ..defaults };
+            table.recover().at(dir)?;
+        } else {
+            table.nodes.insert(Ino::ROOT, Node::new(defaults, Body::committed(&Entry::Dir, Anchor::Inherited)));
+            table.checkpoint()?;
+        }
+        table.dir(Ino::ROOT).map_err(|_| disk::corrupt(&path, "it has no root"))?;
+        Ok(table)
+    }
+
+    /// Drops what only the dead daemon's open files held, and notes files whose bytes power loss took.
+    fn recover(&mut self) -> std::io::Result<()> {
+        self.nodes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|ino| self.release(ino));
+        let mut used = HashSet::new();
+        for node in self.nodes.values_mut() {
+            node.synced = true;
+            if let Body::File { size, data: Data::Host(number) } = node.body {
+                used.insert(number);
+                if disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len()) < size {
+                    node.extra.get_or_insert_default().incomplete = true;
+                }
+            }
+        }
+        self.host.reconcile(&used)
+    }
+
+    pub fn base(&self) -> Option<CommitId> {
+        self.base
+    }
+
+    pub fn defaults(&self) -> Attr {
+        self.defaults
+    }
+
+    pub fn node(&self, ino: Ino) -> FsResult<&Node> {
+        self.nodes.get(&ino).ok_or(Errno::ESTALE.into())
+    }
+
+    fn node_mut(&mut self, ino: Ino) -> FsResult<&mut Node> {
+        self.nodes.get_mut(&ino).ok_or(Errno::ESTALE.into())
+    }
+
+    pub fn dir(&self, ino: Ino) -> FsResult<&Dir> {
+        self.node(ino)?.dir().ok_or(Errno::ENOTDIR.into())
+    }
+
+    fn dir_mut(&mut self, ino: Ino) -> FsResult<&mut Dir> {
+        if let Body::Dir(dir) = &mut self.node_mut(ino)?.body { Ok(dir) } else { Err(Errno::ENOTDIR.into()) }
+    }
+
+    /// Runs one atomic change, after making sure that the journal has room for `bytes`.
+    fn edit<T>(&mut self, bytes: u64, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
+        self.journal.reserve(bytes)?;
+        let outcome = work(self);
+        // The change has happened in memory either way. The next one fails unless this frame can then be written.
+        if let Err(error) = self.journal.flush() {
+            tracing::error!("the journal cannot be written: {error}");
+        }
+        outcome
+    }
+
+    /// Gives a number to an inode that the journal does not know yet.
+    fn add(&mut self, attr: Attr, body: Body) -> Ino {
+        let ino = Ino(self.next_ino);
+        self.next_ino += 1;
+        self.nodes.insert(ino, Node::new(attr, body));
+        ino
+    }
+
+    fn add_committed(&mut self, entry: &Entry, anchor: Anchor, arrived: Option<Time>) -> Ino {
+        let time = arrived.unwrap_or(self.defaults.mtime);
+        let perm = match entry {
+            Entry::Symlink { .. } => 0o777,
+            Entry::File { executable: false, .. } => self.defaults.perm & 0o666,
+            _ => self.defaults.perm,
+        };
+        let mut body = Body::committed(entry, anchor);
+        if let Body::Dir(dir) = &mut body {
+            dir.arrived = arrived;
+        }
+        self.add(Attr { perm, atime: time, mtime: time, ctime: time, ..self.defaults }, body)
+    }
+
+    /// Merges the anchor's names into a directory, once.
+    fn load(&mut self, ino: Ino) -> FsResult<()> {
+        if self.dir(ino)?.loaded {
+            return Ok(());
+        }
+        let listing = self.upstream.list(self.origin(ino)?)?;
+        for (name, entry) in listing {
+            let dir = self.dir(ino)?;
+            if dir.get(name.as_bytes()).is_none() && !dir.marks.contains_key(name.as_bytes()) {
+                let child = self.add_committed(&entry, Anchor::Inherited, dir.arrived);
+                self.apply(Record::Link { dir: ino, name: name.into_bytes().into(), child: Some(child) }, 0);
+            }
+        }
+        self.dir_mut(ino).map(|dir| dir.loaded = true)
+    }
+
+    /// Where an inode's committed content is, if it has any.
+    fn origin(&self, mut ino: Ino) -> FsResult<Option<Origin>> {
+        let mut names = Vec::new();
+        let start = loop {
+            let node = self.node(ino)?;
+            match (node.anchor(), node.links.first()) {
+                (Some(Anchor::Pinned(origin)), _) => break Some(Origin::clone(origin)),
+                (Some(Anchor::Inherited), Some((parent, name))) => {
+                    names.push(String::from_utf8_lossy(name));
+                    ino = *parent;
+                }
+                _ => {
+                    break self
+                        .base
+                        .filter(|_| ino == Ino::ROOT)
+                        .map(|commit| Origin { commit, path: RepoPath::root() });
+                }
+            }
+        };
+        Ok(start.map(|Origin { commit, path }| Origin {
+            commit,
+            path: names.iter().rev().fold(path, |path, name| path.join(name)),
+        }))
+    }
+
+    /// The path of an inode's first link, or `None` once it has none.
+    pub fn path_of(&self, mut ino: Ino) -> Option<Vec<u8>> {
+        let mut names: Vec<&[u8]> = Vec::new();
+        while ino != Ino::ROOT {
+            let (parent, name) = self.nodes.get(&ino)?.links.first()?;
+            names.push(name);
+            ino = *parent;
+        }
+        names.reverse();
+        Some(names.join(&b'/'))
+    }
+
+    /// What a commit would record for an inode. `None` for a special file, and for local bytes not yet hashed.
+    fn entry(&self, ino: Ino) -> Option<Entry> {
+        let node = self.nodes.get(&ino)?;
+        match &node.body {
+            Body::Dir(_) => Some(Entry::Dir),
+            Body::Symlink(target) => Some(Entry::Symlink { target: target.clone().into() }),
+            Body::Special(_) => None,
+            Body::File { size, data } => {
+                let hash = if let Data::Committed { hash, .. } = data { hash } else { self.hashes.get(&ino)? };
+                Some(Entry::File { hash: *hash, size: *size, executable: node.attr.is_executable() })
+            }
+        }
+    }
+
+    pub fn hold(&mut self, ino: Ino) {
+        if let Some(node) = self.nodes.get_mut(&ino) {
+            node.holds += 1;
+        }
+    }
+
+    pub fn forget(&mut self, ino: Ino, holds: u64) {
+        if let Some(node) = self.nodes.get_mut(&ino) {
+            node.holds = node.holds.saturating_sub(holds);
+            self.release(ino);
+        }
+    }
+
+    /// Frees an inode that nothing names or holds any more, and then whatever only it named.
+    fn release(&mut self, ino: Ino) {
+        let mut unsure = smallvec::SmallVec::<[Ino; 1]>::from([ino]);
+        while let Some(ino) = unsure.pop() {
+            let is_free = |node: &Node| node.links.is_empty() && node.holds == 0;
+            if ino == Ino::ROOT || !self.nodes.get(&ino).is_some_and(is_free) || self.is_a_side_of_a_conflict(ino) {
+                continue;
+            }
+            for (name, child) in self.dir(ino).map(Dir::children).unwrap_or_default() {
+                self.apply(Record::Link { dir: ino, name, child: None }, 0);
+                unsure.push(child);
+            }
+            if let Some(Node { body: Body::File { data: Data::Host(number), .. }, .. }) = self.nodes.remove(&ino) {
+                self.host.retired.push(number);
+            }
+            self.hashes.remove(&ino);
+            self.displaced.remove(&ino);
+        }
+    }
+
+    /// What changed behind the kernel's back since the last call.
+    pub fn take_stale(&mut self) -> Vec<Stale> {
+        let mut seen = HashSet::new();
+        let mut stale = std::mem::take(&mut self.stale);
+        stale.retain(|it| {
+            let (Stale::Entry(ino, _) | Stale::Listing(ino) | Stale::Attr(ino)) = it;
+            (*ino == Ino::ROOT || self.nodes.get(ino).is_some_and(|node| node.holds > 0)) && seen.insert(it.clone())
+        });
+        stale
+    }
+
+    /// Starts noting which files the kernel reports on.
+    pub fn begin_barrier(&mut self) {
+        self.barriers.0 += 1;
+    }
+
+    /// The paths of the files reported since the barrier began.
+    pub fn end_barrier(&mut self) -> Vec<Vec<u8>> {
+        let paths = self.barriers.1.iter().filter_map(|ino| self.path_of(*ino)).collect();
+        self.barriers.0 = self.barriers.0.saturating_sub(1);
+        if self.barriers.0 == 0 {
+            self.barriers.1.clear();
+        }
+        paths
+    }
+
+    fn report_to_barrier(&mut self, ino: Ino) {
+        if self.barriers.0 > 0 && matches!(self.nodes.get(&ino), Some(Node { body: Body::File { .. }, .. })) {
+            self.barriers.1.insert(ino);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Follows the marks to list the uncommitted work. Ignore rules apply here, and nowhere earlier.
+
+use super::{Fault, FsResult, Table, is_denial};
+use crate::RepoPath;
+use crate::authority::content::Diff;
+use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
+use crate::base::path::is_git_dir;
+use crate::ignore_rules::{self, RULE_FILES, Rules};
+use crate::staging::Origin;
+use crate::store::change::is_dir;
+use crate::store::{Entry, Kind, Op};
+use crate::workcopy::node::{Body, Ino, Mark, Name};
+
+/// A path that differs from the base, or that has local bytes which may.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub path: Vec<u8>,
+    pub old: Option<Entry>,
+    pub new: Option<Current>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Current {
+    /// All that a commit needs is known. A file's bytes are at the origin.
+    Known(Entry, Option<Origin>),
+    /// A file with bytes of its own.
+    Local { ino: Ino, size: u64, executable: bool, entry: Option<Entry>, incomplete: bool },
+}
+
+impl Work {
+    pub fn op(&self) -> Op {
+        Op::between(self.old.is_some(), self.new.is_some())
+    }
+
+    pub fn kind(&self) -> Kind {
+        match (&self.new, &self.old) {
+            (Some(Current::Known(entry, _)), _) | (None, Some(entry)) => entry.kind(),
+            _ => Kind::File,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// In tree order.
+    pub work: Vec<Work>,
+    /// A directory stands for all that it holds.
+    pub ignored: Vec<Vec<u8>>,
+    /// Go on where the authority refuses, with what is known locally.
+    despite_denial: bool,
+}
+
+impl Table {
+    pub fn survey(&mut self, despite_denial: bool) -> FsResult<Survey> {
+        let mut survey = Survey { despite_denial, ..Survey::default() };
+        self.edit(0, |table| table.survey_dir(Ino::ROOT, b"", 0, Rules::default(), &mut survey))?;
+        Ok(survey)
+    }
+
+    fn survey_dir(&mut self, dir: Ino, path: &[u8], depth: usize, mut rules: Rules, out: &mut Survey) -> FsResult<()> {
+        let marks: Vec<(Name, Mark)> =
+            self.dir(dir)?.marks.iter().map(|(name, mark)| (name.clone(), mark.clone())).collect();
+        if marks.is_empty() || depth > PATH_DEPTH {
+            return Ok(());
+        }
+        for name in RULE_FILES {
+            if let Some(text) = out.unless_denied(self.rule_file(dir, name))?.flatten() {
+                rules = rules.with(path, &text)?;
+            }
+        }
+        marks.iter().try_for_each(|(name, mark)| self.survey_name(dir, name, mark, (path, depth), &rules, out))
+    }
+
+    fn rule_file(&mut self, dir: Ino, name: &str) -> FsResult<Option<Vec<u8>>> {
+        let Some(ino) = self.lookup(dir, name.as_bytes())? else { return Ok(None) };
+        let Body::File { size, .. } = self.node(ino)?.body else { return Ok(None) };
+        limits::check("bytes in an ignore file", size as usize, TEXT_BYTES as usize)?;
+        self.read_whole(ino).map(Some)
+    }
+
+    fn survey_name(
+        &mut self,
+        dir: Ino,
+        name: &Name,
+        mark: &Mark,
+        (parent, depth): (&[u8], usize),
+        rules: &Rules,
+        out: &mut Survey,
+    ) -> FsResult<()> {
+        let path = ignore_rules::join(parent, name);
+        // A name that is not UTF-8 is in no commit, so nothing in the base is ever looked up by one.
+        let in_base = RepoPath::from_bytes(&path).unwrap_or_default();
+        if self.settle(dir, name, &in_base)? {
+            return Ok(());
+        }
+        let child = self.dir(dir)?.get(name);
+        let child_is_dir = child.is_some_and(|child| self.is_dir(child));
+        let tracked = mark.shadow.is_some() || mark.carried;
+        let ignored = child.is_some() && (!tracked || child_is_dir) && rules.ignores(&path, child_is_dir);
+        let is_special = child.is_some_and(|child| matches!(self.node(child).map(|it| &it.body), Ok(Body::Special(_))));
+        if is_git_dir(name) || (!tracked && ignored) || (is_special && mark.shadow.is_none()) {
+            out.ignored.push(path);
+            return Ok(());
+        }
+
+        let new = child.filter(|_| !is_special).map(|child| self.current(child)).transpose()?;
+        let own = Work { path: path.clone(), old: mark.shadow.clone(), new };
+        let (position, ignored_before) = (out.work.len(), out.ignored.len());
+        if !(child_is_dir && is_dir(&mark.shadow)) {
+            out.work.push(own);
+        }
+        if let Some(child) = child.filter(|_| child_is_dir) {
+            out.unless_denied(self.reanchor(child, &in_base, mark))?;
+            self.survey_dir(child, &path, depth + 1, if ignored { Rules::everything() } else { rules.clone() }, out)?;
+            // A new directory that holds only ignored files is no more wanted than they are.
+            if mark.shadow.is_none() && out.work.len() == position + 1 && out.ignored.len() > ignored_before {
+                out.work.pop();
+            }
+            self.settle(dir, name, &in_base)?;
+        } else if is_dir(&mark.shadow) {
+            let beneath =
+                self.upstream.client.call(Diff { fs: self.upstream.fs, from: self.base, to: None, within: in_base });
+            let beneath = out.unless_denied(beneath.map_err(Fault::from))?.into_iter().flatten().skip(1);
+            out.work.extend(beneath.map(|change| Work {
+                path: change.path.as_str().into(),
+                old: change.old,
+                new: None,
+            }));
+        }
+        Ok(())
+    }
+
+    pub(in crate::workcopy) fn current(&self, ino: Ino) -> FsResult<Current> {
+        let node = self.node(ino)?;
+        Ok(match self.entry(ino) {
+            Some(entry @ Entry::File { .. }) if !node.has_local_bytes() && !node.is_incomplete() => {
+                Current::Known(entry, self.origin(ino)?)
+            }
+            Some(entry @ (Entry::Dir | Entry::Symlink { .. })) => Current::Known(entry, None),
+            entry => Current::Local {
+                ino,
+                size: node.size(),
+                executable: node.attr.is_executable(),
+                entry,
+                incomplete: node.is_incomplete(),
+            },
+        })
+    }
+}
+
+impl Survey {
+    fn unless_denied<T>(&self, outcome: FsResult<T>) -> FsResult<Option<T>> {
+        match outcome {
+            Err(Fault::Section(error)) if self.despite_denial && is_denial(&error) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Committing a working copy, and bringing it up to the head.
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{ConflictLine, HeldWork, Verb};
+use crate::authority::commit::{CheckChanges, Landed, check_summary};
+use crate::authority::content::{Diff, GetSight};
+use crate::authority::history::GetCommit;
+use crate::base::error::Context;
+use crate::base::ids::CommitId;
+use crate::base::text::{count, some_of};
+use crate::client::{Draft, NO_PROGRESS};
+use crate::records::PathRecord;
+use crate::staging::{Content, StagedChange, Staging};
+use crate::store::change::is_dir;
+use crate::store::{Change, Kind};
+use crate::workcopy::WorkingCopy;
+use crate::workcopy::table::{Current, Work};
+use crate::{Code, Error, RepoPath, Result};
+
+/// Each further attempt follows a merge with a commit that changed the same file in the meantime.
+const ATTEMPTS: usize = 64;
+/// Fewer files than this are staged on one thread.
+const FEW: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+pub struct Commit {
+    pub summary: String,
+    /// Land on a moved head, merging if need be.
+    pub sync: bool,
+    /// Empty for everything.
+    pub only: Vec<RepoPath>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Committed {
+    pub landed: Landed,
+    pub paths: Vec<PathRecord>,
+    pub warnings: Vec<String>,
+}
+
+impl HeldWork<'_> {
+    /// Keeps what lies within `only`, with the new directories that lead there and the removals that make room for it.
+    fn select(&mut self, only: &[RepoPath]) -> Result<()> {
+        if only.is_empty() {
+            return Ok(());
+        }
+        let path_of = |work: &Work| String::from_utf8_lossy(&work.path).parse::<RepoPath>().unwrap_or_default();
+        for wanted in only.iter().filter(|wanted| !wanted.is_root()) {
+            wanted.check_committable()?;
+            if !self.work.iter().any(|work| path_of(work).is_within(wanted))
+                && self.copy.table().find(wanted)?.is_none()
+            {
+                return Err(wanted.unknown("this working copy"));
+            }
+        }
+        let is_wanted = |path: &RepoPath| only.iter().any(|wanted| path.is_within(wanted));
+        let arriving: Vec<RepoPath> =
+            self.work.iter().filter(|work| work.new.is_some()).map(path_of).filter(is_wanted).collect();
+        self.work.retain(|work| {
+            let path = path_of(work);
+            let leads_there = || {
+                arriving
+                    .get(arriving.partition_point(|other| *other <= path))
+                    .is_some_and(|next| next.is_beneath(&path))
+            };
+            is_wanted(&path) || (work.kind() == Kind::Dir && !is_dir(&work.old) && leads_there())
+        });
+        Ok(())
+    }
+
+    fn stage(&self, outlines: Vec<Change>, staging: &Staging) -> Result<Vec<StagedChange>> {
+        let stage_one = |(work, mut change): (&Work, Change)| {
+            let content = match &work.new {
+                Some(Current::Local { ino, executable, .. }) => {
+                    let file = self.copy.open_local(*ino)?;
+                    let (size, revision) = (file.size, file.revision);
+                    let (entry, content) = staging.add(file, size, *executable).at(staging.dir())?;
+                    entry.version().into_iter().for_each(|hash| self.copy.table().note_hash(*ino, revision, hash));
+                    change.new = Some(entry);
+                    Some(content)
+                }
+                Some(Current::Known(_, origin)) => origin.clone().map(Content::Copy),
+                None => None,
+            };
+            Ok(StagedChange { change, content })
+        };
+        let mut staged: Vec<StagedChange> = match outlines.len() {
+            0..FEW => self.work.iter().zip(outlines).map(stage_one).collect::<Result<_>>()?,
+            _ => self.work.par_iter().zip(outlines).map(stage_one).collect::<Result<_>>()?,
+        };
+        staged.retain(|staged| staged.change.old != staged.change.new);
+        Ok(staged)
+    }
+}
+
+impl Commit {
+    fn attempt(&self, copy: &WorkingCopy) -> Result<Committed> {
+        let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
+        let head = client.call(GetSight(fs))?.head;
+        copy.finish_submitted()?;
+        copy.check_no_conflicts()?;
+        let mut held = copy.hold_work(false)?;
+        held.select(&self.only)?;
+        held.drop_unchanged()?;
+        let withheld = held.withhold()?;
+        if withheld > 0 {
+            return Err(Error::new(
+                Code::AudienceDenied,
+                format!("this commit holds {} that the room may not see", count(withheld, "path")),
+            )
+            .next("commit the rest with `--only PATH`, or attach outside the room"));
+        }
+        let outlines =
+            held.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
+        // Refusals that are plain already are given before anything is copied. The authority checks them all again.
+        if let Some((_, refusal)) = client.call(CheckChanges { fs, changes: outlines.clone() })?.into_iter().next() {
+            return Err(refusal);
+        }
+        let base = copy.table().base();
+        if head != base && !self.sync && !outlines.is_empty() {
+            return Err(crate::authority::commit::stale_base(fs, base, head));
+        }
+
+        let staging = Staging::create(client.home.dir(), fs)?;
+        let changes = held.stage(outlines, &staging)?;
+        drop(held);
+        let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
+        copy.table().set_submitted(Some(staging.commit))?;
+        let landed =
+            client.submit(Draft { staging, base, summary: &self.summary, changes, rebase: self.sync }, NO_PROGRESS)?;
+        let finished = copy.advance_over_own(landed.commit.commit_id, landed.commit.parent_commit_id);
+        let warning = finished
+            .err()
+            .map(|error| format!("the commit stands, but this working copy does not show it yet: {error}"));
+        Ok(Committed { landed, paths, warnings: warning.into_iter().collect() })
+    }
+}
+
+impl Verb for Commit {
+    type Reply = Committed;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Committed> {
+        check_summary(&self.summary)?;
+        copy.check_writable()?;
+        for _ in 1..ATTEMPTS {
+            match self.attempt(copy) {
+                Err(error) if self.sync && error.code() == Code::StaleBase => {
+                    let synced = Sync.run(copy)?;
+                    if synced.from == synced.to {
+                        return Err(error);
+                    }
+                }
+                outcome => return outcome,
+            }
+        }
+        self.attempt(copy)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sync;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Synced {
+    pub from: Option<CommitId>,
+    pub to: Option<CommitId>,
+    pub changed_count: usize,
+    /// Changed on both sides, and merged without conflict.
+    pub merged: Vec<RepoPath>,
+    pub conflicts: Vec<ConflictLine>,
+}
+
+impl Verb for Sync {
+    type Reply = Synced;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Synced> {
+        copy.check_writable()?;
+        let head = copy.upstream.client.call(GetSight(copy.record.fs_id))?.head;
+        copy.finish_submitted()?;
+        if head != copy.table().base() {
+            copy.check_no_conflicts()?;
+        }
+        copy.advance_over_theirs(head)
+    }
+}
+
+impl WorkingCopy {
+    pub(super) fn check_writable(&self) -> Result<()> {
+        self.record.at.map_or(Ok(()), |at| {
+            Err(Error::invalid(format!("this is a read-only view of {}", at.short()))
+                .next("attach without `--at` to make changes"))
+        })
+    }
+
+    fn check_no_conflicts(&self) -> Result<()> {
+        let (shown, all) = self.conflict_lines();
+        let paths: Vec<RepoPath> = shown.into_iter().map(|line| line.path).collect();
+        if all == 0 {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::MergeConflict,
+            format!("{} to resolve first: {}", count(all, "conflict"), some_of(&paths)),
+        )
+        .with("paths", paths))
+    }
+
+    pub(super) fn changes_from_base(&self, to: Option<CommitId>, within: RepoPath) -> Result<Vec<Change>> {
+        let from = self.table().base();
+        self.upstream.client.call(Diff { fs: self.record.fs_id, from, to, within })
+    }
+
+    fn advance_over_theirs(&self, to: Option<CommitId>) -> Result<Synced> {
+        let from = self.table().base();
+        let (changed_count, merged) = match to.filter(|_| to != from) {
+            Some(commit) => {
+                let changes = self.changes_from_base(to, RepoPath::root())?;
+                (changes.len(), self.table().advance_over_theirs(commit, &changes)?)
+            }
+            None => Default::default(),
+        };
+        Ok(Synced { from, to, changed_count, merged, conflicts: self.conflict_lines().0 })
+    }
+
+    /// A rebased commit has others' commits between the base and itself.
+    fn advance_over_own(&self, commit: CommitId, parent: Option<CommitId>) -> Result<()> {
+        self.advance_over_theirs(parent)?;
+        let changes = self.changes_from_base(Some(commit), RepoPath::root())?;
+        Ok(self.table().advance_over_own(commit, &changes)?)
+    }
+
+    /// Finds out what became of a commit that was sent off without an answer being taken in, as after a crash.
+    pub(super) fn finish_submitted(&self) -> Result<()> {
+        let Some(commit) = self.table().submitted() else { return Ok(()) };
+        match self.upstream.client.call(GetCommit { fs: self.record.fs_id, name: commit.to_string() }) {
+            Ok(accepted) => self.advance_over_own(commit, accepted.parent_commit_id),
+            Err(error) if error.code() == Code::UnknownCommit => Ok(self.table().set_submitted(None)?),
+            Err(error) => Err(error),
+        }
+    }
+}

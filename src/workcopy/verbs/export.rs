@@ -1,0 +1,100 @@
+//! Getting uncommitted files out. This needs no grant: the agent wrote them.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use super::Verb;
+use crate::Result;
+use crate::staging::Origin;
+use crate::store::Entry;
+use crate::workcopy::WorkingCopy;
+use crate::workcopy::node::Ino;
+use crate::workcopy::table::Current;
+
+#[derive(Serialize, Deserialize)]
+pub struct ExportItem {
+    pub path: BString,
+    pub source: ExportSource,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ExportSource {
+    Deleted,
+    Dir,
+    Symlink(BString),
+    /// Read with [`ReadLocal`].
+    Local {
+        ino: Ino,
+        size: u64,
+        executable: bool,
+    },
+    /// Moved or made executable, and not rewritten: its bytes are still the authority's to give.
+    Committed {
+        at: Origin,
+        size: u64,
+        executable: bool,
+    },
+}
+
+impl From<Option<Current>> for ExportSource {
+    fn from(current: Option<Current>) -> Self {
+        match current {
+            Some(Current::Local { ino, size, executable, .. }) => Self::Local { ino, size, executable },
+            Some(Current::Known(Entry::File { size, executable, .. }, Some(at))) => {
+                Self::Committed { at, size, executable }
+            }
+            Some(Current::Known(Entry::Symlink { target }, _)) => Self::Symlink(target),
+            Some(Current::Known(Entry::Dir, _)) => Self::Dir,
+            Some(Current::Known(Entry::File { .. }, None)) | None => Self::Deleted,
+        }
+    }
+}
+
+/// Our side of a conflict that no longer shows at its path comes as `PATH.ours`.
+#[derive(Serialize, Deserialize)]
+pub struct ListExport;
+
+impl Verb for ListExport {
+    type Reply = Vec<ExportItem>;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Vec<ExportItem>> {
+        let mut held = copy.hold_work(true)?;
+        held.drop_unchanged()?;
+        held.withhold()?;
+        let mut items: Vec<ExportItem> =
+            held.work.drain(..).map(|work| ExportItem { path: work.path.into(), source: work.new.into() }).collect();
+        let shown = copy.conflict_lines().0;
+        let table = copy.table();
+        for (path, conflict) in table.conflicts().filter(|(path, _)| shown.iter().any(|line| line.path == **path)) {
+            let Some(ours) = conflict.ours else { continue };
+            let mut name = format!("{path}.ours");
+            while items.iter().any(|item| item.path == name) {
+                name.push_str(".ours");
+            }
+            items.push(ExportItem { path: name.into(), source: Some(table.current(ours)?).into() });
+        }
+        Ok(items)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ReadLocal {
+    pub ino: Ino,
+    pub offset: u64,
+}
+
+impl Verb for ReadLocal {
+    /// Hex, and empty at the end of the file.
+    type Reply = String;
+
+    fn run(self, copy: &WorkingCopy) -> Result<String> {
+        let mut table = copy.table();
+        if copy.record.room.is_some() {
+            let path = table.path_of(self.ino).or_else(|| {
+                table.conflicts().find(|(_, it)| it.ours == Some(self.ino)).map(|(path, _)| path.as_str().into())
+            });
+            table.guard(&path.unwrap_or_default(), crate::authority::content::Usage::Read)?;
+        }
+        Ok(hex::encode(table.read(self.ino, self.offset, super::PART)?))
+    }
+}

@@ -1,0 +1,138 @@
+//! What can be asked of one working copy. No verb takes an identity or a command.
+
+mod commit;
+mod export;
+mod history;
+mod status;
+
+use std::io::{self, Read};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::commit::{Commit, Committed, Sync, Synced};
+pub use self::export::{ExportItem, ExportSource, ListExport, ReadLocal};
+pub use self::history::{ListChanges, Resolve, Restore};
+pub use self::status::{ConflictLine, DirtyPath, Status, StatusReport};
+use super::WorkingCopy;
+use super::node::Ino;
+use super::table::{Current, Work};
+use crate::Result;
+
+pub trait Verb: Serialize + DeserializeOwned + Into<Request> {
+    type Reply: Serialize + DeserializeOwned;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Self::Reply>;
+}
+
+macro_rules! requests {
+    ($($verb:ident),*) => {
+        #[derive(Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request {
+            $($verb($verb)),*
+        }
+
+        $(impl From<$verb> for Request {
+            fn from(verb: $verb) -> Self {
+                Self::$verb(verb)
+            }
+        })*
+
+        impl Request {
+            /// The verb's `Result`, as JSON.
+            pub fn answer(self, copy: &WorkingCopy) -> serde_json::Result<Vec<u8>> {
+                match self {
+                    $(Self::$verb(verb) => serde_json::to_vec(&copy.perform(verb))),*
+                }
+            }
+        }
+    };
+}
+
+requests!(Commit, FollowRights, ListChanges, ListExport, ReadLocal, Resolve, Restore, Status, Sync);
+
+/// Applies a change of rights at once, ahead of the daemon's own next look.
+#[derive(Serialize, Deserialize)]
+pub struct FollowRights;
+
+impl Verb for FollowRights {
+    type Reply = ();
+
+    /// Every verb begins by doing so.
+    fn run(self, _: &WorkingCopy) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl WorkingCopy {
+    pub fn perform<V: Verb>(&self, verb: V) -> Result<V::Reply> {
+        let _turn = self.verbs.lock();
+        if let Err(error) = self.table().follow_rights() {
+            tracing::warn!("the rights cannot be read: {error}");
+        }
+        verb.run(self)
+    }
+}
+
+/// Uncommitted work, with its files held so that they stay readable even if they are removed meanwhile.
+struct HeldWork<'a> {
+    copy: &'a WorkingCopy,
+    work: Vec<Work>,
+    ignored: Vec<Vec<u8>>,
+    held: Vec<Ino>,
+}
+
+impl Drop for HeldWork<'_> {
+    fn drop(&mut self) {
+        let mut table = self.copy.table();
+        self.held.iter().for_each(|ino| table.forget(*ino, 1));
+    }
+}
+
+impl WorkingCopy {
+    fn hold_work(&self, despite_denial: bool) -> Result<HeldWork<'_>> {
+        let mut table = self.table();
+        let survey = table.survey(despite_denial)?;
+        let local = |work: &Work| if let Some(Current::Local { ino, .. }) = work.new { Some(ino) } else { None };
+        let held: Vec<Ino> = survey.work.iter().filter_map(local).collect();
+        held.iter().for_each(|ino| table.hold(*ino));
+        Ok(HeldWork { copy: self, work: survey.work, ignored: survey.ignored, held })
+    }
+
+    /// The first part is read along with the size and revision, so that a small file is a true snapshot.
+    fn open_local(&self, ino: Ino) -> Result<LocalFile<'_>> {
+        let mut table = self.table();
+        let (size, revision) = table.node(ino).map(|node| (node.size(), node.revision))?;
+        let part = table.read(ino, 0, PART)?;
+        Ok(LocalFile { copy: self, ino, size, revision, fetched: part.len() as u64, part: io::Cursor::new(part) })
+    }
+}
+
+const PART: u64 = 1 << 20;
+
+/// Takes the table's lock for one part at a time, so that the mount stays usable while a large file is read.
+struct LocalFile<'a> {
+    copy: &'a WorkingCopy,
+    ino: Ino,
+    size: u64,
+    revision: u32,
+    fetched: u64,
+    part: io::Cursor<Vec<u8>>,
+}
+
+impl Read for LocalFile<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.part.position() == self.part.get_ref().len() as u64 && self.fetched < self.size {
+            let wanted = PART.min(self.size - self.fetched);
+            let part = self.copy.table().read(self.ino, self.fetched, wanted).map_err(crate::Error::from)?;
+            if (part.len() as u64) < wanted {
+                let error = crate::Error::new(crate::Code::MountBusy, "a file was cut short while it was being read");
+                return Err(error.next("try again once its writer is done").into());
+            }
+            self.fetched += wanted;
+            self.part = io::Cursor::new(part);
+        }
+        self.part.read(buffer)
+    }
+}

@@ -1,1 +1,22 @@
+//! Black-box tests: the real binary, on real mounts. `scripts/test` installs what they need and runs them as root.
 
+#![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
+
+mod bad_input;
+mod contract;
+mod drift;
+mod durability;
+mod grants;
+mod history;
+mod import;
+mod leaks;
+mod materialization;
+mod model;
+mod mount;
+mod rooms;
+mod support;
+mod sync;
+mod teams;
+mod tools;
+mod watch;
+mod working_copy;

@@ -8,7 +8,6 @@ use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
 use section::config::Config;
-use section::workcopy::verbs::FollowRights;
 use section::{Code, Error, RepoPath, Result};
 use section_mountd::Handle;
 
@@ -76,10 +75,8 @@ impl App {
     /// In a working copy its agent, seat and room apply, and its mount is brought back if the daemon died.
     fn client_at(&self, copy: Option<&MountRecord>) -> Result<Client> {
         if let Some(copy) = copy {
-            if Handle::running(&self.home, copy).is_none() {
-                // What cannot be mounted again is reported by the commands that need the mount.
-                let _ = Handle::open(&self.home, copy);
-            }
+            // What cannot be mounted again is reported by the commands that need the mount.
+            let _ = Handle::revive(&self.home, copy);
             if self.is_own(copy)? && self.config_file.as_ref().is_none_or(|file| Some(file) == copy.config.as_ref()) {
                 return copy.connect_as(&self.home, self.act_as.as_deref());
             }
@@ -184,9 +181,8 @@ impl App {
 
     /// Makes this home's mounts show a change of rights before the command returns. They would within a second anyway.
     pub fn announce_rights(&self, fs: FsId) {
-        let copies = self.mounts.iter().filter(|copy| copy.attached && copy.fs_id == fs);
-        for mut handle in copies.filter_map(|copy| Handle::running(&self.home, copy)) {
-            let _ = handle.perform(FollowRights);
+        for copy in self.mounts.iter().filter(|copy| copy.attached && copy.fs_id == fs) {
+            let _ = Handle::follow_rights(&self.home, copy);
         }
     }
 }

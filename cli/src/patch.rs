@@ -45,7 +45,7 @@ pub struct FileStat {
 }
 
 /// Git knows no directories, and spells a change between file and symlink as a removal and a creation.
-pub fn split(change: &Change, read: &dyn Fn(Side, &RepoPath, u64) -> Result<Vec<u8>>) -> Result<Vec<FilePatch>> {
+pub fn split(change: &Change, read: impl Fn(Side, &RepoPath, u64) -> Result<Vec<u8>>) -> Result<Vec<FilePatch>> {
     let (old, new) = (change.old.as_ref().filter(|it| !it.is_dir()), change.new.as_ref().filter(|it| !it.is_dir()));
     let same_bytes = old.zip(new).is_some_and(|(old, new)| {
         old.kind() == Kind::File && new.kind() == Kind::File && old.version() == new.version()

@@ -49,20 +49,16 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
         Err(error) => return error,
     };
 
-    let spawn = |task: Box<dyn FnOnce(&Arc<Daemon>) + Send>| {
-        let daemon = daemon.clone();
-        std::thread::spawn(move || task(&daemon));
-    };
-    spawn(Box::new(move |daemon| daemon.accept(&listener)));
-    spawn(Box::new(|daemon| daemon.maintain()));
-    spawn(Box::new(move |daemon| {
+    daemon.spawn(move |daemon| daemon.accept(&listener));
+    daemon.spawn(|daemon| daemon.maintain());
+    daemon.spawn(move |daemon| {
         if stops.wait().is_ok() {
             // Unmounting ends the session below. With files still open it does not, and they get a moment to close.
             unmount::lazily(&daemon.copy.record.local_root).unwrap_or_else(|error| tracing::warn!("{error}"));
             std::thread::sleep(Duration::from_secs(2));
             daemon.exit(None);
         }
-    }));
+    });
     if let Err(error) = session.run() {
         tracing::error!("the session ended: {error}");
     }
@@ -93,10 +89,14 @@ fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>,
 }
 
 impl Daemon {
+    fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Self>) + Send + 'static) {
+        let daemon = self.clone();
+        std::thread::spawn(move || task(&daemon));
+    }
+
     fn accept(self: &Arc<Self>, listener: &UnixListener) {
         for stream in listener.incoming().flatten() {
-            let daemon = self.clone();
-            std::thread::spawn(move || {
+            self.spawn(move |daemon| {
                 let mut in_barrier = false;
                 if let Err(error) = daemon.converse(&mut Connection::new(stream), &mut in_barrier) {
                     tracing::debug!("a client was dropped: {error}");
@@ -117,10 +117,12 @@ impl Daemon {
                     }
                     serde_json::to_vec(&())
                 }
-                Message::EndBarrier => serde_json::to_vec(
-                    &std::mem::take(in_barrier).then(|| self.copy.table().end_barrier()).unwrap_or_default(),
-                ),
+                Message::EndBarrier if std::mem::take(in_barrier) => {
+                    serde_json::to_vec(&self.copy.table().end_barrier())
+                }
+                Message::EndBarrier => serde_json::to_vec(&[(); 0]),
                 Message::Verb(request) => request.answer(&self.copy).inspect(|_| self.invalidate()),
+                Message::FollowRights => serde_json::to_vec(&self.copy.maintain().ok()).inspect(|_| self.invalidate()),
                 Message::Stop => self.exit(Some(client)),
             };
             client.send(reply?)?;

@@ -80,9 +80,17 @@ impl Handle {
         Remote::settled(home, record).map(|remote| Self(Route::Daemon(remote))).or_else(|_| Self::direct(home, record))
     }
 
-    /// `None` if no daemon is running.
-    pub fn running(home: &Home, record: &MountRecord) -> Option<Self> {
-        Remote::connect(home, record).ok().map(|remote| Self(Route::Daemon(remote)))
+    /// Brings the mount back if its daemon died.
+    pub fn revive(home: &Home, record: &MountRecord) -> Result<()> {
+        let is_alive = Remote::connect(home, record)
+            .and_then(|mut remote| remote.exchange::<Vec<Vec<u8>>>(&Message::EndBarrier))
+            .is_ok();
+        if is_alive { Ok(()) } else { Self::open(home, record).map(drop) }
+    }
+
+    /// Has a running mount show a change of rights now, and not at its daemon's next look.
+    pub fn follow_rights(home: &Home, record: &MountRecord) -> Result<()> {
+        Remote::connect(home, record)?.exchange(&Message::FollowRights)
     }
 
     fn direct(home: &Home, record: &MountRecord) -> Result<Self> {

@@ -20,6 +20,8 @@ pub enum Message {
     /// Answered with the paths of the files that the kernel reported on in between.
     EndBarrier,
     Verb(Request),
+    /// Answered with `null`, once the mount shows the rights as they are now.
+    FollowRights,
     /// Answered with a `Result`, just before the daemon exits.
     Stop,
 }

@@ -38,7 +38,7 @@ impl Facts {
     }
 
     /// The team that `subject` last joined or left, and when.
-    fn seat(&self, subject: Subject) -> (Generation, Option<TeamId>) {
+    fn last_seat(&self, subject: Subject) -> (Generation, Option<TeamId>) {
         let seats = self.about(subject).filter_map(|record| match record.body {
             Body::Seat { team } => Some((record.generation, team)),
             _ => None,
@@ -47,7 +47,7 @@ impl Facts {
     }
 
     pub fn team_of(&self, agent: AgentId) -> Option<TeamId> {
-        self.seat(Subject::Seat(agent)).1
+        self.last_seat(Subject::Seat(agent)).1
     }
 
     pub fn revocation(&self, name: &str, generation: Generation) -> Option<&Arc<Record>> {
@@ -98,7 +98,7 @@ impl Facts {
 
     /// `resting` holds the records that rest on this one, so that a circle of managers holds nothing up.
     fn reach(&self, record: &Record, now: Millis, resting: &[Generation]) -> Result<Region, Rule> {
-        let (seated_at, team) = self.seat(record.subject);
+        let (seated_at, team) = self.last_seat(record.subject);
         let voids =
             |lost: &Unreadable| !lost.confers && lost.subject == record.subject && lost.generation > record.generation;
         if self.revocation(&record.name, record.generation).is_some() {

@@ -110,8 +110,10 @@ impl Rights {
             return Err(Rule::Stopped);
         }
         if standing(&self.own, capability).next().is_none() {
-            let lapsed =
-                self.own.iter().filter(|held| held.names(capability)).find_map(|held| held.reach.clone().err());
+            let was_replaced =
+                |old: &Held| self.own.iter().any(|new| new.reach.is_ok() && new.record.name == old.record.name);
+            let mut named = self.own.iter().filter(|held| held.names(capability) && !was_replaced(held));
+            let lapsed = named.find_map(|held| held.reach.clone().err());
             return Err(lapsed.unwrap_or(if self.partial { Rule::InvalidRecord } else { Rule::NoGrant }));
         }
         let bound = self.bound(capability).ok_or(Rule::OutsideEnvelope)?;
@@ -119,8 +121,8 @@ impl Rights {
         let (record, _) = grants
             .find(|(_, reach)| (*reach).clone().intersect(bound.clone()).allows(target))
             .ok_or(Rule::OutsideScope)?;
-        let scopes = record.grant().into_iter().flat_map(|grant| &grant.scope);
-        let used = scopes.cloned().find(|scope| Region::Scope(scope.clone()).allows(target));
+        let mut scopes = record.grant().into_iter().flat_map(|grant| &grant.scope);
+        let used = scopes.find(|&scope| Region::Scope(scope.clone()).allows(target)).cloned();
         Ok(Permit { grant: Some(record.clone()), scope: used.ok_or(Rule::OutsideScope)? })
     }
 

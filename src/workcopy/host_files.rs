@@ -64,7 +64,7 @@ impl HostFiles {
     }
 
     /// What must be synced for this file to survive power loss.
-    pub fn to_sync(&mut self, number: u64) -> io::Result<Vec<Arc<File>>> {
+    pub fn files_to_sync(&mut self, number: u64) -> io::Result<Vec<Arc<File>>> {
         let dir = self.unsynced_names.then(|| File::open(&self.dir).map(Arc::new)).transpose()?;
         self.unsynced_names = false;
         Ok([self.get(number)?].into_iter().chain(dir).collect())

@@ -52,8 +52,9 @@ impl WorkingCopy {
     }
 
     /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
+    /// Gives way to a verb that takes long.
     pub fn maintain(&self) -> Result<()> {
-        let Some(_turn) = self.verbs.try_lock() else { return Ok(()) };
+        let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         let mut table = self.table();
         table.tidy()?;
         table.follow_rights()

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use section::authority::content;
 use section::authority::history::{self, CommitView, GetCommit, SetTag};
+use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::ids::CommitId;
 use section::base::text::count;
@@ -115,6 +116,11 @@ impl Log {
     }
 }
 
+/// The mount is live, so a file may have gone since it was listed. It then reads as empty.
+fn read_working_file(file: &Path) -> Result<Vec<u8>> {
+    if_exists(std::fs::read(file)).map(Option::unwrap_or_default).at(file)
+}
+
 /// Changes, and where the bytes of each side are.
 struct Comparison<'a> {
     target: &'a Target,
@@ -133,7 +139,7 @@ impl<'a> Comparison<'a> {
 
     fn read(&self, side: Side, path: &RepoPath, size: u64) -> Result<Vec<u8>> {
         match (side, self.working_root, if side == Side::Old { self.from } else { self.to }) {
-            (Side::New, Some(root), _) => std::fs::read(root.join(path.as_str())).at(root.join(path.as_str())),
+            (Side::New, Some(root), _) => read_working_file(&root.join(path.as_str())),
             (_, _, Some(commit)) => {
                 self.target.client.read(self.target.fs, &Origin { commit, path: path.clone() }, size)
             }
@@ -143,7 +149,7 @@ impl<'a> Comparison<'a> {
 
     fn each_patch(&self, mut each: impl FnMut(FilePatch) -> Result<()>) -> Result<()> {
         let read = |side, path: &RepoPath, size| self.read(side, path, size);
-        self.changes.iter().try_for_each(|change| patch::split(change, &read)?.into_iter().try_for_each(&mut each))
+        self.changes.iter().try_for_each(|change| patch::split(change, read)?.into_iter().try_for_each(&mut each))
     }
 
     fn print(&self, app: &App, stat: bool, mut report: Value, heading: impl FnOnce(&mut Text)) -> Result<()> {

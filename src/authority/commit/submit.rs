@@ -131,7 +131,8 @@ impl Submit {
                 }
                 _ => None,
             };
-            let only_if_empty = change.is_dir_only() && !access.readable.allows(Target::Beneath(&change.path));
+            let only_if_empty =
+                change.is_dir_only() && change.new.is_none() && !access.readable.allows(Target::Beneath(&change.path));
             Ok(Edit { change: change.clone(), content, only_if_empty })
         };
         self.changes.iter().map(edit).collect()

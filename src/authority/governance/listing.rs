@@ -113,7 +113,7 @@ impl Standing {
         })
     }
 
-    pub(super) fn as_seen_by(mut self, access: &Access) -> Self {
+    pub(super) fn shown_to(mut self, access: &Access) -> Self {
         if let Some(grant) = &mut self.grant {
             let all = grant.scope.len();
             grant.scope.retain(|scope| access.may_name(scope));
@@ -154,7 +154,7 @@ impl Call for ListGrants {
                 .filter_map(|it| it.grant.as_ref())
                 .try_for_each(|view| mirror::validate_grant(&fs, view))?;
             standing.sort_by_key(|it| it.generation);
-            Ok(standing.into_iter().map(|it| it.as_seen_by(&access)).collect())
+            Ok(standing.into_iter().map(|it| it.shown_to(&access)).collect())
         })
     }
 }
@@ -213,7 +213,7 @@ impl Call for Explain {
                 agent_id,
                 capability: self.capability,
                 team: rights.team.map(|team| tx.subject_name(fs.id, Subject::Team(team))).transpose()?,
-                grant: grant.transpose()?.map(|grant| grant.as_seen_by(&access)),
+                grant: grant.transpose()?.map(|grant| grant.shown_to(&access)),
                 scope: permit.map(|permit| permit.scope).filter(|scope| access.may_name(scope)),
                 path: self.path.clone(),
             })

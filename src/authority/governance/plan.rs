@@ -167,7 +167,7 @@ impl<'a> Planner<'a> {
         let body = Body::Revocation { grant: target.name.clone(), grant_generation: target.generation };
         self.push(mandate, format!("revoke-{}", target.generation), target.subject, body)?;
         let ended = target.record.as_ref().map(|record| Standing::new(self.tx, record, self.plan.records.last()));
-        Ok(ended.transpose()?.map(|ended| ended.as_seen_by(&self.access)))
+        Ok(ended.transpose()?.map(|ended| ended.shown_to(&self.access)))
     }
 
     fn end(&mut self, mandates: &[Mandate], target: &Unrevoked) -> Result<()> {

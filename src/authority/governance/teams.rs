@@ -104,7 +104,7 @@ impl Call for ListTeams {
                 ledger.include(Subject::Team(team_id))?;
                 let standing =
                     ledger.facts.held_by(Subject::Team(team_id), now).into_iter().filter(|held| held.reach.is_ok());
-                let envelope = standing.map(|held| Ok(Standing::new(tx, &held.record, None)?.as_seen_by(access)));
+                let envelope = standing.map(|held| Ok(Standing::new(tx, &held.record, None)?.shown_to(access)));
                 teams.push(TeamView { team_id, name, envelope: envelope.collect::<Result<_>>()?, seats: Vec::new() });
             }
             let mut seen = HashSet::new();

@@ -165,6 +165,7 @@ impl Table {
                             )
                         });
                     table.place(path, theirs)?;
+                    table.prune_above(path)?;
                 }
                 (Take::Edited, _) if kind == ConflictKind::SameLines => table.check_edited(path)?,
                 _ => {}
@@ -176,6 +177,21 @@ impl Table {
             ours.into_iter().for_each(|ours| table.release(ours));
             Ok(())
         })
+    }
+
+    /// Removes the directories that the other side deleted, and that stayed only for the sake of `path`.
+    fn prune_above(&mut self, path: &RepoPath) -> FsResult<()> {
+        let dir = path.parent();
+        let Some((above, ino)) = self.find(&dir.parent())?.zip(self.find(&dir)?).filter(|_| !dir.is_root()) else {
+            return Ok(());
+        };
+        let lingers =
+            self.dir(above)?.marks.get(dir.name().as_bytes()).is_some_and(|mark| mark.carried && mark.shadow.is_none());
+        if lingers && self.dir(ino).is_ok_and(|it| it.anchor == Anchor::Fresh && it.is_empty()) {
+            self.place(&dir, None)?;
+            self.prune_above(&dir)?;
+        }
+        Ok(())
     }
 
     fn check_edited(&mut self, path: &RepoPath) -> FsResult<()> {

@@ -147,7 +147,7 @@ impl Table {
         }
         // Bytes that were synced in the journal must not become less durable by moving.
         if self.node(ino)?.synced && len > 0 {
-            self.host.to_sync(number)?.iter().try_for_each(|file| file.sync_data())?;
+            self.host.files_to_sync(number)?.iter().try_for_each(|file| file.sync_data())?;
         }
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Table {
         let node = self.node_mut(ino)?;
         node.synced = true;
         let files = if let Body::File { data: Data::Host(number), .. } = node.body {
-            self.host.to_sync(number)?
+            self.host.files_to_sync(number)?
         } else {
             Vec::new()
         };

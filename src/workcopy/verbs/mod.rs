@@ -50,20 +50,7 @@ macro_rules! requests {
     };
 }
 
-requests!(Commit, FollowRights, ListChanges, ListExport, ReadLocal, Resolve, Restore, Status, Sync);
-
-/// Applies a change of rights at once, ahead of the daemon's own next look.
-#[derive(Serialize, Deserialize)]
-pub struct FollowRights;
-
-impl Verb for FollowRights {
-    type Reply = ();
-
-    /// Every verb begins by doing so.
-    fn run(self, _: &WorkingCopy) -> Result<()> {
-        Ok(())
-    }
-}
+requests!(Commit, ListChanges, ListExport, ReadLocal, Resolve, Restore, Status, Sync);
 
 impl WorkingCopy {
     pub fn perform<V: Verb>(&self, verb: V) -> Result<V::Reply> {

@@ -1,0 +1,23 @@
+"""What the daemon holds, idle and at work."""
+
+import time
+
+from .harness import Bench, duration, row
+
+
+def run(bench: Bench) -> None:
+    tree = bench.sizes()[-1]
+    bench.create("fs", tree, "copy")
+    bench.sh(f"cat copy/{tree.files[0]}")
+    time.sleep(2)
+    row(f"idle daemon, {tree.label}", f"{bench.daemon_memory('copy', 'VmRSS'):.0f} MB")
+    bench.sh("find copy -printf %s")
+    row(f"daemon that has listed all {tree.label}", f"{bench.daemon_memory('copy', 'VmRSS'):.0f} MB")
+
+    gigabytes = 1 if bench.quick else 5
+    bench.sh("section fs create large; section fs attach large big")
+    bench.sh(f"head -c 64M /dev/urandom > block; for i in $(seq {gigabytes * 16}); do cat block; done > big/file")
+    seconds = bench.time("section commit apply big -m large")
+    bench.sh("cmp big/file home/sources/large/file")
+    peak = bench.daemon_memory("big", "VmHWM")
+    row(f"daemon's peak, writing and committing a {gigabytes} GB file", f"{peak:.0f} MB, {duration(seconds)}")

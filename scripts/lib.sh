@@ -1,0 +1,40 @@
+# shellcheck shell=bash
+# Shared by the scripts in this directory. Sourcing it moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+export PATH="$PATH:$HOME/.cargo/bin"
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Each argument is PACKAGE:PROOF, where the proof is a command or a file that the Debian package provides.
+need() {
+    local missing=() pair
+    for pair in "$@"; do
+        command -v "${pair#*:}" > /dev/null || compgen -G "${pair#*:}" > /dev/null || missing+=("${pair%%:*}")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    if ! command -v apt-get > /dev/null; then
+        echo "Install these, or what your system calls them, then run this again: ${missing[*]}" >&2
+        exit 1
+    fi
+    echo "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" > /dev/null
+}
+
+need_build_tools() {
+    need build-essential:cc fuse3:fusermount3 git:git
+    if ! command -v cargo > /dev/null; then
+        need curl:curl ca-certificates:update-ca-certificates
+        echo "Installing Rust, with rustup"
+        curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path --profile default
+    fi
+}
+
+build_release() {
+    cargo build --release --locked
+    export PATH="$target/release:$PATH"
+}

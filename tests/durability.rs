@@ -1,0 +1,113 @@
+//! Uncommitted work outlives detaching, a killed daemon and a full disk.
+
+use nix::sys::signal::{Signal, kill};
+
+use crate::support::*;
+
+const WORK: &str =
+    "mkdir d; for i in $(seq 200); do echo $i > d/$i; done; seq 400000 > big; echo more >> f; mv old new; ln -s f link";
+
+fn with_work() -> World {
+    let w = World::shared("echo 1 > f; mkdir old; echo x > old/x");
+    w.sh(&format!("cp -a seed expected; (cd expected; {WORK}); cd A; {WORK}"));
+    w
+}
+
+#[test]
+fn work_survives_detaching_at_once() {
+    let w = with_work();
+    w.sh("section fs detach A; test -z \"$(ls -A A)\"; section fs attach p A");
+    w.assert_same("A", "expected");
+    assert_eq!(w.dirty("A").len(), 208);
+}
+
+#[test]
+fn any_command_brings_a_killed_mount_back_with_its_work() {
+    let w = with_work();
+    for command in [
+        "section commit status A",
+        "section fs status A",
+        "section fs attach p A",
+        "cd A; section log; section fs list; section diff",
+    ] {
+        w.kill_daemon("A");
+        w.sh(command);
+        w.assert_same("A", "expected");
+    }
+    kill(w.daemon("A"), Signal::SIGTERM).unwrap();
+    eventually("the mount to go", || w.sh("ls -A A").is_empty());
+    w.sh("section commit apply A -m all");
+    w.assert_same(SOURCE, "expected");
+    w.kill_daemon("A");
+    assert_eq!(w.sh("section fs detach A > /dev/null; ls -A A"), "");
+}
+
+#[test]
+fn detach_waits_for_writers_to_close() {
+    let w = World::shared(":");
+    w.error("exec 3> A/log; echo kept >&3; section fs detach A", 1, "mount_busy");
+    assert_eq!(w.read("A/log"), "kept\n");
+}
+
+#[test]
+fn a_full_disk_is_reported_by_close_and_no_short_file_is_committed() {
+    let w = World::new();
+    w.sh("mkdir home; mount -t tmpfs -o size=12m none home; head -c 20M /dev/urandom > big");
+    w.sh("section agent login alice; section fs create p; section fs attach p A; echo safe > A/safe");
+    assert!(w.fails("cp big A/big").contains("No space left on device"));
+    assert!(
+        w.fails("for i in $(seq 200); do dd if=big of=A/small$i bs=100k count=1 status=none; done")
+            .contains("No space left on device")
+    );
+    w.sh("rm -f A/small*; mount -o remount,size=120m home");
+    w.error("section commit apply A -m short", 1, "incomplete_file");
+    w.kill_daemon("A");
+    w.error("section commit apply A -m short", 1, "incomplete_file");
+    w.sh(&format!("cp big A/big; section commit apply A -m whole; cmp big {SOURCE}/big; grep safe {SOURCE}/safe"));
+}
+
+#[test]
+fn the_journal_shrinks_to_the_live_changes() {
+    let w = with_work();
+    w.sh("cd A; chmod 600 d/1; ln d/2 twin; section commit apply -m all; echo live > live; rm twin; ln d/2 twin");
+    w.sh("exec 3< A/live; for i in $(seq 100); do head -c 200k /dev/urandom > A/churn; done; head -c 9M /dev/zero > A/churn; rm A/churn");
+    let state = w.state_dir("A");
+    eventually("the journal to shrink", || {
+        w.sh(&format!("du -sk {} | cut -f1", state.display())).parse::<u32>().unwrap() < 2048
+    });
+    w.sh("echo 3 > /proc/sys/vm/drop_caches; echo after >> A/live; echo after >> A/d/3");
+    w.kill_daemon("A");
+    assert_eq!(w.dirty("A"), ["update d/3", "create live"]);
+    assert_eq!(w.sh("cd A; cat live d/3; stat -c '%a %h' d/1 d/2"), "live\nafter\n3\nafter\n600 1\n644 2");
+}
+
+#[test]
+fn a_torn_journal_tail_is_dropped_and_damage_before_it_is_reported() {
+    let w = World::shared(":");
+    w.sh("echo synced > A/first; sync A/first; echo unsynced > A/second");
+    w.kill_daemon("A");
+    let journal = w.state_dir("A").join("journal");
+    w.sh(&format!("sed -i s/unsynced/xxxxxxxx/ {}", journal.display()));
+    w.sh("section commit status A");
+    assert_eq!((w.read("A/first"), w.read("A/second")), ("synced\n".to_owned(), String::new()));
+
+    w.sh(&format!("section fs detach A; sed -i s/synced/xxxxxx/ {}", journal.display()));
+    w.error("section fs attach p A", 1, "corrupt_local_state");
+    w.sh(&format!("sed -i 0,/xxxxxx/s//synced/ {}; section fs attach p A; grep synced A/first", journal.display()));
+}
+
+/// The image is copied without a sync, so the copy holds only what was forced to the disk.
+#[test]
+fn commits_and_fsynced_files_survive_power_loss() {
+    let w = World::new();
+    w.sh("truncate -s 128M disk; mkfs.ext4 -q disk; mkdir home; mount -o loop,commit=300 disk home; seq 900000 > big");
+    w.sh("section agent login alice; section fs create p; section fs attach p A; mkdir A/d; cp big A/d/big; echo 1 > A/d/small");
+    w.sh("section commit apply A -m kept; cp big A/big; echo 2 > A/small; sync A/big A/small; cp disk after");
+    w.kill_daemon("A");
+    w.sh("umount -l A home; mount -o loop after home");
+    assert_eq!(w.dirty("A"), ["create big", "create small"]);
+    w.sh(&format!(
+        "cmp big A/big; cmp big A/d/big; cmp big {SOURCE}/d/big; section fs events p; section commit apply A -m next"
+    ));
+    w.assert_same("A", SOURCE);
+}

@@ -1,0 +1,276 @@
+//! A scratch directory with its own home, in which commands are typed as a user would type them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use nix::mount::{MntFlags, umount2};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_section");
+/// The backing directory of the FS that [`World::shared`] makes.
+pub const SOURCE: &str = "home/sources/p";
+pub const RECORDS: &str = "home/sources/p/.section/agentfs";
+
+pub struct World {
+    dir: tempfile::TempDir,
+    _watchdog: mpsc::Sender<()>,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let dir = tempfile::Builder::new().prefix("section-test-").tempdir().unwrap();
+        let (alive, watch) = mpsc::channel();
+        let root = dir.path().to_owned();
+        // A call that hangs on a mount fails once its daemon is gone.
+        std::thread::spawn(move || {
+            if watch.recv_timeout(Duration::from_secs(600)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                tear_down(&root);
+            }
+        });
+        Self { dir, _watchdog: alive }
+    }
+
+    /// Alice owns `p`, which starts as `seed` left its directory. Nothing is attached.
+    pub fn with_fs(seed: &str) -> Self {
+        let world = Self::new();
+        world.sh(&format!(
+            "mkdir seed; (cd seed; {seed}); for name in alice bob carol dave; do section agent login $name; done"
+        ));
+        world.sh("section fs create p --from seed");
+        world
+    }
+
+    /// As [`Self::with_fs`], with alice attached at `A`, and bob, a writer, at `B`.
+    pub fn shared(seed: &str) -> Self {
+        let world = Self::with_fs(seed);
+        world.sh("section fs grant p bob --role writer; section fs attach p A; section --as bob fs attach p B");
+        world
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.dir.path().join(relative)
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("timeout");
+        let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        command.args(["-k", "5", "180", "bash", "-euo", "pipefail", "-c", &format!("umask 022; {script}")]);
+        command
+            .current_dir(self.dir.path())
+            .env("SECTION_HOME", self.path("home"))
+            .env("PATH", path)
+            .stdin(Stdio::null());
+        command.env_remove("SECTION_AGENT").env_remove("SECTION_CONFIG").env_remove("SECTION_ACT_AS");
+        command.envs(
+            ["AUTHOR", "COMMITTER"]
+                .iter()
+                .flat_map(|who| [(format!("GIT_{who}_NAME"), "test"), (format!("GIT_{who}_EMAIL"), "test@localhost")]),
+        );
+        command
+    }
+
+    /// Whatever the script leaves running in the background ends with it.
+    pub fn run(&self, script: &str) -> Output {
+        let files = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let [out, err] = files.each_ref().map(|file| fs::File::options().append(true).open(file).unwrap());
+        let mut child = self.command(script).stdout(out).stderr(err).process_group(0).spawn().unwrap();
+        let status = child.wait().unwrap();
+        let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+        let [stdout, stderr] = files.map(|file| fs::read(file).unwrap());
+        Output { status, stdout, stderr }
+    }
+
+    /// The standard output of a script that must succeed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let output = self.run(script);
+        assert!(output.status.success(), "`{script}` failed: {}\n{}", output.status, all_text(&output));
+        String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+    }
+
+    /// All that a script which must fail has to say.
+    #[track_caller]
+    pub fn fails(&self, script: &str) -> String {
+        let output = self.run(script);
+        assert!(!output.status.success(), "`{script}` succeeded:\n{}", all_text(&output));
+        all_text(&output)
+    }
+
+    /// Appends `--json` to the script's last command.
+    #[track_caller]
+    pub fn json(&self, script: &str) -> Value {
+        self.lines(script).pop().unwrap()
+    }
+
+    #[track_caller]
+    pub fn lines(&self, script: &str) -> Vec<Value> {
+        self.sh(&format!("{script} --json"))
+            .lines()
+            .filter(|line| line.starts_with('{'))
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Checks the exit status, the code and the error's shape, and gives the error.
+    #[track_caller]
+    pub fn error(&self, script: &str, exit: i32, code: &str) -> Value {
+        let output = self.run(&format!("{script} --json"));
+        assert_eq!(output.status.code(), Some(exit), "`{script}`:\n{}", all_text(&output));
+        let error = serde_json::from_slice::<Value>(&output.stdout).unwrap()["error"].take();
+        assert_eq!(error["code"], code, "`{script}`: {error}");
+        assert_eq!(keys(&error), ["code", "message", "retryable", "details"]);
+        assert!(error["details"]["next_step"].as_str().is_some_and(|step| !step.is_empty()));
+        error
+    }
+
+    #[track_caller]
+    pub fn denied(&self, script: &str, rule: &str) {
+        assert_eq!(self.error(script, 1, "grant_denied")["details"]["rule"], rule, "`{script}`");
+    }
+
+    /// The uncommitted paths, each as "op path".
+    #[track_caller]
+    pub fn dirty(&self, dir: &str) -> Vec<String> {
+        op_paths(&self.json(&format!("section commit status {dir}"))["paths"])
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self, dir: &str) {
+        assert_eq!(self.dirty(dir), [""; 0]);
+    }
+
+    #[track_caller]
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    /// Every path beneath a directory, sorted and on one line.
+    #[track_caller]
+    pub fn listing(&self, dir: &str) -> String {
+        snapshot(&self.path(dir)).into_keys().collect::<Vec<_>>().join(" ")
+    }
+
+    #[track_caller]
+    pub fn assert_same(&self, a: &str, b: &str) {
+        assert_eq!(snapshot(&self.path(a)), snapshot(&self.path(b)), "{a} against {b}");
+    }
+
+    pub fn kinds(&self) -> Vec<String> {
+        field(&Value::Array(self.lines("section fs events p")), "kind")
+    }
+
+    /// The directory in the home that holds the state of the working copy at `dir`.
+    pub fn state_dir(&self, dir: &str) -> PathBuf {
+        let is_it = |state: &PathBuf| {
+            fs::read_to_string(state.join("mount.json")).unwrap().contains(&format!("\"{}\"", self.path(dir).display()))
+        };
+        fs::read_dir(self.path("home/agentfs/copies")).unwrap().map(|entry| entry.unwrap().path()).find(is_it).unwrap()
+    }
+
+    pub fn daemon(&self, dir: &str) -> Pid {
+        Pid::from_raw(fs::read_to_string(self.state_dir(dir).join("daemon.pid")).unwrap().parse().unwrap())
+    }
+
+    pub fn kill_daemon(&self, dir: &str) {
+        kill(self.daemon(dir), Signal::SIGKILL).unwrap();
+    }
+
+    /// For tests that damage the control store, or put it in a state that only a crash would.
+    pub fn sql(&self, statements: &str) {
+        let store = rusqlite::Connection::open(self.path("home/control/control.db")).unwrap();
+        store.execute_batch(statements).unwrap();
+        assert!(store.total_changes() > 0 || statements.starts_with("ALTER"), "`{statements}` changed nothing");
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        tear_down(self.dir.path());
+    }
+}
+
+/// Ends the daemons that this world started, and takes down its mounts.
+fn tear_down(root: &Path) {
+    let state = format!("{}/", root.display());
+    for process in fs::read_dir("/proc").unwrap().flatten() {
+        let line = fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
+        if line.contains("\0mount-daemon\0") && line.contains(&state) {
+            let _ = kill(Pid::from_raw(process.file_name().to_str().unwrap().parse().unwrap()), Signal::SIGKILL);
+        }
+    }
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+    for mount in
+        mounts.lines().rev().filter_map(|line| line.split(' ').nth(1)).filter(|mount| mount.starts_with(&state))
+    {
+        let _ = umount2(mount.replace("\\040", " ").as_str(), MntFlags::MNT_DETACH);
+    }
+}
+
+pub fn all_text(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr[..]].concat()).into_owned()
+}
+
+pub fn keys(object: &Value) -> Vec<&str> {
+    object.as_object().unwrap().keys().map(String::as_str).collect()
+}
+
+pub fn field(items: &Value, name: &str) -> Vec<String> {
+    items.as_array().unwrap().iter().map(|item| item[name].as_str().unwrap_or("-").to_owned()).collect()
+}
+
+pub fn op_paths(items: &Value) -> Vec<String> {
+    field(items, "op").into_iter().zip(field(items, "path")).map(|(op, path)| format!("{op} {path}")).collect()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(30), "still waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Item {
+    Dir,
+    File { text: String, executable: bool },
+    Link(String),
+}
+
+/// All that a commit records of a directory.
+pub fn snapshot(root: &Path) -> BTreeMap<String, Item> {
+    let (mut items, mut dirs) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(dir) = dirs.pop() {
+        for entry in fs::read_dir(&dir)
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|entry| ![".section", ".git"].contains(&&*entry.file_name().to_string_lossy()))
+        {
+            let (path, found) = (entry.path(), entry.metadata().unwrap());
+            let item = if found.is_dir() {
+                dirs.push(path.clone());
+                Item::Dir
+            } else if found.is_symlink() {
+                Item::Link(fs::read_link(&path).unwrap().display().to_string())
+            } else {
+                let bytes = fs::read(&path).unwrap();
+                assert_eq!(bytes.len() as u64, found.len(), "the size of {}", path.display());
+                Item::File {
+                    text: bytes.into_iter().map(char::from).collect(),
+                    executable: found.permissions().mode() & 0o100 != 0,
+                }
+            };
+            items.insert(path.strip_prefix(root).unwrap().display().to_string(), item);
+        }
+    }
+    items
+}

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use fuser::{INodeNo, MountOption, Notifier, Session};
@@ -28,6 +29,7 @@ pub const PID_FILE: &str = "daemon.pid";
 struct Daemon {
     copy: Arc<WorkingCopy>,
     kernel: Notifier,
+    mapped_writes: Arc<AtomicU64>,
     /// The base that `root.json` may be cached with. Locked while the kernel is told, so that no reply overtakes that.
     announced: Mutex<Option<CommitId>>,
 }
@@ -81,11 +83,13 @@ fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>,
         if copy.record.at.is_some() { MountOption::RO } else { MountOption::RW },
     ];
     let root = &copy.record.local_root;
-    let session = Session::new(Adapter::new(copy.clone(), state_dir.to_owned()), root, &config)
+    let adapter = Adapter::new(copy.clone(), state_dir.to_owned());
+    let mapped_writes = adapter.mapped_writes.clone();
+    let session = Session::new(adapter, root, &config)
         .map_err(|cause| Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", root.display())))?;
     let listener = protocol::listen(state_dir).at(state_dir)?;
     let announced = Mutex::new(copy.table().base());
-    Ok((Arc::new(Daemon { kernel: session.notifier(), copy, announced }), session, listener))
+    Ok((Arc::new(Daemon { kernel: session.notifier(), mapped_writes, copy, announced }), session, listener))
 }
 
 impl Daemon {
@@ -97,30 +101,17 @@ impl Daemon {
     fn accept(self: &Arc<Self>, listener: &UnixListener) {
         for stream in listener.incoming().flatten() {
             self.spawn(move |daemon| {
-                let mut in_barrier = false;
-                if let Err(error) = daemon.converse(&mut Connection::new(stream), &mut in_barrier) {
+                if let Err(error) = daemon.converse(&mut Connection::new(stream)) {
                     tracing::debug!("a client was dropped: {error}");
-                }
-                if in_barrier {
-                    daemon.copy.table().end_barrier();
                 }
             });
         }
     }
 
-    fn converse(&self, client: &mut Connection, in_barrier: &mut bool) -> io::Result<()> {
+    fn converse(&self, client: &mut Connection) -> io::Result<()> {
         while let Some(message) = client.receive()? {
             let reply = match message {
-                Message::BeginBarrier => {
-                    if !std::mem::replace(in_barrier, true) {
-                        self.copy.table().begin_barrier();
-                    }
-                    serde_json::to_vec(&())
-                }
-                Message::EndBarrier if std::mem::take(in_barrier) => {
-                    serde_json::to_vec(&self.copy.table().end_barrier())
-                }
-                Message::EndBarrier => serde_json::to_vec(&[(); 0]),
+                Message::CountMappedWrites => serde_json::to_vec(&self.mapped_writes.load(Ordering::SeqCst)),
                 Message::Verb(request) => request.answer(&self.copy).inspect(|_| self.invalidate()),
                 Message::FollowRights => serde_json::to_vec(&self.copy.maintain().ok()).inspect(|_| self.invalidate()),
                 Message::Stop => self.exit(Some(client)),

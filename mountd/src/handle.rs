@@ -1,15 +1,12 @@
 //! Reaching a working copy: through its daemon, which is started again if it died, or directly if it is detached.
 
-use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use nix::fcntl::OFlag;
 use section::base::disk;
 use section::base::error::Context;
 use section::base::ids::CommitId;
@@ -26,6 +23,8 @@ use crate::unmount;
 
 /// The hidden subcommand of the running program that calls [`crate::serve`].
 pub const DAEMON_COMMAND: &str = "mount-daemon";
+/// Each round empties the kernel's queue. More than this many means a program that never stops flushing.
+const BARRIER_ROUNDS: usize = 10_000;
 const LOG_BYTES: u64 = 1 << 20;
 
 pub struct Handle(Route);
@@ -83,7 +82,7 @@ impl Handle {
     /// Brings the mount back if its daemon died.
     pub fn revive(home: &Home, record: &MountRecord) -> Result<()> {
         let is_alive = Remote::connect(home, record)
-            .and_then(|mut remote| remote.exchange::<Vec<Vec<u8>>>(&Message::EndBarrier))
+            .and_then(|mut remote| remote.exchange::<u64>(&Message::CountMappedWrites))
             .is_ok();
         if is_alive { Ok(()) } else { Self::open(home, record).map(drop) }
     }
@@ -118,23 +117,30 @@ impl Remote {
         remote.barrier().map(|()| remote)
     }
 
-    /// The daemon sees no `close`, and `syncfs` only starts the delivery of what open and mapped files hold. So each
-    /// file that the kernel reported on is waited out by closing a descriptor of it, and last comes a request that
-    /// queues behind any write still on its way. This runs in the client: a daemon killed while waiting on its own
-    /// mount could never exit.
+    /// A `write` has reached the daemon by the time it returns, but what is stored into a mapped file has not, and
+    /// `syncfs` only starts its delivery. `statfs` queues behind what is on its way. The kernel holds back what its
+    /// queue has no room for, so that is repeated until a round brings nothing. This runs in the client: a daemon
+    /// killed while waiting on its own mount could never exit.
     pub fn barrier(&mut self) -> Result<()> {
-        self.exchange::<()>(&Message::BeginBarrier)?;
-        let root = open_quietly(&self.root).at(&self.root)?;
-        match root.as_ref().map_or(Ok(()), nix::unistd::syncfs) {
-            // This may report an old failure. The table has noted that against its file, and the others must go on.
-            Ok(()) | Err(nix::errno::Errno::ENOSPC | nix::errno::Errno::EIO | nix::errno::Errno::EACCES) => {}
-            Err(cause) => return Err(Error::io(self.root.display(), cause)),
+        self.exchange::<u64>(&Message::CountMappedWrites)?;
+        match File::open(&self.root)
+            .and_then(|root| Ok(nix::unistd::syncfs(root)?))
+            .map_err(|cause| cause.raw_os_error())
+        {
+            // A failed write is noted against its own file, and a closed room refuses the verb by itself.
+            Ok(()) | Err(Some(nix::libc::ENOSPC | nix::libc::EIO | nix::libc::EACCES)) => {}
+            Err(errno) => {
+                return Err(Error::io(self.root.display(), io::Error::from_raw_os_error(errno.unwrap_or_default())));
+            }
         }
-        for path in self.exchange::<Vec<Vec<u8>>>(&Message::EndBarrier)? {
-            // One that has moved or cannot be opened is covered by the last step.
-            let _ = open_quietly(&self.root.join(OsStr::from_bytes(&path)));
+        let mut count = self.exchange::<u64>(&Message::CountMappedWrites)?;
+        for _ in 0..BARRIER_ROUNDS {
+            nix::sys::statfs::statfs(&self.root).at(&self.root)?;
+            if std::mem::replace(&mut count, self.exchange(&Message::CountMappedWrites)?) == count {
+                break;
+            }
         }
-        nix::sys::statfs::statfs(&self.root).map(drop).at(&self.root)
+        Ok(())
     }
 
     pub fn exchange<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T> {
@@ -166,14 +172,6 @@ impl Remote {
             tracing::warn!("{error}");
         }
         is_zombie
-    }
-}
-
-/// `None` if it may not be opened, as in a closed room.
-fn open_quietly(path: &Path) -> io::Result<Option<File>> {
-    match OpenOptions::new().read(true).custom_flags((OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits()).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-        other => other.map(Some),
     }
 }
 

@@ -37,7 +37,7 @@ pub fn lookup(dir: Ino, name: &[u8]) -> Option<Option<Ino>> {
     }
 }
 
-/// Padded to one length whatever the base, because the kernel never asks for a file's size twice.
+/// Padded to one length whatever the base, so that the size that the kernel has cached stays true.
 pub fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
     let encode = |base_commit_id| {
         let marker = RootMarker {

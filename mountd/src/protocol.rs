@@ -15,10 +15,8 @@ const REQUEST_BYTES: u64 = 16 << 20;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Message {
-    /// Answered with `null`.
-    BeginBarrier,
-    /// Answered with the paths of the files that the kernel reported on in between.
-    EndBarrier,
+    /// Answered with a count of the writes that the kernel has made for mapped files.
+    CountMappedWrites,
     Verb(Request),
     /// Answered with `null`, once the mount shows the rights as they are now.
     FollowRights,

@@ -33,7 +33,7 @@ def many_records(bench: Bench) -> None:
         return seconds
 
     trials = {"many": partial(commit, "many"), "two records": partial(commit, "few")}
-    compare(f"commit with {records:,} grant records", 41, dict(trials))
+    compare(f"commit with {records:,} grant records", 41, trials)
 
 
 def scoped_reads(bench: Bench) -> None:
@@ -53,9 +53,9 @@ def scoped_reads(bench: Bench) -> None:
         return grep(root)
 
     trials = {"scoped": partial(first, "m1", "scoped"), "unscoped": partial(first, "alice", "whole")}
-    compare(f"first grep in a scoped mount, {tree.label}", 5, dict(trials))
+    compare(f"first grep in a scoped mount, {tree.label}", 5, trials)
     trials = {"scoped": partial(grep, "scoped"), "unscoped": partial(grep, "whole")}
-    compare(f"warm grep in a scoped mount, {tree.label}", 9, dict(trials))
+    compare(f"warm grep in a scoped mount, {tree.label}", 9, trials)
     bench.sh("section --as m2 fs attach fs room --room all")
     trials = {"room": partial(grep, "room"), "bindfs": partial(grep, "bound")}
-    compare(f"grep in a room of {MEMBERS}, {tree.label}", 5, dict(trials))
+    compare(f"grep in a room of {MEMBERS}, {tree.label}", 5, trials)

@@ -8,9 +8,9 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .trees import Tree, Trees
 
@@ -32,7 +32,7 @@ class Bench:
         self.edits = 0
         self.sh("section agent login alice")
 
-    def __enter__(self) -> "Bench":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,7 +97,7 @@ class Bench:
         raise SystemExit(f"{root} is not attached")
 
 
-def medians(rounds: int, trials: dict[str, Trial]) -> dict[str, float]:
+def medians(rounds: int, trials: Mapping[str, Trial]) -> dict[str, float]:
     """The trials take turns, so that a noisy moment falls on all of them alike."""
     os.sync()
     runs = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
@@ -119,5 +119,5 @@ def report(work: str, seconds: dict[str, float]) -> None:
     row(work, duration(ours), "; ".join(f"{name} {duration(it)}" for name, it in others), "; ".join(ratios))
 
 
-def compare(work: str, rounds: int, trials: dict[str, Trial]) -> None:
+def compare(work: str, rounds: int, trials: Mapping[str, Trial]) -> None:
     report(work, medians(rounds, trials))

@@ -90,7 +90,7 @@ def log(bench: Bench) -> None:
         f"{commits:,} commits": partial(bench.time, f"section log --fs log{commits} -n 20", expect=f"c{commits - 19}")
         for commits in [many, 100]
     }
-    compare(f"`log -n 20` at {many:,} commits", 31, dict(trials))
+    compare(f"`log -n 20` at {many:,} commits", 31, trials)
 
 
 def init(bench: Bench, tree: Tree) -> None:

@@ -214,8 +214,8 @@ impl Body {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Extra {
     pub xattrs: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// A write to it was lost, so it must not be committed as if it were whole.
-    pub incomplete: bool,
+    /// Spans the writes that failed. Until it is written again or cut off, the file must not be committed as whole.
+    pub lost: Option<std::ops::Range<u64>>,
 }
 
 #[derive(Debug)]
@@ -265,6 +265,6 @@ impl Node {
     }
 
     pub fn is_incomplete(&self) -> bool {
-        self.extra.as_ref().is_some_and(|extra| extra.incomplete)
+        self.extra.as_ref().is_some_and(|extra| extra.lost.is_some())
     }
 }

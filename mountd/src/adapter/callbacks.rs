@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use fuser::{
     FallocateFlags, FileHandle, FileType, Filesystem, FopenFlags, INodeNo, InitFlags, KernelConfig, LockOwner, Mode,
@@ -65,13 +66,13 @@ impl Adapter {
 
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        let caching = InitFlags::FUSE_WRITEBACK_CACHE | InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_CACHE_SYMLINKS;
+        let caching = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_CACHE_SYMLINKS;
         let always = InitFlags::FUSE_HANDLE_KILLPRIV_V2 | InitFlags::FUSE_PARALLEL_DIROPS;
         let wanted = if self.room.is_some() { always | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP } else { always | caching };
         let refused = |_| std::io::Error::from(Errno::EPROTO);
         config.add_capabilities(wanted & config.capabilities()).map_err(|_| refused(0))?;
         config.set_max_write(1 << 20).map_err(refused)?;
-        // Writeback must reach our queue at once, and not wait in the kernel where a barrier would overtake it.
+        // The fewer pages of mapped files wait in the kernel for their turn, the sooner a barrier is through.
         config.set_max_background(u16::MAX).map(drop).map_err(|_| refused(0))
     }
 
@@ -282,14 +283,12 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        self.mapped_writes.fetch_add(flags.contains(WriteFlags::FUSE_WRITE_CACHE).into(), Ordering::SeqCst);
         let written = self.changing(ino, |table, ino| {
-            table.write(ino, offset, bytes)?;
-            // For writeback the kernel keeps the times, and sends them by itself.
-            if flags.contains(WriteFlags::FUSE_WRITE_CACHE) {
-                return Ok(());
+            if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && table.node(ino)?.attr.perm & 0o6000 != 0 {
+                table.set_attr(ino, &AttrChange { drop_privileges: true, ..AttrChange::default() })?;
             }
-            let drop_privileges = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
-            table.set_attr(ino, &AttrChange { mtime: Some(Time::now()), drop_privileges, ..AttrChange::default() })
+            table.write(ino, offset, bytes)
         });
         answer!(reply, written, |()| reply.written(bytes.len() as u32));
     }

@@ -1,7 +1,10 @@
 //! Turns the kernel's requests into operations on the table.
 //!
-//! Speed is the count of round trips. So the kernel caches everything for ever and is told when that is wrong, writes
-//! arrive through its writeback cache, and opens are never sent. A room gives all that up, to check each use.
+//! Speed is the count of round trips. So the kernel caches everything for ever and is told when that is wrong, and opens
+//! are never sent. A room gives that up, to check each use.
+//!
+//! The writeback cache stays off. With it the kernel forgets a file's block count at each `close`, so the next `stat`
+//! is a round trip, and a warm `grep -r` takes more than twice the disk's time.
 //!
 //! One thread serves requests, in the order that the kernel queued them. The write barrier relies on that.
 
@@ -9,6 +12,7 @@ mod callbacks;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
@@ -30,6 +34,8 @@ pub struct Adapter {
     copy: Arc<WorkingCopy>,
     state_dir: PathBuf,
     room: Option<Room>,
+    /// How many times the kernel has written out pages of mapped files.
+    pub mapped_writes: Arc<AtomicU64>,
     /// `fsync` waits on the disk, so it is answered from other threads.
     syncs: Sender<(Durable, ReplyEmpty)>,
 }
@@ -45,7 +51,13 @@ impl Adapter {
                 queue.iter().for_each(|(durable, reply)| finish(reply, durable.sync().map_err(Fault::from)))
             });
         }
-        Self { room: copy.record.room.as_ref().map(|_| Room::default()), copy, state_dir, syncs }
+        Self {
+            room: copy.record.room.as_ref().map(|_| Room::default()),
+            mapped_writes: Arc::default(),
+            copy,
+            state_dir,
+            syncs,
+        }
     }
 
     fn entry_ttl(&self) -> &Duration {

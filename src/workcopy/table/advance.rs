@@ -147,7 +147,7 @@ impl Table {
         Ok(())
     }
 
-    /// The name becomes what the new base has, as a new inode: the kernel trusts its own idea of an old one's size.
+    /// The name becomes what the new base has, as a new inode, so that a program with the old one open sees no mix.
     fn take_theirs(&mut self, slot: &Slot<'_>, change: &Change, step: &Move) -> FsResult<()> {
         let new = change.new.as_ref().map(|entry| self.add_committed(entry, Anchor::Inherited, Some(step.now)));
         self.replace(slot, new, change.new.clone(), step)
@@ -192,7 +192,7 @@ impl Table {
             }
         }
         self.stale.extend([Stale::Entry(dir, name.clone()), Stale::Listing(dir)]);
-        self.touch_dir(dir, Time::now())
+        self.touch(dir, Time::now())
     }
 
     /// A private file must not become public by being updated.

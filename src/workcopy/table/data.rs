@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -14,11 +15,11 @@ use super::{FsResult, SLACK, Table};
 use crate::authority::content::ReadFile;
 use crate::base::hash::Hash;
 use crate::workcopy::journal::SyncPoint;
-use crate::workcopy::node::{Body, Data, Extra, Ino};
+use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
 
 /// Files up to this size, in up to this many pieces, live in the journal.
 const JOURNAL_FILE: u64 = 256 << 10;
-const JOURNAL_EXTENTS: usize = 32;
+const JOURNAL_EXTENTS: usize = 64;
 pub const CHUNK: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,7 +124,8 @@ impl Table {
             }
             _ => {}
         }
-        if !needs_host && !matches!(data, Data::Journal(_)) {
+        // This also joins up a file that has come in too many pieces.
+        if !needs_host {
             let bytes = self.read(ino, 0, kept)?;
             if kept > 0 {
                 self.journal.reserve(SLACK + 2 * JOURNAL_FILE)?;
@@ -153,7 +155,6 @@ impl Table {
     }
 
     pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8]) -> FsResult<()> {
-        self.report_to_barrier(ino);
         let (len, size) = (bytes.len() as u64, self.file(ino)?.0);
         let end = offset.checked_add(len).ok_or(Errno::EFBIG)?;
         let written = self.edit(SLACK + len.min(JOURNAL_FILE), |table| {
@@ -165,16 +166,24 @@ impl Table {
                 }
                 None => table.emit_with(Record::Write { ino, offset, len }, bytes),
             }
+            table.touch(ino, Time::now())?;
             Ok(table.journal.flush()?)
         });
-        // The kernel has told the writer that these bytes are stored, and reports this failure only at `close`.
-        written.inspect_err(|_| self.set_incomplete(ino, true))
+        // Many programs leave a short file behind when a write fails, and one that mapped the file never hears of it.
+        self.update_lost(ino, |lost| match (lost, &written) {
+            (Some(lost), Ok(())) if offset <= lost.start => Some(lost.start.max(end)..lost.end),
+            (lost, Ok(())) => lost,
+            (lost, Err(_)) => Some(lost.map_or(offset..end, |lost| lost.start.min(offset)..lost.end.max(end))),
+        });
+        written
     }
 
-    fn set_incomplete(&mut self, ino: Ino, incomplete: bool) {
-        if let Some(extra) = self.extra(ino).ok().filter(|extra| extra.incomplete != incomplete) {
+    fn update_lost(&mut self, ino: Ino, update: impl FnOnce(Option<Range<u64>>) -> Option<Range<u64>>) {
+        let Ok(extra) = self.extra(ino) else { return };
+        let lost = update(extra.lost.clone()).filter(|lost| !lost.is_empty());
+        if lost != extra.lost {
             self.mark_node(ino);
-            self.emit(Record::Extra { ino, extra: Extra { incomplete, ..extra } });
+            self.emit(Record::Extra { ino, extra: Extra { lost, ..extra } });
             // This uses the slack. If even that fails, the frame waits in memory for the next change.
             let _ = self.journal.flush();
         }
@@ -187,9 +196,7 @@ impl Table {
             }
             self.emit(Record::Resize { ino, size });
         }
-        if size == 0 {
-            self.set_incomplete(ino, false);
-        }
+        self.update_lost(ino, |lost| lost.map(|lost| lost.start..lost.end.min(size)));
         Ok(())
     }
 
@@ -209,6 +216,7 @@ impl Table {
                 file.set_len(end)?;
             }
             table.emit(Record::Resize { ino, size: if keep_size { size } else { size.max(end) } });
+            table.touch(ino, Time::now())?;
             Ok(())
         })
     }

@@ -31,7 +31,6 @@ pub enum XattrMode {
 
 impl Table {
     pub fn set_attr(&mut self, ino: Ino, change: &AttrChange) -> FsResult<()> {
-        self.report_to_barrier(ino);
         let (old, now) = (self.node(ino)?.attr, Time::now());
         let mut attr = Attr {
             perm: change.perm.unwrap_or(old.perm),

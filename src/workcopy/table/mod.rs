@@ -133,8 +133,6 @@ pub struct Table {
     /// The part of the FS that the loaded directories show.
     sight: Option<(Stamp, Region)>,
     stale: Vec<Stale>,
-    /// How many barriers are open, and the files that the kernel has touched since the first began.
-    barriers: (usize, HashSet<Ino>),
     upstream: Upstream,
     host: HostFiles,
     journal: Journal,
@@ -161,7 +159,6 @@ impl Table {
             defaults,
             sight: None,
             stale: Vec::new(),
-            barriers: Default::default(),
             upstream,
             host: HostFiles::new(data),
             journal: Journal::begin(&path)?,
@@ -190,7 +187,7 @@ impl Table {
             if let Body::File { size, data: Data::Host(number) } = node.body {
                 used.insert(number);
                 if disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len()) < size {
-                    node.extra.get_or_insert_default().incomplete = true;
+                    node.extra.get_or_insert_default().lost = Some(0..size);
                 }
             }
         }
@@ -363,26 +360,5 @@ impl Table {
             (*ino == Ino::ROOT || self.nodes.get(ino).is_some_and(|node| node.holds > 0)) && seen.insert(it.clone())
         });
         stale
-    }
-
-    /// Starts noting which files the kernel reports on.
-    pub fn begin_barrier(&mut self) {
-        self.barriers.0 += 1;
-    }
-
-    /// The paths of the files reported since the barrier began.
-    pub fn end_barrier(&mut self) -> Vec<Vec<u8>> {
-        let paths = self.barriers.1.iter().filter_map(|ino| self.path_of(*ino)).collect();
-        self.barriers.0 = self.barriers.0.saturating_sub(1);
-        if self.barriers.0 == 0 {
-            self.barriers.1.clear();
-        }
-        paths
-    }
-
-    fn report_to_barrier(&mut self, ino: Ino) {
-        if self.barriers.0 > 0 && matches!(self.nodes.get(&ino), Some(Node { body: Body::File { .. }, .. })) {
-            self.barriers.1.insert(ino);
-        }
     }
 }

@@ -39,9 +39,9 @@ impl Table {
         }
     }
 
-    pub(super) fn touch_dir(&mut self, dir: Ino, now: Time) -> FsResult<()> {
-        self.keep(dir);
-        self.emit(Record::Attr { ino: dir, attr: Attr { mtime: now, ctime: now, ..self.node(dir)?.attr } });
+    pub(super) fn touch(&mut self, ino: Ino, now: Time) -> FsResult<()> {
+        self.keep(ino);
+        self.emit(Record::Attr { ino, attr: Attr { mtime: now, ctime: now, ..self.node(ino)?.attr } });
         Ok(())
     }
 
@@ -79,7 +79,7 @@ impl Table {
         self.edit(SLACK, |table| {
             let ino = table.add(Attr { perm, uid, gid, atime: now, mtime: now, ctime: now }, body);
             table.put(dir, &name.into(), Some(ino))?;
-            table.touch_dir(dir, now).map(|()| ino)
+            table.touch(dir, now).map(|()| ino)
         })
     }
 
@@ -89,7 +89,7 @@ impl Table {
             let now = Time::now();
             table.pin(ino)?;
             table.put(dir, &name.into(), Some(ino))?;
-            table.note_change(ino, now).and_then(|()| table.touch_dir(dir, now))
+            table.note_change(ino, now).and_then(|()| table.touch(dir, now))
         })
     }
 
@@ -115,7 +115,7 @@ impl Table {
             table.put(dir, &name.into(), None)?;
             table.note_change(ino, now)?;
             table.release(ino);
-            table.touch_dir(dir, now)
+            table.touch(dir, now)
         })
     }
 
@@ -145,7 +145,7 @@ impl Table {
             table.put(to_dir, &to, Some(moved))?;
             both().try_for_each(|ino| table.note_change(ino, now))?;
             target.into_iter().for_each(|target| table.release(target));
-            table.touch_dir(from_dir, now).and_then(|()| table.touch_dir(to_dir, now))
+            table.touch(from_dir, now).and_then(|()| table.touch(to_dir, now))
         })
     }
 

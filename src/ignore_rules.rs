@@ -9,6 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use quick_cache::sync::Cache;
 
 use crate::base::hash::Hash;
+use crate::base::limits;
 use crate::base::text::printable;
 use crate::{Code, Error, Result};
 
@@ -39,6 +40,7 @@ impl Rules {
 
     /// Adds a rule file that lies in `dir`.
     pub fn with(self, dir: &[u8], text: &[u8]) -> Result<Self> {
+        limits::check("bytes in an ignore file", text.len(), limits::TEXT_BYTES as usize)?;
         let matcher =
             COMPILED.get_or_insert_with(&Hash::of(text), || compile(text).map(Arc::new)).map_err(|cause| {
                 Error::new(

@@ -1,6 +1,6 @@
 //! Section's core: the authority that governs a shared filesystem, its stores, and the working-copy model.
 //!
-//! Modules depend downwards only: `workcopy` → `client` → `authority` → `control`, `source` → `staging` →
+//! Modules depend downwards only: `workcopy`, `service` → `client` → `authority` → `control`, `source` → `staging` →
 //! `store`, `policy`, `records` → `base`.
 
 pub mod authority;
@@ -11,9 +11,11 @@ pub mod control;
 pub mod ignore_rules;
 pub mod policy;
 pub mod records;
+pub mod service;
 pub mod source;
 pub mod staging;
 pub mod store;
+mod wire;
 pub mod workcopy;
 
 pub use base::error::{Code, Error, Result};

@@ -9,7 +9,7 @@ use crate::base::ids::{AgentId, CommitId, EventId, FsId, GrantId, InstallationId
 use crate::base::time::Millis;
 use crate::policy::capability::{Capabilities, Role};
 use crate::policy::signing::Signature;
-use crate::store::object::ObjectRef;
+use crate::store::object::{ObjectRef, Place};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
 
@@ -48,6 +48,8 @@ pub struct HeadRecord {
     pub fs_id: FsId,
     pub commit_id: Option<CommitId>,
     pub updated_at_ms: Millis,
+    /// That commit's height, or 0.
+    pub height: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,6 +115,13 @@ pub struct Commit {
     /// By that installation, over [`Authorship`].
     pub signature: Signature,
     pub changes_hash: Hash,
+}
+
+impl Commit {
+    /// What its packs are named after. `None` if it leaves the FS empty, and so has none that matter.
+    pub fn pack(&self) -> Option<CommitId> {
+        if let Place::Trees { commit, .. } = self.root_tree?.place { Some(commit) } else { None }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! The snapshot of a commit's input. Everything after staging reads from here, never from the live files.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use crate::base::hash::{Hash, Hashing};
 use crate::base::ids::{CommitId, FsId};
 use crate::base::time::{self, Millis};
 use crate::records::{SchemaVersion, StagingSnapshot};
-use crate::store::object::{self, HEADER, ObjectFile, PACKED_MAX};
+use crate::store::object::{self, HEADER, ObjectFile, ObjectFiles, PACKED_MAX};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{RepoPath, Result};
 
@@ -128,6 +129,22 @@ impl Staging {
         Ok((Entry::File { hash, size, executable }, Content::Packed { offset }))
     }
 
+    /// The bytes of every staged file, one after another in the order of `changes`.
+    pub fn contents(
+        &self,
+        changes: &[StagedChange],
+    ) -> impl Iterator<Item = io::Result<impl Read + use<>>> + Send + use<> {
+        let place = |staged: &StagedChange| {
+            let offset =
+                if let Some(Content::Packed { offset }) = staged.content { offset } else { HEADER.len() as u64 };
+            Some((self.dir.join(staged_path(staged.file(self.commit)?)), offset, staged.change.new.as_ref()?.size()))
+        };
+        changes.iter().filter_map(place).collect::<Vec<_>>().into_iter().map(|(path, offset, size)| {
+            let mut file = File::open(path)?;
+            file.seek(io::SeekFrom::Start(offset)).map(|_| file.take(size))
+        })
+    }
+
     pub fn write_manifest(&self, base: Option<CommitId>, changes: &[StagedChange]) -> Result<StagingSnapshot> {
         let manifest = Manifest {
             schema_version: SchemaVersion,
@@ -152,6 +169,25 @@ impl Drop for Staging {
             && let Err(error) = disk::remove_tree(&self.dir)
         {
             tracing::warn!("leaving a staging directory behind: {error}");
+        }
+    }
+}
+
+/// Reads a commit's own files from its snapshot, if that is here, to save fetching what was just sent.
+pub struct StagedFirst {
+    pub dir: PathBuf,
+    /// What the snapshot's pack is called in the store.
+    pub pack: Option<CommitId>,
+    pub otherwise: Arc<dyn ObjectFiles>,
+}
+
+impl ObjectFiles for StagedFirst {
+    fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let is_own = matches!(file, ObjectFile::Alone(_)) || self.pack.map(ObjectFile::Data) == Some(file);
+        let mut bytes = vec![0; len];
+        match is_own.then(|| File::open(self.dir.join(staged_path(file)))?.read_exact_at(&mut bytes, offset)) {
+            Some(Ok(())) => Ok(bytes),
+            _ => self.otherwise.read_range(file, offset, len),
         }
     }
 }

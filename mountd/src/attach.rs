@@ -62,7 +62,7 @@ fn check_place(client: &Client, record: &MountRecord) -> Result<()> {
     if root.to_str().is_none() {
         return Err(unusable(root, "its path is not UTF-8"));
     }
-    if overlaps(home.dir()) || overlaps(client.control_dir()) {
+    if overlaps(home.dir()) || overlaps(&client.control_dir) {
         return Err(unusable(root, "it overlaps Section's own state"));
     }
     if let Some(source) = client.call(ListBackingDirs)?.iter().find(|source| overlaps(&source.root)) {
@@ -101,6 +101,7 @@ pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attac
         at: options.at,
         local_root: options.root,
         attached: true,
+        endpoint: client.remote.as_ref().map(|(url, _)| url.clone()),
         config: options.config,
     };
     check_place(client, &record)?;

@@ -72,7 +72,8 @@ fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>,
         .ok_or_else(|| Error::new(Code::NotAttached, "there is no working copy to serve"))?;
     let copy = Arc::new(WorkingCopy::open(&Home::locate()?, record, first_base)?);
     std::fs::write(state_dir.join(PID_FILE), std::process::id().to_string()).at(state_dir)?;
-    copy.maintain()?;
+    // The mount is of use for local work even while the authority is away.
+    copy.maintain().unwrap_or_else(|error| tracing::warn!("{error}"));
 
     let mut config = fuser::Config::default();
     config.mount_options = vec![

@@ -48,7 +48,7 @@ pub fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
             installation_id: record.installation_id,
             local_root: &record.local_root,
             base_commit_id,
-            control_plane_endpoint: "section-control-service",
+            control_plane_endpoint: record.endpoint.as_deref().unwrap_or("section-control-service"),
         };
         serde_json::to_vec_pretty(&marker).unwrap_or_default()
     };

@@ -49,7 +49,7 @@ fn closed(room: &str, reason: &Closed) -> Error {
     fields.as_object().into_iter().flatten().fold(error, |error, (key, value)| error.with(key, value))
 }
 
-pub(super) fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
+pub fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
     match &caller.room {
         Some((_, room)) if error.code() == Code::ServiceUnavailable => {
             closed(room, &Closed::AuthorityUnreachable).with("cause", error.to_string())
@@ -61,12 +61,20 @@ pub(super) fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
 impl Access {
     /// Never stale: a cached answer serves only while no record has been added and none has expired.
     pub(super) fn current(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller) -> Result<Arc<Self>> {
-        let (policy_version, now) = (tx.policy_version(fs.id)?, time::now());
+        Self::as_of(tx, fs, caller, tx.policy_version(fs.id)?)
+    }
+
+    /// For many callers in one transaction, which read the version once.
+    pub(super) fn as_of(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller, policy_version: u64) -> Result<Arc<Self>> {
+        let now = time::now();
         let is_fresh =
             |it: &Arc<Self>| it.policy_version == policy_version && it.valid_until.is_none_or(|end| now < end);
         if let Some(access) = fs.access.get(caller).filter(is_fresh) {
             return Ok(access);
         }
+        tx.installation(caller.installation)?
+            .filter(|it| it.revoked_at_ms.is_none())
+            .ok_or_else(super::identity::not_logged_in)?;
         let mut ledger = Ledger::open(tx, fs)?;
         let room = caller.room.as_ref().filter(|(room_fs, _)| *room_fs == fs.id);
         let floor =

@@ -1,5 +1,10 @@
 //! Reading an FS. Content is served by commit and path, never by hash, and only as the caller's view has it.
 
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::access::Access;
@@ -7,79 +12,174 @@ use super::{Call, Context, OpenFs};
 use crate::base::ids::{CommitId, FsId};
 use crate::base::time::Millis;
 use crate::control::Tx;
-use crate::control::audit::Use;
+use crate::control::audit::{AuditEntry, Use};
 use crate::policy::action::Action;
 use crate::policy::region::{Region, Target};
+use crate::policy::rights::Permit;
 use crate::staging::Origin;
 use crate::store::diff::View;
-use crate::store::object::ObjectRef;
+use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::tree::Node;
 use crate::store::{Change, Entry};
-use crate::{RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
-/// The most that one call returns.
-pub const READ_MAX: u64 = 4 << 20;
+/// The most that is read at a time.
+const PART: u64 = 4 << 20;
+const LINK_LIFE: Duration = Duration::from_secs(60);
+const MOST_ENTRIES_AHEAD: u64 = 50_000;
+
+/// The one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
+pub(super) fn locate(tx: &Tx<'_>, fs: &OpenFs, access: &Access, at: &Origin) -> Result<(ObjectRef, Permit)> {
+    let permit = access.check(Action::Read, Target::Path(&at.path))?;
+    match fs.store.find(fs.root(tx, Some(at.commit))?, &at.path)? {
+        Some(Node::File { content, .. }) => Ok((content, permit)),
+        _ => Err(at.path.unknown(&at.commit.short())),
+    }
+}
 
 impl Context<'_> {
-    /// The one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
-    pub(super) fn deliver(
+    /// Like `reading`, and what `work` puts in the audit log is there before the caller gets anything.
+    fn delivering<T>(
         &self,
-        tx: &Tx<'_>,
-        fs: &OpenFs,
-        access: &Access,
-        at: &Origin,
-        audited: bool,
-    ) -> Result<ObjectRef> {
-        let permit = access.check(Action::Read, Target::Path(&at.path))?;
-        let Some(Node::File { content, .. }) = fs.store.find(fs.root(tx, Some(at.commit))?, &at.path)? else {
-            return Err(at.path.unknown(&at.commit.short()));
-        };
-        if let Some(entry) = access.audit(Use::Read, &at.path, &permit, Some(at.commit)).filter(|_| audited) {
-            self.control().0.spool(&entry)?;
+        fs: FsId,
+        work: impl FnOnce(&Tx<'_>, &OpenFs, &Access, &mut Vec<AuditEntry>) -> Result<T>,
+    ) -> Result<T> {
+        let mut entries = Vec::new();
+        let outcome = self.reading(fs, |tx, fs, access| work(tx, fs, access, &mut entries))?;
+        if !entries.is_empty() {
+            self.control().0.spool(&entries)?;
         }
-        Ok(content)
+        Ok(outcome)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ReadFile {
-    pub fs: FsId,
+pub struct FileRange {
+    #[serde(flatten)]
     pub at: Origin,
     pub offset: u64,
     pub len: u64,
 }
 
-impl Call for ReadFile {
-    type Reply = Vec<u8>;
+/// Not a [`Call`], because its reply is a stream: the bytes of the ranges, one after another.
+#[derive(Serialize, Deserialize)]
+pub struct ReadFiles {
+    pub fs: FsId,
+    pub ranges: Vec<FileRange>,
+}
 
-    fn run(self, cx: &Context<'_>) -> Result<Vec<u8>> {
-        cx.reading(self.fs, |tx, fs, access| {
-            let first_part = access.first_delivery(&self.at) || self.offset == 0;
-            fs.store.read(&cx.deliver(tx, fs, access, &self.at, first_part)?, self.offset, self.len.min(READ_MAX))
+/// Bytes that the caller has been allowed. A part never spans two ranges.
+pub struct Delivery {
+    fs: Arc<OpenFs>,
+    ranges: VecDeque<(ObjectRef, Range<u64>)>,
+}
+
+impl ReadFiles {
+    pub fn open(self, cx: &Context<'_>) -> Result<Delivery> {
+        cx.delivering(self.fs, |tx, fs, access, audit| {
+            let locate = |FileRange { at, offset, len }| {
+                let (object, permit) = locate(tx, fs, access, &at)?;
+                let end = offset.checked_add(len).filter(|end| *end <= object.size);
+                let end =
+                    end.ok_or_else(|| Error::invalid(format!("that range runs past the end of `{}`", at.path)))?;
+                audit.extend(
+                    access
+                        .audit(Use::Read, &at.path, &permit, Some(at.commit))
+                        .filter(|_| access.first_delivery(&at) || offset == 0),
+                );
+                Ok((object, offset..end))
+            };
+            Ok(Delivery {
+                ranges: self.ranges.into_iter().map(locate).collect::<Result<_>>()?,
+                fs: cx.open(tx, fs.id)?,
+            })
         })
     }
 }
 
-/// A directory that is absent or out of sight lists as empty.
+impl Delivery {
+    /// The next range, whose length is `len`.
+    pub fn bytes(&mut self, len: u64) -> Result<Vec<u8>> {
+        self.ranges.pop_front().map_or(Ok(Vec::new()), |(object, range)| self.fs.store.read(&object, range.start, len))
+    }
+}
+
+impl Iterator for Delivery {
+    type Item = Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (object, Range { start, end }) = self.ranges.pop_front()?;
+        if end - start > PART {
+            self.ranges.push_front((object, start + PART..end));
+        }
+        Some(self.fs.store.read(&object, start, PART.min(end - start)))
+    }
+}
+
+/// A short-lived link to one large file. `None` for a small one, whose pack holds other files too, and off S3.
 #[derive(Serialize, Deserialize)]
-pub struct ListDir {
+pub struct BrokerFile {
     pub fs: FsId,
+    #[serde(flatten)]
     pub at: Origin,
 }
 
-impl Call for ListDir {
-    type Reply = Vec<(String, Entry)>;
+#[derive(Serialize, Deserialize)]
+pub struct Brokered {
+    pub url: String,
+    /// The file is `size` bytes from here. Its checksums follow.
+    pub offset: u64,
+    pub size: u64,
+}
+
+impl Call for BrokerFile {
+    type Reply = Option<Brokered>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Option<Brokered>> {
+        cx.delivering(self.fs, |tx, fs, access, audit| {
+            access.check(Action::Broker, Target::Path(&self.at.path))?;
+            let (object, permit) = locate(tx, fs, access, &self.at)?;
+            let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
+            let link = fs.source.presign(file, LINK_LIFE)?.map(|url| Brokered { url, offset, size: object.size });
+            audit.extend(
+                link.as_ref().and_then(|_| access.audit(Use::Read, &self.at.path, &permit, Some(self.at.commit))),
+            );
+            Ok(link)
+        })
+    }
+}
+
+pub type Listing = Vec<(String, Entry)>;
+
+/// Lists the first of `dirs`. Then goes on, through the others and breadth first beneath them all, for about `more`
+/// entries. A directory that is absent or out of sight lists as empty.
+#[derive(Serialize, Deserialize)]
+pub struct ListDirs {
+    pub fs: FsId,
+    pub commit: CommitId,
+    pub dirs: Vec<RepoPath>,
+    pub more: u64,
+}
+
+impl Call for ListDirs {
+    type Reply = Vec<(RepoPath, Listing)>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.reading(self.fs, |tx, fs, access| {
-            let dir = fs.store.find(fs.root(tx, Some(self.at.commit))?, &self.at.path)?;
-            let mut listing = Vec::new();
-            for child in &fs.store.tree(dir.and_then(|dir| dir.subtree()))?.0 {
-                if access.reads_everything || access.sees(&fs.store, &self.at.path.join(&child.name), &child.node)? {
-                    listing.push((child.name.clone(), child.node.entry()));
+            let (root, mut queue) = (fs.root(tx, Some(self.commit))?, VecDeque::from(self.dirs));
+            let (mut listed, mut room) = (Vec::new(), self.more.min(MOST_ENTRIES_AHEAD) + 1);
+            while let Some(dir) = queue.pop_front().filter(|_| room > 0) {
+                let mut listing = Vec::new();
+                for child in &fs.store.tree(fs.store.find(root, &dir)?.and_then(|dir| dir.subtree()))?.0 {
+                    if access.reads_everything || access.sees(&fs.store, &dir.join(&child.name), &child.node)? {
+                        listing.push((child.name.clone(), child.node.entry()));
+                    }
                 }
+                queue.extend(listing.iter().filter(|(_, entry)| entry.is_dir()).map(|(name, _)| dir.join(name)));
+                room = room.saturating_sub(listing.len() as u64 + 1);
+                listed.push((dir, listing));
             }
-            Ok(listing)
+            Ok(listed)
         })
     }
 }
@@ -172,13 +272,15 @@ impl Call for Guard {
     type Reply = Stamp;
 
     fn run(self, cx: &Context<'_>) -> Result<Stamp> {
-        cx.reading(self.fs, |_, _, access| {
+        cx.delivering(self.fs, |_, _, access, audit| {
             if self.usage == Usage::Enter && (self.path.is_root() || access.readable.may_reach(&self.path)) {
                 return Ok(access.stamp());
             }
             let permit = access.check(Action::Read, Target::Path(&self.path))?;
-            let entry = (self.usage == Usage::Open).then(|| access.audit(Use::Read, &self.path, &permit, None));
-            entry.flatten().map_or(Ok(()), |entry| cx.control().0.spool(&entry)).map(|()| access.stamp())
+            audit.extend(
+                (self.usage == Usage::Open).then(|| access.audit(Use::Read, &self.path, &permit, None)).flatten(),
+            );
+            Ok(access.stamp())
         })
     }
 }

@@ -8,14 +8,13 @@ use serde_json::json;
 
 use super::governance::owner_grant;
 use super::{Call, Context, OpenFs, governance, mirror};
-use crate::base::disk;
 use crate::base::error::Context as _;
-use crate::base::hash::Hash;
 use crate::base::ids::FsId;
 use crate::base::text::check_name;
-use crate::base::time::Millis;
+use crate::base::time::{self, Millis};
+use crate::config::{Creator, Profile, Storage};
 use crate::control::Mode;
-use crate::control::filesystems::{FsDefinition, unknown_fs};
+use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
 use crate::policy::capability::words;
 use crate::policy::signing::Signature;
 use crate::records::{EventKind, FsRecord, SchemaVersion};
@@ -23,7 +22,8 @@ use crate::source::Location;
 use crate::{Code, Error, Result};
 
 /// Stands as the profile of directories that were taken over.
-const TAKEN_OVER: &str = "(init)";
+const TAKEN_OVER: &str = "_init";
+const ABANDONED_AFTER: Millis = 24 * 60 * 60 * 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Backing {
@@ -47,28 +47,52 @@ impl BeginCreate {
         let config = &cx.authority.config;
         let name = match &self.backing {
             Backing::Profile(name) => name,
+            Backing::TakeOver(_) if cx.authority.is_service => {
+                return Err(Error::invalid("a service cannot govern a directory on its client's machine")
+                    .next("copy it in with `section fs create NAME --source-profile PROFILE --from DIR`"));
+            }
             Backing::TakeOver(root) => {
                 let records = Some(cx.home.join("agentfs/records").join(self.fs.to_string()));
                 return Ok((TAKEN_OVER.to_owned(), Location::Fs { root: root.clone(), records }));
             }
         };
-        let profile = config.profiles.get(name).ok_or_else(|| {
-            Error::invalid(format!("no source profile is called `{name}`"))
-                .next(format!("use one of: {}", words(config.profiles.keys())))
-        })?;
-        let (id, own_name) = (cx.caller.agent.to_string(), cx.control().read(|tx| tx.agent_name(cx.caller.agent))?);
-        let is_caller = |word: &String| *word == id || word.trim().eq_ignore_ascii_case(&own_name);
-        if profile.creators.as_ref().is_some_and(|creators| !creators.iter().any(is_caller)) {
+        let own_name = cx.control().read(|tx| tx.agent_name(cx.caller.agent))?;
+        let is_caller = |creator: &Creator| {
+            let word = creator.agent.trim();
+            (word == "*" || word == cx.caller.agent.to_string() || word.eq_ignore_ascii_case(&own_name))
+                && creator.expires_at_ms.is_none_or(|end| time::now() < end)
+        };
+        let is_open = |profile: &Profile| {
+            profile.creators.as_ref().map_or(!cx.authority.is_service, |creators| creators.iter().any(is_caller))
+        };
+        let next = match words(config.profiles.iter().filter(|(_, profile)| is_open(profile)).map(|(name, _)| name)) {
+            none if none.is_empty() => "ask the operator to add this agent to a profile's `creators`".to_owned(),
+            open => format!("pass `--source-profile` with one of: {open}"),
+        };
+        let profile = config
+            .profiles
+            .get(name)
+            .ok_or_else(|| Error::invalid(format!("no source profile is called `{name}`")).next(&next))?;
+        if !is_open(profile) {
             return Err(Error::new(
                 Code::GrantDenied,
                 format!("{own_name} is not a creator on source profile `{name}`"),
             )
             .with("rule", "not-a-creator")
-            .next("add the agent to that profile's `creators`, or use another profile"));
+            .next(next));
         }
-        let root = &profile.options.root;
-        let root = std::fs::create_dir_all(root).and_then(|()| root.canonicalize()).at(root)?;
-        Ok((name.clone(), Location::Fs { root: root.join(&self.name), records: None }))
+        let location = match &profile.storage {
+            Storage::Directory(root) => {
+                let root = std::fs::create_dir_all(root).and_then(|()| root.canonicalize()).at(root)?;
+                Location::Fs { root: root.join(&self.name), records: None }
+            }
+            Storage::S3(options) => {
+                let prefix =
+                    format!("{}/{}", options.prefix.trim_matches('/'), self.name).trim_start_matches('/').to_owned();
+                Location::S3 { profile: name.clone(), bucket: options.bucket.clone(), prefix }
+            }
+        };
+        Ok((name.clone(), location))
     }
 }
 
@@ -96,30 +120,35 @@ impl Call for BeginCreate {
         let source_name = definition.source_name();
         let taken = |why: &str| Error::new(Code::NameTaken, format!("`{}` {why}", definition.record.name));
 
-        let locks = cx.authority.config.path.join("creating");
-        disk::create_private_dir(&locks)?;
-        let lock = disk::open_private(&locks.join(hex::encode(Hash::of(source_name.to_lowercase()).truncated())))?;
-        let lock =
-            disk::lock(lock, Duration::ZERO).at(&locks)?.ok_or_else(|| taken("is being created by another command"))?;
-
-        for other in cx.control().read(|tx| tx.filesystems())? {
-            let same_name = other.definition.source_name().eq_ignore_ascii_case(&source_name);
-            let other_root = other.definition.location.root();
-            if same_name && !other.ready {
-                // Its creator held the lock that we now hold, so it is dead.
-                undo(cx, &other.definition)?;
+        let turn = cx.control().lease("create".to_owned(), Duration::from_secs(30))?;
+        let _turn =
+            turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long to begin"))?;
+        let root = definition.location.root();
+        for FsRow { definition: other, ready, .. } in cx.control().read(|tx| tx.filesystems())? {
+            let same_name = other.source_name().eq_ignore_ascii_case(&source_name);
+            // A creation that was cut short is its creator's to begin again at once, and anyone's after a day.
+            let is_own = other.record.owner_agent_id == owner_agent_id && other.location.root() == root;
+            if other.record.fs_id == fs_id {
+                return Err(Error::invalid("that FS id is taken"));
+            } else if same_name && !ready && (is_own || time::now() - other.record.created_at_ms > ABANDONED_AFTER) {
+                let unfinished = OpenFs::new(other, &cx.authority.config)?;
+                let fence = cx.fence(&unfinished, Duration::from_secs(8));
+                let _fence = fence.map_or(Ok(None), |fence| {
+                    fence.map(Some).ok_or_else(|| taken("is being created by another command"))
+                })?;
+                undo(cx, &unfinished)?;
             } else if same_name {
                 return Err(taken("is already the name of an FS"));
-            } else if other.ready && overlap(other_root, definition.location.root()) {
+            } else if overlap(&other.location.root(), &root) {
                 return Err(Error::invalid(format!(
                     "that would overlap the backing source at {}",
-                    other_root.display()
+                    other.location.root().display()
                 ))
                 .next("use a directory that no other FS governs"));
             }
         }
 
-        let fs = OpenFs::new(definition.clone());
+        let fs = OpenFs::new(definition.clone(), &cx.authority.config)?;
         fs.source.initialize()?;
         let registered = cx.control().run(Mode::Write, |tx| {
             tx.insert_fs(&definition)?;
@@ -127,17 +156,16 @@ impl Call for BeginCreate {
             governance::append(tx, cx.caller, owner_grant(fs_id, cx.caller, created_at_ms), self.signature)
         });
         if let Err(error) = registered.and_then(|()| mirror::write_fs_and_head(&fs, None)) {
-            return undo(cx, &definition).and(Err(error));
+            return undo(cx, &fs).and(Err(error));
         }
-        cx.authority.creating.lock().insert(fs_id, lock);
         Ok(definition)
     }
 }
 
 /// The row goes last, so that a later attempt can finish an undo that was cut short.
-fn undo(cx: &Context<'_>, definition: &FsDefinition) -> Result<()> {
-    definition.location.open().destroy()?;
-    cx.control().run(Mode::Write, |tx| tx.delete_unfinished_fs(definition.record.fs_id))
+fn undo(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
+    fs.source.destroy()?;
+    cx.control().run(Mode::Write, |tx| tx.delete_unfinished_fs(fs.id))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -151,15 +179,16 @@ impl Call for EndCreate {
     type Reply = ();
 
     fn run(self, cx: &Context<'_>) -> Result<()> {
-        let fs = cx.control().read(|tx| cx.open(tx, self.fs))?;
-        let is_creator = fs.definition.record.owner_agent_id == cx.caller.agent;
-        let lock = is_creator.then(|| cx.authority.creating.lock().remove(&self.fs)).flatten();
-        let _lock = lock.ok_or_else(|| unknown_fs(self.fs))?;
+        let _turn = cx.control().lease("create".to_owned(), Duration::from_secs(60))?;
+        let (row, fs) = cx.control().read(|tx| Ok((tx.fs(self.fs)?, cx.open(tx, self.fs)?)))?;
+        if row.ready || row.definition.record.owner_agent_id != cx.caller.agent {
+            return Err(unknown_fs(self.fs));
+        }
         let finish =
             || mirror::copy_events(cx, &fs).and_then(|()| cx.control().run(Mode::Write, |tx| tx.mark_ready(self.fs)));
         match self.keep.then(finish) {
             Some(Ok(())) => Ok(()),
-            outcome => undo(cx, &fs.definition).and(outcome.unwrap_or(Ok(()))),
+            outcome => undo(cx, &fs).and(outcome.unwrap_or(Ok(()))),
         }
     }
 }

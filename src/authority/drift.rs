@@ -13,7 +13,7 @@ use crate::control::audit::Use;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Commit, EventKind};
-use crate::source::{Difference, Displaced, Found, LeftOut, Scan, ScanOptions};
+use crate::source::{Difference, Displaced, Found, LeftOut, Scan, ScanOptions, Writing};
 use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
 use crate::store::{Change, Entry, Kind, Op};
@@ -105,8 +105,10 @@ impl Call for StageDrift {
         let staging = Staging::create(cx.home, fs.id)?;
         let changes = fs.source.stage(differences, &staging, cx.progress)?;
         let commit = staging.commit;
-        cx.authority.adoptions.lock().insert(commit);
-        staging.keep();
+        // A service keeps nothing between requests, and reads the files again when the commit comes.
+        if !cx.authority.is_service {
+            staging.keep();
+        }
         Ok(StagedDrift { commit, base: head.map(|head| head.commit_id), changes, left_out })
     }
 }
@@ -133,8 +135,13 @@ impl Call for DiscardDrift {
         let undo = |Change { path, .. }: &Change| {
             Ok(NodeChange { path: path.clone(), old: None, new: fs.store.find(root, path)? })
         };
-        let displaced =
-            fs.source.materialize(&fs.store, &undoing.iter().map(undo).collect::<Result<Vec<_>>>()?, cx.progress)?;
+        let writing = Writing {
+            store: &fs.store,
+            progress: cx.progress,
+            is_current: &|| writer.fence.is_held(),
+            was_checked: false,
+        };
+        let displaced = fs.source.materialize(&undoing.iter().map(undo).collect::<Result<Vec<_>>>()?, &writing)?;
         cx.control().run(Mode::Announce(fs.id), |tx| {
             let mut entries = undoing
                 .iter()

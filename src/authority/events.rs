@@ -1,11 +1,15 @@
 //! Replaying events, with what a reader may not see taken out.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::access::Access;
-use super::{Call, Context, OpenFs, history, mirror};
+use super::{Authority, Call, Caller, Context, OpenFs, history, mirror};
 use crate::base::ids::{EventId, FsId};
 use crate::control::{Tx, Wakeups};
+use crate::policy::action::Action;
+use crate::policy::region::Target;
 use crate::records::{Event, EventKind};
 use crate::{Error, Result};
 
@@ -28,6 +32,7 @@ const HARMLESS: [&str; 12] = [
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum Cursor {
     Seq(u64),
     Event(EventId),
@@ -39,6 +44,17 @@ impl std::str::FromStr for Cursor {
     fn from_str(text: &str) -> Result<Self> {
         let cursor = text.parse().map(Self::Seq).or_else(|_| text.to_owned().try_into().map(Self::Event));
         cursor.map_err(|_| Error::invalid(format!("`{text}` is neither a sequence number nor an event id")))
+    }
+}
+
+impl Cursor {
+    fn seq(&self, tx: &Tx<'_>, fs: &OpenFs) -> Result<u64> {
+        match self {
+            Self::Seq(seq) => Ok(*seq),
+            Self::Event(id) => tx.seq_of(fs.id, id)?.ok_or_else(|| {
+                Error::invalid(format!("{id} is not an event of {}", fs.name())).next("resume from a `seq` instead")
+            }),
+        }
     }
 }
 
@@ -72,13 +88,7 @@ impl Call for ListEvents {
 
     fn run(self, cx: &Context<'_>) -> Result<Vec<Event>> {
         cx.reading(self.fs, |tx, fs, access| {
-            let after = match &self.after {
-                Cursor::Seq(seq) => *seq,
-                Cursor::Event(id) => tx.seq_of(fs.id, id)?.ok_or_else(|| {
-                    Error::invalid(format!("{id} is not an event of {}", fs.name())).next("resume from a `seq` instead")
-                })?,
-            };
-            let events = tx.events_after(fs.id, after, self.limit.min(PAGE))?;
+            let events = tx.events_after(fs.id, self.after.seq(tx, fs)?, self.limit.min(PAGE))?;
             if self.validate {
                 events.iter().try_for_each(|event| mirror::validate_event(fs, event))?;
             }
@@ -88,8 +98,35 @@ impl Call for ListEvents {
 }
 
 impl Context<'_> {
-    /// Wake-ups carry no content: the events themselves come through [`ListEvents`], checked each time.
-    pub fn subscribe(&self, fs: FsId) -> Result<Box<dyn Wakeups>> {
-        self.reading(fs, |_, _, _| self.control().0.subscribe(fs))
+    pub fn seq_at(&self, fs: FsId, cursor: &Cursor) -> Result<u64> {
+        self.reading(fs, |tx, fs, _| cursor.seq(tx, fs))
+    }
+}
+
+impl Authority {
+    /// Wake-ups carry no content: the events themselves are checked each time that they are read.
+    pub fn subscribe(&self, fs: FsId) -> Result<Wakeups> {
+        self.control.0.subscribe(fs)
+    }
+
+    /// For each watcher, a page of the events after its `seq`. They are read once for all who are equally far.
+    pub fn news<'a>(
+        &self,
+        fs: FsId,
+        watchers: impl ExactSizeIterator<Item = (&'a Caller, u64)>,
+    ) -> Vec<Result<Vec<Event>>> {
+        let count = watchers.len();
+        let all = self.control.read(|tx| {
+            let (fs, version, mut pages) = (self.open_fs(tx, fs)?, tx.policy_version(fs)?, HashMap::new());
+            let for_one = |(caller, after)| {
+                let access = Access::as_of(tx, &fs, caller, version)?;
+                access.check(Action::Read, Target::Anywhere)?;
+                let page: &mut Result<Vec<Event>> =
+                    pages.entry(after).or_insert_with(|| tx.events_after(fs.id, after, PAGE));
+                page.clone()?.into_iter().map(|event| redact(tx, &fs, &access, event)).collect()
+            };
+            Ok(watchers.map(for_one).collect())
+        });
+        all.unwrap_or_else(|error| vec![Err(error); count])
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::access::Access;
 use super::{Call, Context, commit, mirror};
 use crate::base::ids::{CommitId, CredentialId, FsId, ProfileId};
-use crate::base::time::{self, Millis};
+use crate::base::time;
 use crate::control::agents::CredentialBinding;
 use crate::control::filesystems::{FsRow, unknown_fs};
 use crate::control::{Mode, Tx};
@@ -18,8 +18,6 @@ use crate::policy::capability::{Capabilities, Role};
 use crate::policy::region::Target;
 use crate::records::{EventKind, FsRecord, Materialization};
 use crate::{Code, Error, Result};
-
-const CREDENTIAL_LIFE: Millis = 15 * 60 * 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FsSummary {
@@ -57,18 +55,20 @@ impl Context<'_> {
     /// Records that this installation was let in, unless a binding with time left says so already.
     pub(super) fn bind_credential(&self, tx: &Tx<'_>, fs: FsId) -> Result<CredentialBinding> {
         let (now, installation_id) = (time::now(), self.caller.installation);
-        if let Some(binding) = tx.binding_valid_at(installation_id, fs, now + CREDENTIAL_LIFE / 3)? {
+        if let Some(binding) =
+            tx.binding_valid_at(installation_id, fs, now + self.authority.config.credential_life / 3)?
+        {
             return Ok(binding);
         }
         let binding = CredentialBinding {
             credential_binding_id: CredentialId::random(),
-            fs_id: fs,
+            fs_id: Some(fs),
             agent_id: self.caller.agent,
             installation_id,
             issued_at_ms: now,
-            expires_at_ms: now + CREDENTIAL_LIFE,
+            expires_at_ms: now + self.authority.config.credential_life,
         };
-        tx.insert_binding(&binding).map(|()| binding)
+        tx.insert_binding(&binding, None).map(|()| binding)
     }
 }
 
@@ -142,10 +142,10 @@ impl Call for ListBackingDirs {
     fn run(self, cx: &Context<'_>) -> Result<Vec<BackingDir>> {
         let describe = |FsRow { definition, .. }| BackingDir {
             fs: definition.record.fs_id,
-            root: definition.location.root().to_owned(),
+            root: definition.location.root(),
             taken_over: definition.location.is_taken_over(),
         };
-        cx.control().read(|tx| Ok(ready(tx)?.map(describe).collect()))
+        cx.control().read(|tx| Ok(ready(tx)?.filter(|_| !cx.authority.is_service).map(describe).collect()))
     }
 }
 
@@ -173,7 +173,7 @@ impl Call for GetFsState {
             |tx: &Tx<'_>| Ok(tx.head(self.0)?.map_or(Materialization::Materialized, |head| head.materialization_state));
         // Holding the fence shows that a pending commit has no writer.
         let unattended = match cx.control().read(head_state)? {
-            Materialization::Pending => fs.source.fence(Duration::ZERO)?,
+            Materialization::Pending => cx.fence(&fs, Duration::ZERO)?,
             _ => None,
         };
         cx.reading(self.0, |tx, _, access| {
@@ -210,8 +210,8 @@ impl Call for PrepareAttach {
     type Reply = AttachTicket;
 
     fn run(self, cx: &Context<'_>) -> Result<AttachTicket> {
+        mirror::validate(cx, &cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?.0)?;
         cx.reading(self.0, |tx, fs, access| {
-            mirror::validate(cx, fs)?;
             let head = tx.head(fs.id)?;
             head.iter().try_for_each(|head| commit::check_not_failed(fs, access, head))?;
             Ok(AttachTicket {

@@ -1,53 +1,170 @@
 //! Logging in, and proving who is asking.
+//!
+//! An installation has a long-lived login token. A service takes that for one thing only: issuing a short-lived
+//! credential, which every other request carries. Both are stored as hashes.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Authority, Call, Caller, Context};
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, InstallationId};
+use crate::base::ids::{AgentId, CredentialId, InstallationId, random_bytes};
 use crate::base::text::check_name;
-use crate::base::time;
-use crate::control::Mode;
-use crate::control::agents::{Agent, Installation};
+use crate::base::time::{self, Millis};
+use crate::control::agents::{Agent, CredentialBinding, Installation};
+use crate::control::{Mode, Tx};
 use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
+const INVITE_LIFE: Millis = 7 * 24 * 60 * 60 * 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Registration {
+    pub name: String,
+    pub invite: Option<String>,
+    pub public_key: PublicKey,
+    /// Of the login token, which the installation makes and keeps.
+    pub token_hash: Hash,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Registered {
+    pub agent: Agent,
+    pub installation_id: InstallationId,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credential {
+    pub token: String,
+    /// A span, so that the client's clock does not matter.
+    pub life_ms: Millis,
+}
+
+pub fn new_token() -> String {
+    hex::encode(random_bytes::<32>())
+}
+
+pub(super) fn not_logged_in() -> Error {
+    Error::new(Code::UnknownAgent, "this login is unknown to the authority, or has been revoked")
+        .with("next_actions", ["login"])
+}
+
+fn agent_called(tx: &Tx<'_>, name: &str) -> Result<Agent> {
+    check_name("agent", name)?;
+    tx.find_agent(name)?.map(Ok).unwrap_or_else(|| {
+        let agent = Agent { agent_id: AgentId::random(), name: name.to_owned(), created_at_ms: time::now() };
+        tx.insert_agent(&agent).and_then(|()| tx.identities_changed()).map(|()| agent)
+    })
+}
+
+/// The agent comes from the installation's record, never from the caller's word.
+fn caller(tx: &Tx<'_>, installation: &Installation, acting_as: Option<&str>) -> Result<Caller> {
+    let (agent, seat) = (installation.agent_id, acting_as.map(|word| tx.agent(word)).transpose()?);
+    let acting_as = seat.map(|seat| seat.agent_id).filter(|seat| *seat != agent);
+    Ok(Caller { agent, installation: installation.installation_id, acting_as, room: None })
+}
+
+fn logged_in(tx: &Tx<'_>, installation: InstallationId, token: &str) -> Result<Installation> {
+    tx.installation(installation)?.filter(|known| known.token_hash == Hash::of(token)).ok_or_else(not_logged_in)
+}
+
 impl Authority {
-    /// Registers an installation, and its agent if the name is new. Whoever can open the control store may.
-    pub fn register(&self, name: &str, public_key: PublicKey, token: &str) -> Result<(Agent, InstallationId)> {
-        check_name("agent", name)?;
+    /// Makes the agent if it is new, so that it can be given grants before it logs in.
+    pub fn invite(&self, name: &str) -> Result<String> {
+        let token = new_token();
         self.control.run(Mode::Write, |tx| {
-            let created_at_ms = time::now();
-            let agent = match tx.find_agent(name)? {
-                Some(agent) => agent,
-                None => {
-                    let agent = Agent { agent_id: AgentId::random(), name: name.to_owned(), created_at_ms };
-                    tx.insert_agent(&agent)?;
-                    tx.roster_may_resolve()?;
-                    agent
-                }
-            };
-            let (installation_id, token_hash) = (InstallationId::random(), Hash::of(token));
-            tx.insert_installation(&Installation {
+            tx.insert_invite(Hash::of(&token), agent_called(tx, name)?.agent_id, time::now() + INVITE_LIFE)
+        })?;
+        Ok(token)
+    }
+
+    /// A service takes only those who were invited. In-process, whoever can open the control store may register.
+    pub fn register(&self, Registration { name, invite, public_key, token_hash }: Registration) -> Result<Registered> {
+        self.control.run(Mode::Write, |tx| {
+            let (agent, now) = (agent_called(tx, &name)?, time::now());
+            if (self.is_service || invite.is_some())
+                && !tx.redeem_invite(Hash::of(invite.unwrap_or_default().trim()), agent.agent_id, now)?
+            {
+                return Err(Error::new(
+                    Code::UnknownAgent,
+                    format!("logging in as `{name}` needs an unused invite for that name"),
+                )
+                .next(format!(
+                    "ask the operator to run `sectiond invite {name}`, and pass the token with `--invite`"
+                )));
+            }
+            let (installation_id, agent_id) = (InstallationId::random(), agent.agent_id);
+            tx.put_installation(&Installation {
                 installation_id,
-                agent_id: agent.agent_id,
+                agent_id,
                 public_key,
                 token_hash,
-                created_at_ms,
+                created_at_ms: now,
+                revoked_at_ms: None,
             })?;
-            Ok((agent, installation_id))
+            Ok(Registered { agent, installation_id })
         })
     }
 
-    /// The agent comes from the installation's record, never from the caller's word.
+    /// For callers in this process. A revoked installation is recognized, and then refused everything.
     pub fn authenticate(&self, installation: InstallationId, token: &str, acting_as: Option<&str>) -> Result<Caller> {
+        self.control.read(|tx| caller(tx, &logged_in(tx, installation, token)?, acting_as))
+    }
+
+    pub fn issue_credential(&self, installation_id: InstallationId, login_token: &str) -> Result<Credential> {
+        let (token, life_ms, issued_at_ms) = (new_token(), self.config.credential_life, time::now());
+        self.control.run(Mode::Hint, |tx| {
+            let holder = Some(logged_in(tx, installation_id, login_token)?)
+                .filter(|it| it.revoked_at_ms.is_none())
+                .ok_or_else(not_logged_in)?;
+            let (credential_binding_id, agent_id, expires_at_ms) =
+                (CredentialId::random(), holder.agent_id, issued_at_ms + life_ms);
+            let binding = CredentialBinding {
+                credential_binding_id,
+                fs_id: None,
+                agent_id,
+                installation_id,
+                issued_at_ms,
+                expires_at_ms,
+            };
+            tx.insert_binding(&binding, Some(Hash::of(&token)))
+        })?;
+        Ok(Credential { token, life_ms })
+    }
+
+    /// The caller behind a credential, and when that credential ends.
+    pub fn check_credential(
+        &self,
+        installation: InstallationId,
+        token: &str,
+        acting_as: Option<&str>,
+    ) -> Result<(Caller, Millis)> {
         self.control.read(|tx| {
-            let known = tx.installation(installation)?.filter(|known| known.token_hash == Hash::of(token));
-            let agent = known
-                .ok_or_else(|| Error::new(Code::UnknownAgent, "this login is not known to the authority"))?
-                .agent_id;
-            let acting_as = acting_as.map(|word| tx.agent(word)).transpose()?.map(|seat| seat.agent_id);
-            Ok(Caller { agent, installation, acting_as: acting_as.filter(|seat| *seat != agent), room: None })
+            let binding = tx
+                .binding_of_token(Hash::of(token))?
+                .filter(|it| it.installation_id == installation && it.expires_at_ms > time::now());
+            let holder = tx.installation(installation)?.filter(|it| it.revoked_at_ms.is_none());
+            let (binding, holder) = binding.zip(holder).ok_or_else(not_logged_in)?;
+            Ok((caller(tx, &holder, acting_as)?, binding.expires_at_ms))
+        })
+    }
+
+    /// Each with its agent's name.
+    pub fn installations(&self) -> Result<Vec<(String, Installation)>> {
+        let mut all = self.control.read(|tx| {
+            tx.installations()?.into_iter().map(|it| Ok((tx.agent_name(it.agent_id)?, it))).collect::<Result<Vec<_>>>()
+        })?;
+        all.sort_by_key(|(name, installation)| (name.clone(), installation.created_at_ms));
+        Ok(all)
+    }
+
+    /// Its credentials end at once. What it signed before stays valid.
+    pub fn revoke_installation(&self, id: InstallationId) -> Result<()> {
+        self.control.run(Mode::Write, |tx| {
+            let unknown =
+                || Error::invalid(format!("there is no installation {id}")).next("`sectiond installations` lists them");
+            let mut installation = tx.installation(id)?.ok_or_else(unknown)?;
+            installation.revoked_at_ms.get_or_insert(time::now());
+            tx.put_installation(&installation).and_then(|()| tx.identities_changed())
         })
     }
 }

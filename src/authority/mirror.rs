@@ -101,15 +101,21 @@ pub(super) fn validate_grant(fs: &OpenFs, view: &GrantView) -> Result<()> {
     })
 }
 
-pub(super) fn write_fs_and_head(fs: &OpenFs, head: Option<CommitId>) -> Result<()> {
-    fs.source.write_record(FS, &encode(&fs.definition.record)?, Durability::Synced)?;
-    write_head(fs, head, Durability::Synced)
+fn head_record(fs: &OpenFs, head: Option<&Commit>) -> Result<Vec<u8>> {
+    let (commit_id, height) = head.map_or((None, 0), |head| (Some(head.commit_id), head.height));
+    encode(&HeadRecord { schema_version: SchemaVersion, fs_id: fs.id, commit_id, updated_at_ms: time::now(), height })
 }
 
-/// Only the holder of the fence calls this, which is what keeps the file from moving backwards.
-pub(super) fn write_head(fs: &OpenFs, commit_id: Option<CommitId>, durability: Durability) -> Result<()> {
-    let head = HeadRecord { schema_version: SchemaVersion, fs_id: fs.id, commit_id, updated_at_ms: time::now() };
-    fs.source.write_record(HEAD, &encode(&head)?, durability)
+pub(super) fn write_fs_and_head(fs: &OpenFs, head: Option<&Commit>) -> Result<()> {
+    fs.source.write_record(FS, &encode(&fs.definition.record)?, Durability::Synced)?;
+    fs.source.write_record(HEAD, &head_record(fs, head)?, Durability::Synced)
+}
+
+/// The file only ever moves forward.
+pub(super) fn advance_head(fs: &OpenFs, head: &Commit) -> Result<()> {
+    let is_behind =
+        |found: &[u8]| serde_json::from_slice(found).map_or(true, |found: HeadRecord| found.height < head.height);
+    fs.source.advance_record(HEAD, &head_record(fs, Some(head))?, &is_behind)
 }
 
 pub(super) fn changes_of(tx: &Tx<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {

@@ -13,15 +13,14 @@ pub mod governance;
 pub mod history;
 pub mod identity;
 mod ledger;
+pub mod methods;
 mod mirror;
 pub mod shares;
 
-use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,11 +30,11 @@ use crate::Result;
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId};
 use crate::config::Config;
 use crate::control::filesystems::FsDefinition;
-use crate::control::sqlite::Sqlite;
+use crate::control::leases::Lease;
 use crate::control::{Control, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
-use crate::source::{Progress, Source};
+use crate::source::{Fence, Progress, Source};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
 
@@ -66,20 +65,31 @@ pub struct Authority {
     control: Control,
     config: Config,
     open: Cache<FsId, Arc<OpenFs>>,
-    /// The lock on each name whose creation is under way here.
-    creating: Mutex<HashMap<FsId, File>>,
-    /// Snapshots that this authority itself took of outside edits.
-    adoptions: Mutex<HashSet<CommitId>>,
+    /// Its callers are on other machines, and are not trusted with anything of this one.
+    is_service: bool,
 }
 
 impl Authority {
     pub fn open(config: Config) -> Result<Self> {
-        let control = Control(Box::new(Sqlite::open(&config.path)?));
-        Ok(Self { control, config, open: Cache::new(64), creating: Mutex::default(), adoptions: Mutex::default() })
+        Ok(Self { control: Control::open(&config)?, config, open: Cache::new(256), is_service: false })
     }
 
-    pub fn control_dir(&self) -> &Path {
-        &self.config.path
+    pub fn for_service(config: Config) -> Result<Self> {
+        Ok(Self { is_service: true, ..Self::open(config)? })
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        self.control.read(|tx| tx.find_agent("").map(drop))
+    }
+
+    fn open_fs(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
+        self.open.get_or_insert_with(&fs, || OpenFs::new(tx.fs(fs)?.definition, &self.config).map(Arc::new))
+    }
+}
+
+impl Fence for Lease {
+    fn is_held(&self) -> bool {
+        Lease::is_held(self)
     }
 }
 
@@ -94,10 +104,10 @@ pub(crate) struct OpenFs {
 }
 
 impl OpenFs {
-    fn new(definition: FsDefinition) -> Self {
-        let source = definition.location.open();
+    fn new(definition: FsDefinition, config: &Config) -> Result<Self> {
+        let source = definition.location.open(config)?;
         let (id, store) = (definition.record.fs_id, Store::new(source.clone()));
-        Self { id, definition, source, store, roots: Cache::new(256), access: Cache::new(256) }
+        Ok(Self { id, definition, source, store, roots: Cache::new(256), access: Cache::new(2048) })
     }
 
     fn name(&self) -> &str {
@@ -125,7 +135,13 @@ impl Context<'_> {
     }
 
     fn open(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
-        self.authority.open.get_or_insert_with(&fs, || Ok(Arc::new(OpenFs::new(tx.fs(fs)?.definition))))
+        self.authority.open_fs(tx, fs)
+    }
+
+    fn fence(&self, fs: &OpenFs, patience: Duration) -> Result<Option<Box<dyn Fence>>> {
+        let lease =
+            || Ok(self.control().lease(fs.id.to_string(), patience)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
+        fs.source.fence(patience, &lease)
     }
 
     /// The gate of every call: the caller must be allowed `action` somewhere in the FS.

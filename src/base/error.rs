@@ -159,6 +159,11 @@ impl Error {
         self.detail(OS_ERROR)?.as_i64()?.try_into().ok()
     }
 
+    /// Whether the authority said no, as against not answering.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied | Code::UnknownAgent)
+    }
+
     pub fn is_invalid_input(&self) -> bool {
         matches!(self.code(), Code::InvalidArguments | Code::InvalidConfig) || self.detail(ARGUMENT).is_some()
     }

@@ -8,6 +8,9 @@ pub const PATH_DEPTH: usize = 256;
 pub const SUMMARY_BYTES: usize = 64 << 10;
 pub const SCOPES_PER_GRANT: usize = 256;
 pub const ROOM_MEMBERS: usize = 1024;
+pub const REQUEST_BYTES: usize = 32 << 20;
+/// The description of a commit that is sent to a service: about a million paths.
+pub const COMMIT_BYTES: usize = 384 << 20;
 /// Larger files count as binary in a merge or a diff.
 pub const TEXT_BYTES: u64 = 32 << 20;
 

@@ -5,6 +5,7 @@ pub mod error;
 pub mod hash;
 pub mod ids;
 pub mod limits;
+pub mod net;
 pub mod path;
 pub mod text;
 pub mod time;

@@ -25,18 +25,29 @@ pub fn parse_when(text: &str) -> Result<Millis> {
     parse_when_at(text, &ZonedDateTime::now())
 }
 
+/// Reads a date or a time, past or future.
+pub fn parse_date(text: &str) -> Option<Millis> {
+    read_date(text.trim(), &TimeZone::system()).map(Timestamp::as_millisecond)
+}
+
+/// Year first is unambiguous whatever the separator; 01/02/2030 is not, and is refused.
+fn read_date(text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    let local = || {
+        Some(text.replace('/', "-").parse::<civil::DateTime>().ok()?.to_zoned_datetime(zone.clone()).ok()?.timestamp())
+    };
+    text.parse().ok().or_else(local)
+}
+
 fn parse_when_at(text: &str, now: &ZonedDateTime) -> Result<Millis> {
     let typed = text.trim();
     let at = if let Ok(span) = typed.to_lowercase().parse::<Span>() {
         now.checked_add(span).ok().map(|at| at.timestamp())
-    } else if let Ok(at) = typed.parse::<Timestamp>() {
-        Some(at)
     } else {
-        // Year first is unambiguous whatever the separator; 01/02/2030 is not, and fails below.
-        let today = || typed.parse::<civil::Time>().ok().filter(|_| typed.contains(':'));
-        let local = typed.replace('/', "-").parse::<civil::DateTime>().ok();
-        let local = local.or_else(|| Some(now.date().to_datetime(today()?)));
-        local.and_then(|at| at.to_zoned_datetime(now.time_zone().clone()).ok()).map(|at| at.timestamp())
+        let today = || {
+            typed.parse::<civil::Time>().ok().filter(|_| typed.contains(':')).map(|time| now.date().to_datetime(time))
+        };
+        read_date(typed, now.time_zone())
+            .or_else(|| Some(today()?.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp()))
     };
     let problem = match at {
         Some(at) if at > now.timestamp() => return Ok(at.as_millisecond()),

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use super::{Client, Draft};
 use crate::Result;
-use crate::authority::Call;
 use crate::authority::commit::{Landed, check_summary};
 use crate::authority::create::{Backing, BeginCreate, EndCreate};
 use crate::authority::drift::{StageDrift, StagedDrift};
@@ -54,16 +53,20 @@ impl Client {
         let staging = Staging::create(self.home.dir(), fs)?;
         let (changes, left_out) = directory::import(dir, options, &staging, progress)?;
         let summary = format!("Import {}", dir.file_name().unwrap_or_default().display());
-        self.submit_any(Draft { staging, base: None, summary: &summary, changes, rebase: false }, left_out, progress)
+        self.submit_any(
+            Draft { staging, base: None, summary: &summary, changes, rebase: false, adopt: false },
+            left_out,
+            progress,
+        )
     }
 
     /// Makes the outside edits in the backing source a commit of this agent's.
     pub fn adopt(&self, fs: FsId, summary: &str, options: &ScanOptions, progress: Progress<'_>) -> Result<Imported> {
         check_summary(summary)?;
         let StagedDrift { commit, base, changes, left_out } =
-            StageDrift { fs, options: options.clone() }.run(&self.context(progress))?;
+            self.call_with(StageDrift { fs, options: options.clone() }, progress)?;
         let staging = Staging::open(self.home.dir(), fs, commit)?;
-        self.submit_any(Draft { staging, base, summary, changes, rebase: true }, left_out, progress)
+        self.submit_any(Draft { staging, base, summary, changes, rebase: true, adopt: true }, left_out, progress)
     }
 
     fn submit_any(&self, draft: Draft<'_>, left_out: Vec<LeftOut>, progress: Progress<'_>) -> Result<Imported> {

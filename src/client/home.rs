@@ -5,15 +5,18 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::remote::Http;
 use crate::authority::Authority;
+use crate::authority::identity::{Registered, Registration, new_token};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
-use crate::base::ids::{AgentId, InstallationId, random_bytes};
+use crate::base::hash::Hash;
+use crate::base::ids::{AgentId, InstallationId};
 use crate::base::time::{self, Millis};
 use crate::config::Config;
 use crate::policy::signing::PrivateKey;
 use crate::records::SchemaVersion;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, wire};
 
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
@@ -25,7 +28,7 @@ pub struct Login {
     pub agent_id: AgentId,
     pub name: String,
     pub installation_id: InstallationId,
-    /// The control store that knows it, relative to the home if it lies inside.
+    /// The service or control store that knows it. A path is relative to the home if it lies inside.
     authority: PathBuf,
     created_at_ms: Millis,
     pub(super) token: String,
@@ -77,11 +80,19 @@ impl Home {
     }
 
     fn authority_of(&self, config: &Config) -> PathBuf {
-        config.path.strip_prefix(&self.0).unwrap_or(&config.path).to_owned()
+        match (&config.endpoint, &config.database) {
+            (Some(endpoint), _) => endpoint.url.as_str().into(),
+            (_, Some(_)) => "postgres:".into(),
+            _ => config.path.strip_prefix(&self.0).unwrap_or(&config.path).to_owned(),
+        }
     }
 
     fn login_file(&self, installation: InstallationId) -> PathBuf {
         self.0.join(format!("installations/{installation}.json"))
+    }
+
+    pub(super) fn credential_file(&self, installation: InstallationId) -> PathBuf {
+        self.login_file(installation).with_extension("credential")
     }
 
     /// The logins to the configured authority, earliest first.
@@ -93,8 +104,11 @@ impl Home {
         Ok(logins)
     }
 
+    /// A login that has ended is found too, so that its working copies can still be exported.
     pub fn login_of(&self, installation: InstallationId) -> Result<Login> {
-        let login = disk::read_json(&self.login_file(installation))?;
+        let file = self.login_file(installation);
+        let login = disk::read_json(&file)?
+            .map_or_else(|| disk::read_json(&file.with_extension("ended")), |login| Ok(Some(login)))?;
         login.ok_or_else(|| Error::new(Code::UnknownAgent, format!("the login {installation} is gone from this home")))
     }
 
@@ -110,21 +124,31 @@ impl Home {
     }
 
     /// Logging in again keeps the installation, as long as the authority still knows it.
-    pub fn log_in(&self, config: &Config, name: &str) -> Result<Login> {
+    pub fn log_in(&self, config: &Config, name: &str, invite: Option<String>) -> Result<Login> {
         let turn = disk::open_private(&self.0.join("login.lock"))?;
         turn.lock().at(&self.0)?;
-        let (authority, earlier) = (Authority::open(config.clone())?, self.logins(config)?);
+        let (service, earlier) = (config.endpoint.as_ref().map(Http::new).transpose()?, self.logins(config)?);
+        let embedded = || Authority::open(config.clone());
         if let Some(login) = earlier.iter().find(|login| login.is_called(name)) {
             let file = self.login_file(login.installation_id);
-            match authority.authenticate(login.installation_id, &login.token, None) {
+            let issued = match &service {
+                Some(service) => service.call_anonymously(wire::ISSUE_CREDENTIAL, (), Some(login)),
+                None => embedded()?.issue_credential(login.installation_id, &login.token),
+            };
+            match issued {
                 Err(error) if error.code() == Code::UnknownAgent => {
-                    std::fs::rename(&file, file.with_extension("unknown")).at(&file)?
+                    std::fs::rename(&file, file.with_extension("ended")).at(&file)?
                 }
                 outcome => return outcome.map(|_| login.clone()),
             }
         }
-        let (key, token) = (PrivateKey::generate(), hex::encode(random_bytes::<32>()));
-        let (agent, installation_id) = authority.register(name, key.public(), &token)?;
+        let (key, token) = (PrivateKey::generate(), new_token());
+        let registration =
+            Registration { name: name.to_owned(), invite, public_key: key.public(), token_hash: Hash::of(&token) };
+        let Registered { agent, installation_id } = match &service {
+            Some(service) => service.call_anonymously(wire::REGISTER, registration, None)?,
+            None => embedded()?.register(registration)?,
+        };
         let login = Login {
             schema_version: SchemaVersion,
             agent_id: agent.agent_id,

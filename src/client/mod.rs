@@ -4,35 +4,55 @@ mod create;
 pub mod home;
 pub mod merge;
 pub mod mounts;
+mod remote;
 mod revert;
 
-use std::io::Read;
+use std::io::{self, BufRead, Read, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::create::Imported;
 use self::home::{Home, Login};
+use self::remote::Remote;
 use crate::authority::commit::{Landed, Submit};
-use crate::authority::content::{READ_MAX, ReadFile};
+use crate::authority::content::{FileRange, ReadFiles};
+use crate::authority::events::{Cursor, ListEvents, PAGE};
 use crate::authority::governance::{ApplyChange, Intent, Plan, PlanChange};
-use crate::authority::{Authority, Call, Caller, Context};
-use crate::base::ids::{CommitId, FsId};
+use crate::authority::identity::ListAgents;
+use crate::authority::methods::Method;
+use crate::authority::{Authority, Call, Caller, Context, access};
+use crate::base::error::Context as _;
+use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::base::text::check_name;
 use crate::base::time;
 use crate::config::Config;
-use crate::control::Wakeups;
 use crate::policy::signing::Domain;
-use crate::records::{Authorship, changes_hash};
+use crate::records::{Authorship, Event, changes_hash};
 use crate::source::Progress;
 use crate::staging::{Origin, StagedChange, Staging};
-use crate::{Code, Result};
+use crate::wire::{self, Answer, Follow, Rpc};
+use crate::{Code, Error, Result};
 
 pub const NO_PROGRESS: Progress<'static> = &|_, _| {};
+/// Between tries at a service that did not answer.
+const PAUSE: Duration = Duration::from_millis(300);
+
+#[derive(Clone)]
+enum Route {
+    Embedded(Arc<Authority>),
+    Remote(Arc<Remote>),
+}
 
 #[derive(Clone)]
 pub struct Client {
-    authority: Arc<Authority>,
+    route: Route,
     caller: Caller,
     pub home: Home,
     pub login: Login,
+    pub control_dir: PathBuf,
+    /// Set for a remote authority: its address, and how much a working copy may cache.
+    pub remote: Option<(String, u64)>,
 }
 
 /// A commit that is staged and not yet signed.
@@ -42,66 +62,241 @@ pub struct Draft<'a> {
     pub summary: &'a str,
     pub changes: Vec<StagedChange>,
     pub rebase: bool,
+    /// Its content is the backing source's own.
+    pub adopt: bool,
 }
 
 impl Client {
+    /// A service is not contacted yet, unless `acting_as` is a name.
     pub fn connect(home: Home, config: Config, login: Login, acting_as: Option<&str>) -> Result<Self> {
-        let authority = Arc::new(Authority::open(config)?);
-        let caller = authority.authenticate(login.installation_id, &login.token, acting_as)?;
-        Ok(Self { authority, caller, home, login })
+        let control_dir = config.path.clone();
+        let Some(endpoint) = &config.endpoint else {
+            let authority = Authority::open(config)?;
+            let caller = authority.authenticate(login.installation_id, &login.token, acting_as)?;
+            return Ok(Self {
+                route: Route::Embedded(Arc::new(authority)),
+                caller,
+                home,
+                login,
+                control_dir,
+                remote: None,
+            });
+        };
+        let route =
+            Route::Remote(Arc::new(Remote::new(endpoint, login.clone(), home.credential_file(login.installation_id))?));
+        let caller = Caller { agent: login.agent_id, installation: login.installation_id, acting_as: None, room: None };
+        let mut client = Self {
+            route,
+            caller,
+            home,
+            login,
+            control_dir,
+            remote: Some((endpoint.url.to_string(), config.cache_bytes)),
+        };
+        client.caller.acting_as =
+            acting_as.map(|word| client.agent_id(word)).transpose()?.filter(|seat| *seat != client.caller.agent);
+        Ok(client)
+    }
+
+    fn agent_id(&self, word: &str) -> Result<AgentId> {
+        word.parse().or_else(|_| {
+            let found = self.call(ListAgents)?.into_iter().find(|agent| agent.name.eq_ignore_ascii_case(word));
+            found.map(|agent| agent.agent_id).ok_or_else(|| crate::control::agents::unknown_agent(word))
+        })
     }
 
     /// From here on, calls about `fs` are held to the room's floor.
-    pub fn enter_room(&mut self, fs: FsId, room: Option<String>) {
+    pub fn enter_room(&mut self, fs: FsId, room: Option<String>) -> Result<()> {
+        room.iter().try_for_each(|room| check_name("room", room))?;
         self.caller.room = room.map(|room| (fs, room));
+        Ok(())
     }
 
     pub fn caller(&self) -> &Caller {
         &self.caller
     }
 
-    pub fn control_dir(&self) -> &std::path::Path {
-        self.authority.control_dir()
+    fn context<'a>(&'a self, authority: &'a Authority, progress: Progress<'a>) -> Context<'a> {
+        Context { authority, caller: &self.caller, home: self.home.dir(), progress }
     }
 
-    fn context<'a>(&'a self, progress: Progress<'a>) -> Context<'a> {
-        Context { authority: &self.authority, caller: &self.caller, home: self.home.dir(), progress }
+    /// Runs `work` on a service. In a room, one that cannot be reached closes it.
+    fn ask<T>(&self, remote: &Remote, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        remote
+            .check_not_stalled()
+            .and_then(|()| work())
+            .map_err(|error| access::close_if_unreachable(error, &self.caller))
     }
 
-    pub fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
-        call.run(&self.context(NO_PROGRESS))
+    pub fn call<C: Method>(&self, call: C) -> Result<C::Reply> {
+        self.call_with(call, NO_PROGRESS)
     }
 
-    pub fn subscribe(&self, fs: FsId) -> Result<Box<dyn Wakeups>> {
-        self.context(NO_PROGRESS).subscribe(fs)
+    fn call_with<C: Method>(&self, call: C, progress: Progress<'_>) -> Result<C::Reply> {
+        match &self.route {
+            Route::Embedded(authority) => call.run(&self.context(authority, progress)),
+            Route::Remote(remote) => self.ask(remote, || self.probe(call)),
+        }
     }
 
-    pub fn open(&self, fs: FsId, at: Origin, size: u64) -> impl Read {
-        CommittedFile { client: self, fs, at, offset: 0, size }
+    /// Like `call`, but tries even a service that has been silent, which is how its return is noticed.
+    pub fn probe<C: Method>(&self, call: C) -> Result<C::Reply> {
+        match &self.route {
+            Route::Embedded(_) => self.call(call),
+            Route::Remote(remote) => {
+                remote.request(wire::RPC, &self.caller, &Rpc { method: C::NAME.to_owned(), params: call })?.answer()
+            }
+        }
+    }
+
+    /// The bytes of each range, which must lie within its file.
+    pub fn read_ranges(
+        &self,
+        fs: FsId,
+        ranges: Vec<FileRange>,
+        mut each: impl FnMut(usize, Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let (lengths, request) = (ranges.iter().map(|range| range.len).collect::<Vec<_>>(), ReadFiles { fs, ranges });
+        match &self.route {
+            Route::Embedded(authority) => {
+                let mut parts = request.open(&self.context(authority, NO_PROGRESS))?;
+                lengths.into_iter().enumerate().try_for_each(|(index, len)| each(index, parts.bytes(len)?))
+            }
+            Route::Remote(remote) => self.ask(remote, || {
+                let mut incoming = remote.request(wire::CONTENT, &self.caller, &request)?;
+                lengths.into_iter().enumerate().try_for_each(|(index, len)| each(index, incoming.exactly(len)?))
+            }),
+        }
+    }
+
+    pub fn read_range(&self, fs: FsId, at: Origin, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let mut found = Vec::new();
+        self.read_ranges(fs, vec![FileRange { at, offset, len }], |_, bytes| {
+            found = bytes;
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// The whole of a file that is known to be small enough to hold.
     pub fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>> {
-        let parts = (0..size)
-            .step_by(READ_MAX as usize)
-            .map(|offset| self.call(ReadFile { fs, at: at.clone(), offset, len: READ_MAX }));
-        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+        self.read_range(fs, at.clone(), 0, size)
     }
 
-    /// Signs and submits. The snapshot stays on disk only if the commit stands and still needs it.
+    pub fn copy_file(&self, fs: FsId, at: &Origin, size: u64, out: &mut dyn Write) -> Result<()> {
+        const STEP: u64 = 4 << 20;
+        let ranges = (0..size).step_by(STEP as usize).map(|offset| FileRange {
+            at: at.clone(),
+            offset,
+            len: STEP.min(size - offset),
+        });
+        self.read_ranges(fs, ranges.collect(), |_, bytes| out.write_all(&bytes).doing("writing a file"))
+    }
+
+    /// A range of a URL that the authority has signed.
+    pub fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+        match &self.route {
+            Route::Remote(remote) => remote.download(url, offset, len),
+            Route::Embedded(_) => Err(Error::invalid("the embedded authority reads the bucket itself")),
+        }
+    }
+
+    /// Hands `each` the events after `cursor` that there are now, up to `limit`, and moves the cursor along.
+    pub fn replay(
+        &self,
+        fs: FsId,
+        cursor: &mut Cursor,
+        mut limit: u64,
+        validate: bool,
+        each: &mut dyn FnMut(&Event) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let page = self.call(ListEvents { fs, after: cursor.clone(), limit, validate })?;
+            for event in &page {
+                each(event)?;
+                *cursor = Cursor::Seq(event.seq);
+            }
+            limit = limit.saturating_sub(page.len() as u64);
+            if (page.len() as u64) < PAGE {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Goes on for ever. A service that goes away is waited for, and nothing is missed or repeated.
+    pub fn follow(&self, fs: FsId, mut cursor: Cursor, each: &mut dyn FnMut(&Event) -> Result<()>) -> Result<()> {
+        self.replay(fs, &mut cursor, u64::MAX, false, each)?;
+        match &self.route {
+            Route::Embedded(authority) => {
+                let wakeups = authority.subscribe(fs)?;
+                loop {
+                    self.replay(fs, &mut cursor, u64::MAX, false, each)?;
+                    wakeups.wait(Duration::MAX);
+                }
+            }
+            Route::Remote(remote) => loop {
+                let mut listen = || {
+                    for line in
+                        remote.request(wire::EVENTS, &self.caller, &Follow { fs, after: cursor.clone() })?.lines()
+                    {
+                        let Ok(answer) = serde_json::from_str::<Answer<Event>>(&line.doing("reading events")?) else {
+                            continue;
+                        };
+                        let event = Result::from(answer)?;
+                        each(&event)?;
+                        cursor = Cursor::Seq(event.seq);
+                    }
+                    Ok(())
+                };
+                listen().or_else(
+                    |error: Error| if error.code() == Code::ServiceUnavailable { Ok(()) } else { Err(error) },
+                )?;
+                std::thread::sleep(PAUSE);
+            },
+        }
+    }
+
+    /// Signs and submits. The snapshot stays on disk only if the commit stands and may still need it.
     pub fn submit(&self, draft: Draft<'_>, progress: Progress<'_>) -> Result<Landed> {
-        let Draft { staging, base, summary, changes, rebase } = draft;
+        let Draft { staging, base, summary, changes, rebase, adopt } = draft;
         let (fs, commit) = (staging.fs, staging.commit);
         let snapshot = staging.write_manifest(base, &changes)?;
         let changes_hash = changes_hash(changes.iter().map(AsRef::as_ref));
         let authorship = Authorship { fs_id: fs, commit_id: commit, base_commit_id: base, summary, changes_hash };
         let signature = self.login.key.sign(Domain::Commit, &authorship);
-        let submit = Submit { fs, commit, base, summary: summary.to_owned(), changes, snapshot, signature, rebase };
-        let landed = submit.run(&self.context(progress))?;
-        if landed.failure.is_some() {
-            staging.keep();
+        let submit =
+            Submit { fs, commit, base, summary: summary.to_owned(), changes, snapshot, signature, rebase, adopt };
+        match &self.route {
+            Route::Remote(remote) => self.ask(remote, || self.upload(remote, &submit, &staging)),
+            Route::Embedded(authority) => submit.run(&self.context(authority, progress)).inspect(|landed| {
+                if landed.failure.is_some() {
+                    staging.keep();
+                }
+            }),
         }
-        Ok(landed)
+    }
+
+    /// Sending a commit again is safe, since it finds itself by its id. So a lost answer is simply asked for again.
+    fn upload(&self, remote: &Remote, submit: &Submit, staging: &Staging) -> Result<Landed> {
+        let description = Arc::new(remote::encode(submit)?);
+        let body = || -> Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send> {
+            let (description, mut files) =
+                (description.clone(), staging.contents(if submit.adopt { &[] } else { &submit.changes }));
+            Box::new(move |out| {
+                out.write_all(&description).and_then(|()| out.write_all(b"\n"))?;
+                files.try_for_each(|file| {
+                    io::copy(&mut io::BufReader::with_capacity(128 << 10, file?).by_ref(), out).map(drop)
+                })
+            })
+        };
+        let send = || remote.upload(wire::COMMIT, &self.caller, &body)?.answer();
+        (0..2).fold(send(), |outcome, _| match outcome {
+            Err(error) if error.code() == Code::ServiceUnavailable && remote.check_not_stalled().is_ok() => {
+                std::thread::sleep(PAUSE);
+                send()
+            }
+            settled => settled,
+        })
     }
 
     /// Plans a change to the grants and, unless it is a dry run, signs and stores it.
@@ -121,29 +316,5 @@ impl Client {
                 outcome => return outcome.map(|()| plan),
             }
         }
-    }
-}
-
-struct CommittedFile<'a> {
-    client: &'a Client,
-    fs: FsId,
-    at: Origin,
-    offset: u64,
-    size: u64,
-}
-
-impl Read for CommittedFile<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        if self.offset >= self.size {
-            return Ok(0);
-        }
-        let bytes = self.client.call(ReadFile {
-            fs: self.fs,
-            at: self.at.clone(),
-            offset: self.offset,
-            len: buffer.len() as u64,
-        })?;
-        self.offset += bytes.len() as u64;
-        bytes.as_slice().read(buffer)
     }
 }

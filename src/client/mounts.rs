@@ -33,6 +33,8 @@ pub struct MountRecord {
     /// Where it is attached, or last was.
     pub local_root: PathBuf,
     pub attached: bool,
+    /// The service's address, unless the authority is embedded.
+    pub endpoint: Option<String>,
     /// The configuration file named when it was attached.
     pub config: Option<PathBuf>,
 }
@@ -69,8 +71,7 @@ impl MountRecord {
         let own_seat = self.acting_as.map(|seat| seat.to_string());
         let (config, login) = (Config::load(home.dir(), self.config.as_deref())?, home.login_of(self.installation_id)?);
         let mut client = Client::connect(home.clone(), config, login, seat.or(own_seat.as_deref()))?;
-        client.enter_room(self.fs_id, self.room.clone());
-        Ok(client)
+        client.enter_room(self.fs_id, self.room.clone()).map(|()| client)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::merge::{Merged, Side, merge};
 use super::{Client, Draft, NO_PROGRESS};
 use crate::authority::commit::Landed;
-use crate::authority::content::{Diff, GetSight, ListDir, Lookup};
+use crate::authority::content::{Diff, GetSight, ListDirs, Lookup};
 use crate::authority::history::CommitView;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
@@ -39,8 +39,11 @@ impl Client {
         for (undo, now) in undoing.into_iter().zip(current).rev().filter(|(undo, now)| undo.new != *now) {
             let origin = |commit| Origin { commit, path: undo.path.clone() };
             let stays = is_dir(&now) && {
-                let children = self.call(ListDir { fs, at: origin(head) })?;
-                children.iter().any(|(name, _)| !removed.contains(&undo.path.join(name)))
+                let listed = self.call(ListDirs { fs, commit: head, dirs: vec![undo.path.clone()], more: 0 })?;
+                listed
+                    .iter()
+                    .flat_map(|(_, children)| children)
+                    .any(|(name, _)| !removed.contains(&undo.path.join(name)))
             };
             let sides = [target.commit_id, head, target.parent_commit_id.unwrap_or(head)].map(origin);
             match self.undo_path(&staging, &undo, now, sides)? {
@@ -66,7 +69,14 @@ impl Client {
         }
         let default = format!("Revert {name}: {}", old_summary.lines().next().unwrap_or_default());
         self.submit(
-            Draft { staging, base: Some(head), summary: summary.unwrap_or(&default), changes, rebase: true },
+            Draft {
+                staging,
+                base: Some(head),
+                summary: summary.unwrap_or(&default),
+                changes,
+                rebase: true,
+                adopt: false,
+            },
             NO_PROGRESS,
         )
     }

@@ -24,17 +24,24 @@ pub struct Installation {
     pub public_key: PublicKey,
     pub token_hash: Hash,
     pub created_at_ms: Millis,
+    pub revoked_at_ms: Option<Millis>,
 }
 
-/// Notes that an installation was let in to an FS. It holds no secret.
+/// Notes that an installation was let in to an FS, or to a service. It holds no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CredentialBinding {
     pub credential_binding_id: CredentialId,
-    pub fs_id: FsId,
+    pub fs_id: Option<FsId>,
     pub agent_id: AgentId,
     pub installation_id: InstallationId,
     pub issued_at_ms: Millis,
     pub expires_at_ms: Millis,
+}
+
+pub fn unknown_agent(word: &str) -> Error {
+    Error::new(Code::UnknownAgent, format!("no agent is called `{word}`"))
+        .argument(word)
+        .next("it must log in or be invited first; `section agent list` shows who has")
 }
 
 impl Tx<'_> {
@@ -48,11 +55,7 @@ impl Tx<'_> {
     }
 
     pub fn agent(&self, word: &str) -> Result<Agent> {
-        self.find_agent(word)?.ok_or_else(|| {
-            Error::new(Code::UnknownAgent, format!("no agent is called `{word}`"))
-                .argument(word)
-                .next("it must log in once first; `section agent list` shows who has")
-        })
+        self.find_agent(word)?.ok_or_else(|| unknown_agent(word))
     }
 
     pub fn agent_name(&self, agent: AgentId) -> Result<String> {
@@ -74,9 +77,9 @@ impl Tx<'_> {
         self.one("SELECT body FROM installations WHERE installation_id = ?1", values![id], Row::body)
     }
 
-    pub fn insert_installation(&self, installation: &Installation) -> Result<()> {
+    pub fn put_installation(&self, installation: &Installation) -> Result<()> {
         self.change(
-            "INSERT INTO installations VALUES (?1, ?2)",
+            "INSERT INTO installations VALUES (?1, ?2) ON CONFLICT (installation_id) DO UPDATE SET body = ?2",
             values![installation.installation_id, Json(installation)],
         )
     }
@@ -89,10 +92,28 @@ impl Tx<'_> {
         )
     }
 
-    pub fn insert_binding(&self, it: &CredentialBinding) -> Result<()> {
+    pub fn insert_binding(&self, it: &CredentialBinding, token: Option<Hash>) -> Result<()> {
         self.change(
-            "INSERT INTO credential_bindings VALUES (?1, ?2, ?3, ?4, ?5)",
-            values![it.credential_binding_id, it.installation_id, it.fs_id, it.expires_at_ms, Json(it)],
+            "INSERT INTO credential_bindings VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+            values![it.credential_binding_id, it.installation_id, it.fs_id, token, it.expires_at_ms, Json(it)],
         )
+    }
+
+    pub fn binding_of_token(&self, token: Hash) -> Result<Option<CredentialBinding>> {
+        self.one("SELECT body FROM credential_bindings WHERE token_hash = ?1", values![token], Row::body)
+    }
+
+    pub fn installations(&self) -> Result<Vec<Installation>> {
+        self.all("SELECT body FROM installations", &[], Row::body)
+    }
+
+    pub fn insert_invite(&self, token: Hash, agent: AgentId, expires_at_ms: Millis) -> Result<()> {
+        self.change("INSERT INTO invites VALUES (?1, ?2, ?3)", values![token, agent, expires_at_ms])
+    }
+
+    /// Uses an invite up, and says whether it was good for that agent.
+    pub fn redeem_invite(&self, token: Hash, agent: AgentId, now: Millis) -> Result<bool> {
+        let redeem = "DELETE FROM invites WHERE token_hash = ?1 AND agent_id = ?2 AND expires_at_ms > ?3";
+        Ok(self.0.execute(redeem, values![token, agent, now])? == 1)
     }
 }

@@ -2,7 +2,8 @@
 
 use super::sql::values;
 use super::{Json, Row, Tx};
-use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::base::ids::{AgentId, CommitId, FsId, LockToken};
+use crate::base::time::Millis;
 use crate::records::{Commit, Materialization};
 use crate::{Code, Error, Result};
 
@@ -74,6 +75,28 @@ impl Tx<'_> {
 
     pub fn set_record_stamp(&self, commit: CommitId, stamp: Option<String>) -> Result<()> {
         self.change("UPDATE commits SET record_stamp = ?1 WHERE commit_id = ?2", values![stamp, commit])
+    }
+
+    pub fn open_attempt(&self, token: LockToken, fs: FsId, commit: CommitId) -> Result<()> {
+        self.change("INSERT INTO attempts VALUES (?1, ?2, ?3, NULL)", values![token, fs, commit])
+    }
+
+    pub fn close_attempt(&self, token: LockToken) -> Result<()> {
+        self.change("DELETE FROM attempts WHERE token = ?1", values![token])
+    }
+
+    /// The commits that some writer may still be writing out.
+    pub fn open_attempts(&self, fs: FsId) -> Result<Vec<CommitId>> {
+        self.all("SELECT DISTINCT commit_id FROM attempts WHERE fs_id = ?1", values![fs], |row| row.id(0))
+    }
+
+    /// Notes that a commit's attempts have been made good, and closes those that were first made good before `cutoff`.
+    pub fn attempts_recovered(&self, commit: CommitId, now: Millis, cutoff: Millis) -> Result<()> {
+        self.change("DELETE FROM attempts WHERE commit_id = ?1 AND recovered_at_ms < ?2", values![commit, cutoff])?;
+        self.change(
+            "UPDATE attempts SET recovered_at_ms = ?2 WHERE commit_id = ?1 AND recovered_at_ms IS NULL",
+            values![commit, now],
+        )
     }
 
     pub fn tags(&self, fs: FsId) -> Result<Vec<(String, CommitId)>> {

@@ -73,9 +73,12 @@ impl Tx<'_> {
         self.change("UPDATE filesystems SET ready = 1 WHERE fs_id = ?1", values![fs])
     }
 
-    /// Removes all that a creation writes.
+    /// Removes all that a creation writes. An FS that is ready is never touched.
     pub fn delete_unfinished_fs(&self, fs: FsId) -> Result<()> {
-        ["filesystems", "commits", "events", "policy_records"]
+        if self.0.execute("DELETE FROM filesystems WHERE fs_id = ?1 AND ready = 0", values![fs])? == 0 {
+            return Ok(());
+        }
+        ["commits", "events", "policy_records", "attempts"]
             .iter()
             .try_for_each(|table| self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs]))
     }

@@ -8,20 +8,32 @@ pub mod audit;
 pub mod commits;
 pub mod events;
 pub mod filesystems;
+pub mod leases;
 pub mod policy;
+mod postgres;
 pub mod shares;
 mod sql;
-pub mod sqlite;
+mod sqlite;
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use crossbeam_channel::Receiver;
 
 pub use sql::{Json, Row, Sql, Tx, Value};
 
 use crate::Result;
 use crate::base::ids::FsId;
+use crate::config::Config;
 
 /// Each entry takes a store from the version at its index to the next. Released entries never change.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
+
+fn pending_migrations(version: usize) -> Result<&'static [&'static str]> {
+    let newer =
+        || sql::unavailable(format!("its version, {version}, is newer than this release")).next("upgrade Section");
+    MIGRATIONS.get(version..).ok_or_else(newer)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mode {
@@ -38,23 +50,44 @@ pub enum Mode {
 pub trait Backend: Send + Sync {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Sql) -> Result<()>) -> Result<()>;
 
-    fn subscribe(&self, fs: FsId) -> Result<Box<dyn Wakeups>>;
+    fn subscribe(&self, fs: FsId) -> Result<Wakeups>;
 
-    /// Notes a delivery in the audit log, cheaply enough to do for every file read.
-    fn spool(&self, entry: &audit::AuditEntry) -> Result<()>;
+    /// Notes deliveries in the audit log, cheaply enough to do for every file read.
+    fn spool(&self, entries: &[audit::AuditEntry]) -> Result<()>;
 
-    /// Moves spooled entries into their table.
-    fn drain_spool(&self) -> Result<()>;
+    /// Moves spooled entries into their table, if they are not there yet.
+    fn drain_spool(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
-pub trait Wakeups: Send {
-    /// Returns once there may be new events since the last call, or after `patience`.
-    fn wait(&mut self, patience: Option<Duration>);
+pub struct Wakeups {
+    rung: Receiver<()>,
+    _ringer: Box<dyn Send>,
 }
 
-pub struct Control(pub Box<dyn Backend>);
+impl Wakeups {
+    fn new(rung: Receiver<()>, ringer: impl Send + 'static) -> Self {
+        Self { rung, _ringer: Box::new(ringer) }
+    }
+
+    /// Waits until there may be new events since the last call, and says whether that came before `patience` ran out.
+    pub fn wait(&self, patience: Duration) -> bool {
+        self.rung.recv_timeout(patience).is_ok()
+    }
+}
+
+#[derive(Clone)]
+pub struct Control(pub Arc<dyn Backend>);
 
 impl Control {
+    pub fn open(config: &Config) -> Result<Self> {
+        Ok(Self(match &config.database {
+            Some(url) => Arc::new(postgres::Postgres::open(url)?),
+            None => Arc::new(sqlite::Sqlite::open(&config.path)?),
+        }))
+    }
+
     pub fn run<T>(&self, mode: Mode, work: impl FnOnce(&Tx<'_>) -> Result<T>) -> Result<T> {
         let (mut work, mut outcome) = (Some(work), None);
         self.0.transact(mode, &mut |sql| {

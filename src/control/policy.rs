@@ -105,12 +105,10 @@ impl Tx<'_> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1 WHERE fs_id = ?1", values![fs])
     }
 
-    /// A new agent may be the member that kept a room closed.
-    pub fn roster_may_resolve(&self) -> Result<()> {
-        self.change(
-            "UPDATE filesystems SET policy_version = policy_version + 1 WHERE fs_id IN (SELECT fs_id FROM rooms)",
-            &[],
-        )
+    /// For what bears on every FS: a new agent may be the one that kept a room closed, and a revoked installation
+    /// may be anywhere.
+    pub fn identities_changed(&self) -> Result<()> {
+        self.change("UPDATE filesystems SET policy_version = policy_version + 1", &[])
     }
 
     pub fn teams(&self, fs: FsId) -> Result<Vec<(String, TeamId)>> {

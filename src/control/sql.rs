@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::base::ids::{AgentId, CommitId, CredentialId, FsId, InstallationId, ProfileId, ShareId, TeamId};
+use crate::base::ids::{
+    AgentId, CommitId, CredentialId, FsId, Hash, InstallationId, LockToken, ProfileId, ShareId, TeamId,
+};
 use crate::{Code, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -117,7 +119,20 @@ macro_rules! text_values {
     )*};
 }
 
-text_values!(&str, String, AgentId, CommitId, CredentialId, FsId, InstallationId, ProfileId, ShareId, TeamId);
+text_values!(
+    &str,
+    String,
+    AgentId,
+    CommitId,
+    CredentialId,
+    FsId,
+    Hash,
+    InstallationId,
+    LockToken,
+    ProfileId,
+    ShareId,
+    TeamId
+);
 
 macro_rules! values {
     ($($value:expr),* $(,)?) => { &[$($crate::control::Value::from($value)),*] };

@@ -6,7 +6,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
 use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, RecursiveMode, Watcher};
 use parking_lot::Mutex;
@@ -16,7 +15,7 @@ use rusqlite::{Connection, TransactionBehavior, params_from_iter};
 
 use super::audit::AuditEntry;
 use super::sql::unavailable;
-use super::{Backend, MIGRATIONS, Mode, Row, Sql, Tx, Value, Wakeups};
+use super::{Backend, MIGRATIONS, Mode, Row, Sql, Tx, Value, Wakeups, pending_migrations};
 use crate::Result;
 use crate::base::disk;
 use crate::base::error::Context;
@@ -48,10 +47,7 @@ impl Sqlite {
         let turn = disk::open_private(&self.dir.join("migrate.lock"))?;
         turn.lock().at(&self.dir)?;
         self.with_connection(|connection| {
-            let found = version(connection)?;
-            let steps = MIGRATIONS.get(found..).ok_or_else(|| {
-                unavailable(format!("its version, {found}, is newer than this release")).next("upgrade Section")
-            })?;
+            let steps = pending_migrations(version(connection)?)?;
             let script = format!(
                 "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT;",
                 steps.concat(),
@@ -119,7 +115,7 @@ impl Backend for Sqlite {
         })
     }
 
-    fn subscribe(&self, fs: FsId) -> Result<Box<dyn Wakeups>> {
+    fn subscribe(&self, fs: FsId) -> Result<Wakeups> {
         let path = self.wake_file(fs);
         disk::open_private(&path)?;
         let (ring, rung) = crossbeam_channel::bounded(1);
@@ -132,10 +128,10 @@ impl Backend for Sqlite {
         })
         .map_err(unavailable)?;
         watcher.watch(&path, RecursiveMode::NonRecursive).map_err(unavailable)?;
-        Ok(Box::new(Bell { rung, _watcher: watcher }))
+        Ok(Wakeups::new(rung, watcher))
     }
 
-    fn spool(&self, entry: &AuditEntry) -> Result<()> {
+    fn spool(&self, entries: &[AuditEntry]) -> Result<()> {
         const DRAIN_AT: u64 = 32 << 20;
         let mut open = self.spool.lock();
         let file = match &mut *open {
@@ -143,10 +139,13 @@ impl Backend for Sqlite {
             none => none.insert(self.open_spool().at(&self.dir)?),
         };
         // The newline comes first, so that a line cut short by a full disk cannot spoil the next.
-        let mut line = vec![b'\n'];
-        serde_json::to_writer(&mut line, entry).at(&self.dir)?;
+        let mut lines = Vec::new();
+        for entry in entries {
+            lines.push(b'\n');
+            serde_json::to_writer(&mut lines, entry).at(&self.dir)?;
+        }
         file.lock_shared().at(&self.dir)?;
-        let end = file.write_all(&line).and_then(|()| std::io::Seek::stream_position(file));
+        let end = file.write_all(&lines).and_then(|()| std::io::Seek::stream_position(file));
         file.unlock().at(&self.dir)?;
         if end.at(&self.dir)? > DRAIN_AT { self.drain_spool() } else { Ok(()) }
     }
@@ -164,18 +163,6 @@ impl Backend for Sqlite {
             Ok(())
         })?;
         file.set_len(0).at(&self.dir)
-    }
-}
-
-struct Bell {
-    rung: Receiver<()>,
-    _watcher: notify::RecommendedWatcher,
-}
-
-impl Wakeups for Bell {
-    fn wait(&mut self, patience: Option<Duration>) {
-        // The caller looks for events whichever way the wait ends.
-        let _ = self.rung.recv_timeout(patience.unwrap_or(Duration::MAX));
     }
 }
 

@@ -10,6 +10,8 @@ pub enum Action {
     Commit,
     Tag,
     ActAs,
+    /// Getting a link to a large file in the bucket.
+    Broker,
     /// Grants, shares, teams, delegations, rooms and the audit log.
     Manage,
 }
@@ -21,6 +23,7 @@ impl Action {
             Self::Commit => Capability::Commit,
             Self::Tag => Capability::Deploy,
             Self::ActAs => Capability::ActAs,
+            Self::Broker => Capability::UseBroker,
             Self::Manage => Capability::Manage,
         }
     }

@@ -1,19 +1,26 @@
 //! Backing sources: where an FS's plain files, records and objects lie. Only the authority touches one.
 
 pub mod directory;
+mod s3;
+mod scan;
+mod stat_cache;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::hash::Hash;
+use crate::base::ids::random_bytes;
+use crate::base::time;
+use crate::config::{Config, Storage};
 use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
 use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
 use crate::store::reader::Store;
 use crate::store::{Change, Entry};
-use crate::{RepoPath, Result};
+use crate::{Code, Error, RepoPath, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "provider", rename_all = "snake_case")]
@@ -23,23 +30,44 @@ pub enum Location {
         /// Set for a directory that was taken over: it gains no file, and its records lie here.
         records: Option<PathBuf>,
     },
+    /// The keys stay in the profile, so that no record holds them.
+    S3 { profile: String, bucket: String, prefix: String },
 }
 
 impl Location {
-    pub fn open(&self) -> Arc<dyn Source> {
-        let Self::Fs { root, records } = self;
-        Arc::new(directory::Directory::new(root.clone(), records.clone()))
+    pub fn open(&self, config: &Config) -> Result<Arc<dyn Source>> {
+        match self {
+            Self::Fs { root, records } => Ok(Arc::new(directory::Directory::new(root.clone(), records.clone()))),
+            Self::S3 { profile, bucket, prefix } => {
+                match config.profiles.get(profile).map(|profile| &profile.storage) {
+                    Some(Storage::S3(options)) => Ok(Arc::new(s3::S3::open(options, bucket, prefix)?)),
+                    _ => Err(Error::new(
+                        Code::InvalidConfig,
+                        format!("the S3 source profile `{profile}` is no longer configured"),
+                    )),
+                }
+            }
+        }
     }
 
-    /// The directory that holds the plain files.
-    pub fn root(&self) -> &Path {
-        let Self::Fs { root, .. } = self;
-        root
+    /// Where the plain files are: a directory, or an `s3://` URL.
+    pub fn root(&self) -> PathBuf {
+        match self {
+            Self::Fs { root, .. } => root.clone(),
+            Self::S3 { bucket, prefix, .. } => format!("s3://{bucket}/{prefix}").into(),
+        }
     }
 
     pub fn is_taken_over(&self) -> bool {
         matches!(self, Self::Fs { records: Some(_), .. })
     }
+}
+
+const RECORDS: &str = ".section/agentfs";
+
+/// A new place among the records for what one write displaces.
+fn displaced_dir() -> String {
+    format!("displaced/{}-{}", time::now(), hex::encode(random_bytes::<4>()))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +80,19 @@ pub enum Durability {
 }
 
 /// Keeps other writers out until it is dropped, or its process dies.
-pub type Fence = Box<dyn Send>;
+pub trait Fence: Send + Sync {
+    fn is_held(&self) -> bool;
+}
+
+/// What it takes to write plain files.
+pub struct Writing<'a> {
+    pub store: &'a Store,
+    pub progress: Progress<'a>,
+    /// False once another writer may have taken over.
+    pub is_current: &'a (dyn Fn() -> bool + Sync),
+    /// The paths were found free of drift, so what Section itself once wrote there needs no keeping.
+    pub was_checked: bool,
+}
 
 /// Told how many files are done, and of how many.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -61,8 +101,18 @@ pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 #[derive(Clone, Debug)]
 pub enum Found {
     Dir,
-    File { size: u64, executable: bool, stat_key: Option<u128> },
+    File { size: u64, executable: bool, hash: Option<Hash> },
     Symlink(bstr::BString),
+}
+
+impl From<&Entry> for Found {
+    fn from(entry: &Entry) -> Self {
+        match *entry {
+            Entry::Dir => Self::Dir,
+            Entry::File { hash, size, executable } => Self::File { size, executable, hash: Some(hash) },
+            Entry::Symlink { ref target } => Self::Symlink(target.clone()),
+        }
+    }
 }
 
 /// A path at which the plain files are not what a commit says.
@@ -71,6 +121,8 @@ pub struct Difference {
     pub path: RepoPath,
     pub expected: Option<Entry>,
     pub found: Option<Found>,
+    /// Identifies the state that it was found in, for the stat cache.
+    pub state: Option<u128>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -117,8 +169,18 @@ pub trait Source: ObjectFiles {
     fn initialize(&self) -> Result<()>;
     /// Undoes `initialize` and whatever a creation wrote after it.
     fn destroy(&self) -> Result<()>;
-    /// `None` if another writer kept it for longer than `patience`.
-    fn fence(&self, patience: Duration) -> Result<Option<Fence>>;
+    /// `None` if another writer kept it for longer than `patience`. A source with no lock of its own takes `lease`.
+    fn fence(
+        &self,
+        patience: Duration,
+        lease: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
+    ) -> Result<Option<Box<dyn Fence>>>;
+    /// If not, a writer that lost the fence while paused may still write when it goes on.
+    fn keeps_paused_writers_out(&self) -> bool;
+    /// Refuses a path that this source in particular cannot hold.
+    fn check_path(&self, _path: &RepoPath) -> Result<()> {
+        Ok(())
+    }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>>;
     /// Changes whenever the record does.
@@ -126,6 +188,10 @@ pub trait Source: ObjectFiles {
     fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()>;
     /// Writes only if the key is absent, and says whether it did.
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool>;
+    /// Replaces a record, whole, unless a later writer already has.
+    fn advance_record(&self, key: &str, bytes: &[u8], _is_behind: &dyn Fn(&[u8]) -> bool) -> Result<()> {
+        self.write_record(key, bytes, Durability::Whole)
+    }
     fn delete_record(&self, key: &str) -> Result<()>;
     /// The keys directly under `dir`.
     fn list_records(&self, dir: &str) -> Result<Vec<String>>;
@@ -133,10 +199,15 @@ pub trait Source: ObjectFiles {
     /// Durably stores staged files, replacing any of the same name.
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()>;
 
+    /// A URL that reads one file of the store and nothing else, if the source has such a thing.
+    fn presign(&self, _file: ObjectFile, _life: Duration) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The paths of `changes` that hold neither their old nor their new content.
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>>;
     /// Makes each path hold its new content, durably. Safe to repeat.
-    fn materialize(&self, store: &Store, changes: &[NodeChange], progress: Progress<'_>) -> Result<Vec<Displaced>>;
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>>;
     /// Compares all the plain files with a tree.
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan>;
     /// Copies what a scan found into a snapshot.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::hash::{Hash, Hashing};
 use crate::base::ids::CommitId;
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 pub const BLOCK: u64 = 64 << 10;
 pub const CHECKSUM: u64 = 4;
@@ -49,6 +49,10 @@ impl ObjectFile {
         }
     }
 
+    pub fn missing(&self) -> Error {
+        Error::new(Code::MissingCommitSnapshot, format!("{} is missing from the backing source", self.key()))
+    }
+
     pub fn damaged(&self) -> Error {
         Error::malformed(format!("{} is damaged", self.key())).next("restore that file from a backup")
     }
@@ -71,6 +75,35 @@ pub trait ObjectFiles: Send + Sync {
 
 pub fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
     bytes.chunks(BLOCK as usize).flat_map(|block| crc32fast::hash(block).to_le_bytes())
+}
+
+/// Up to `len` bytes from `offset` of an object of `size` bytes, whose stored form `fetch` reads. `None` if damaged.
+pub fn read(
+    fetch: impl Fn(u64, usize) -> Result<Vec<u8>>,
+    size: u64,
+    offset: u64,
+    len: u64,
+) -> Result<Option<Vec<u8>>> {
+    let end = offset.saturating_add(len).min(size);
+    if offset >= end {
+        return Ok(Some(Vec::new()));
+    }
+    let (first, last) = (offset / BLOCK, end.div_ceil(BLOCK));
+    let span = ((last * BLOCK).min(size) - first * BLOCK) as usize;
+    let sums_len = ((last - first) * CHECKSUM) as usize;
+    let (mut bytes, sums) = if span as u64 == size {
+        let mut bytes = fetch(0, span + sums_len)?;
+        let sums = bytes.split_off(span.min(bytes.len()));
+        (bytes, sums)
+    } else {
+        (fetch(first * BLOCK, span)?, fetch(size + first * CHECKSUM, sums_len)?)
+    };
+    if bytes.len() != span || !checksums(&bytes).eq(sums) {
+        return Ok(None);
+    }
+    bytes.truncate((end - first * BLOCK) as usize);
+    bytes.drain(..(offset - first * BLOCK) as usize);
+    Ok(Some(bytes))
 }
 
 /// Turns bytes into their stored form, in place.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::object::{BLOCK, CHECKSUM, ObjectFiles, ObjectRef, checksums};
+use super::object::{self, BLOCK, ObjectFiles, ObjectRef};
 use super::tree::{Child, Node, Tree};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
@@ -63,28 +63,14 @@ impl Store {
 
     /// Up to `len` bytes from `offset`; fewer only at the end of the object.
     pub fn read(&self, object: &ObjectRef, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let end = offset.saturating_add(len).min(object.size);
-        if offset >= end {
-            return Ok(Vec::new());
-        }
         let (file, start) = object.location();
-        let (first, last) = (offset / BLOCK, end.div_ceil(BLOCK));
-        let span = ((last * BLOCK).min(object.size) - first * BLOCK) as usize;
-        let sums_len = ((last - first) * CHECKSUM) as usize;
-        let (mut bytes, sums) = if span as u64 == object.size {
-            let mut bytes = self.files.read_range(file, start, span + sums_len)?;
-            let sums = bytes.split_off(span);
-            (bytes, sums)
-        } else {
-            let sums = self.files.read_range(file, start + object.size + first * CHECKSUM, sums_len)?;
-            (self.files.read_range(file, start + first * BLOCK, span)?, sums)
-        };
-        if !checksums(&bytes).eq(sums) {
-            return Err(file.damaged());
-        }
-        bytes.truncate((end - first * BLOCK) as usize);
-        bytes.drain(..(offset - first * BLOCK) as usize);
-        Ok(bytes)
+        let fetch = |at, len| self.files.read_range(file, start + at, len);
+        object::read(fetch, object.size, offset, len)?.ok_or_else(|| file.damaged())
+    }
+
+    /// The same store, with some of its files read from nearer by.
+    pub fn through(&self, nearer: impl FnOnce(Arc<dyn ObjectFiles>) -> Arc<dyn ObjectFiles>) -> Self {
+        Self::new(nearer(self.files.clone()))
     }
 
     pub fn copy_to(&self, object: &ObjectRef, out: &mut dyn Write) -> Result<()> {

@@ -7,6 +7,7 @@ mod host_files;
 mod journal;
 pub mod node;
 pub mod table;
+pub mod upstream;
 pub mod verbs;
 
 use std::fs::File;
@@ -15,7 +16,8 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use self::table::{Table, Upstream};
+use self::table::Table;
+use self::upstream::Upstream;
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
@@ -24,7 +26,7 @@ use crate::{Code, Error, Result};
 
 pub struct WorkingCopy {
     pub record: MountRecord,
-    upstream: Upstream,
+    pub upstream: Upstream,
     table: Mutex<Table>,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
@@ -42,7 +44,7 @@ impl WorkingCopy {
         let dir = record.state_dir(home);
         let busy = || Error::new(Code::MountBusy, "another process has this working copy open").next("try again");
         let owner = take_ownership(&dir, Duration::from_secs(10))?.ok_or_else(busy)?;
-        let upstream = Upstream { client: record.connect(home)?, fs: record.fs_id };
+        let upstream = Upstream::new(record.connect(home)?, record.fs_id, &dir)?;
         let table = Table::open(&dir, upstream.clone(), first_base)?;
         Ok(Self { record, upstream, table: Mutex::new(table), verbs: Mutex::default(), _owner: owner })
     }
@@ -54,9 +56,10 @@ impl WorkingCopy {
     /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
     /// Gives way to a verb that takes long.
     pub fn maintain(&self) -> Result<()> {
+        let sight = self.upstream.sight();
         let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         let mut table = self.table();
         table.tidy()?;
-        table.follow_rights()
+        table.follow_rights(sight)
     }
 }

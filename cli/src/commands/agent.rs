@@ -11,7 +11,12 @@ use crate::app::App;
 #[derive(Subcommand)]
 pub enum Command {
     /// Log in on this machine; the first time, this makes the agent and its key
-    Login { name: String },
+    Login {
+        name: String,
+        /// The one-time token from `sectiond invite`, which a service needs
+        #[arg(long, value_name = "TOKEN")]
+        invite: Option<String>,
+    },
     /// Say which agent commands run as here
     Identify,
     /// List the agents that the authority knows
@@ -27,7 +32,9 @@ fn print_login(app: &App, lead: &str, login: &Login) -> Result<()> {
 impl Command {
     pub fn run(self, app: &App) -> Result<()> {
         match self {
-            Self::Login { name } => print_login(app, "Logged in as ", &app.home.log_in(&app.config()?, &name)?),
+            Self::Login { name, invite } => {
+                print_login(app, "Logged in as ", &app.home.log_in(&app.config()?, &name, invite)?)
+            }
             Self::Identify => print_login(app, "", &app.client()?.login),
             Self::List => {
                 let logins = app.home.logins(&app.config()?)?;

@@ -38,7 +38,7 @@ impl Attach {
     pub fn run(self, app: &App) -> Result<()> {
         let mut target = app.target(&self.fs.fs)?;
         if self.room.is_some() {
-            target.client.enter_room(target.fs, self.room);
+            target.client.enter_room(target.fs, self.room)?;
         }
         let at = self
             .at

@@ -68,7 +68,7 @@ impl Init {
         let config = app.config()?;
         if app.home.find_login(&config, app.agent.as_deref()).is_err_and(|error| error.code() == Code::UnknownAgent) {
             let user = || as_name(&std::env::var("USER").unwrap_or_default(), "owner");
-            app.home.log_in(&config, &app.agent.clone().unwrap_or_else(user))?;
+            app.home.log_in(&config, &app.agent.clone().unwrap_or_else(user), None)?;
         }
         let client = app.client()?;
         let dir = readable_dir(app, &client, self.dir.as_deref().unwrap_or(Path::new(".")))?;
@@ -126,7 +126,7 @@ fn readable_dir(app: &App, client: &Client, typed: &Path) -> Result<PathBuf> {
     match dir.to_str() {
         None => Err(bad(&"its path is not UTF-8")),
         Some(_) if !dir.is_dir() => Err(bad(&"it is not a directory")),
-        Some(_) if app.home.dir().starts_with(&dir) || client.control_dir().starts_with(&dir) => {
+        Some(_) if app.home.dir().starts_with(&dir) || client.control_dir.starts_with(&dir) => {
             Err(bad(&"it holds Section's own state and keys"))
         }
         Some(_) => Ok(dir),

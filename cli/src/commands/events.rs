@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use clap::Args;
-use section::authority::events::{Cursor, ListEvents, PAGE};
+use section::authority::events::Cursor;
 use section::base::error::Context;
 use section::base::hash::Hash;
 use section::base::ids::CommitId;
@@ -17,12 +17,11 @@ use section::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::app::{App, Target};
-use crate::args::FsArg;
 
 #[derive(Args)]
 pub struct Events {
-    #[command(flatten)]
-    fs: FsArg,
+    /// An id, a name or a path [default: the FS around the current directory]
+    fs: Option<String>,
     /// Start after this event
     #[arg(long, value_name = "SEQ|EVENT_ID")]
     after: Option<Cursor>,
@@ -31,31 +30,13 @@ pub struct Events {
     limit: Option<u64>,
 }
 
-/// Hands each event after `cursor` to `each`, and moves the cursor along.
-fn replay(
-    target: &Target,
-    cursor: &mut Cursor,
-    mut limit: u64,
-    validate: bool,
-    mut each: impl FnMut(&Event) -> Result<()>,
-) -> Result<()> {
-    loop {
-        let page = target.client.call(ListEvents { fs: target.fs, after: cursor.clone(), limit, validate })?;
-        for event in &page {
-            each(event)?;
-            *cursor = Cursor::Seq(event.seq);
-        }
-        limit -= page.len() as u64;
-        if (page.len() as u64) < PAGE {
-            return Ok(());
-        }
-    }
-}
-
 impl Events {
     pub fn run(self, app: &App) -> Result<()> {
         let mut cursor = self.after.unwrap_or(Cursor::Seq(0));
-        replay(&app.target(&self.fs.fs)?, &mut cursor, self.limit.unwrap_or(u64::MAX), true, |event| print(app, event))
+        let target = app.target_or_here(self.fs.as_deref())?;
+        target
+            .client
+            .replay(target.fs, &mut cursor, self.limit.unwrap_or(u64::MAX), true, &mut |event| print(app, event))
     }
 }
 
@@ -131,17 +112,14 @@ pub struct Watch {
 impl Watch {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
-        // Subscribing comes first, so that nothing falls between the replay and the wait.
-        let mut wakeups = (!self.once).then(|| target.client.subscribe(target.fs)).transpose()?;
         let hook = self.exec.map(|command| Hook::open(app, &target, command)).transpose()?;
         let resumed = hook.as_ref().map(Hook::position).transpose()?;
         let mut cursor = self.after.unwrap_or(Cursor::Seq(resumed.unwrap_or(0)));
-        loop {
-            replay(&target, &mut cursor, u64::MAX, false, |event| {
-                print(app, event).and_then(|()| hook.iter().try_for_each(|hook| hook.run(app, event)))
-            })?;
-            let Some(wakeups) = &mut wakeups else { return Ok(()) };
-            wakeups.wait(None);
+        let mut each =
+            |event: &Event| print(app, event).and_then(|()| hook.iter().try_for_each(|hook| hook.run(app, event)));
+        match self.once {
+            true => target.client.replay(target.fs, &mut cursor, u64::MAX, false, &mut each),
+            false => target.client.follow(target.fs, cursor, &mut each),
         }
     }
 }
@@ -197,7 +175,11 @@ impl Hook {
                 format!("the command failed on event {} ({status})", event.seq),
             )
             .with("seq", event.seq)
-            .next(format!("run this again to retry that event, or add `--after {}` to skip it", event.seq)));
+            .next(format!(
+                "run this again with `--after {}` to retry that event, or `--after {}` to skip it",
+                event.seq - 1,
+                event.seq
+            )));
         }
         disk::write_json(&self.file, &Position { schema_version: SchemaVersion, seq: event.seq })
     }

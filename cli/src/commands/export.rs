@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, OpenOptions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,6 @@ use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::text::{count, printable};
 use section::client::mounts::MountRecord;
-use section::workcopy::table::is_denial;
 use section::workcopy::verbs::{ExportSource, ListExport, ReadLocal};
 use section::{Code, Error, Result};
 use section_mountd::Handle;
@@ -76,16 +75,19 @@ impl Export {
             }
             match write(app, copy, &mut handle, item.source, &to).at(&to) {
                 Ok(()) => exported.push(name),
-                Err(error) if is_denial(&error) => fs::remove_file(&to).at(&to).map(|()| unreadable.push(name))?,
+                Err(error) if error.is_denial() || error.code() == Code::ServiceUnavailable => {
+                    fs::remove_file(&to).at(&to).map(|()| unreadable.push(name))?
+                }
                 Err(error) => return Err(error),
             }
         }
         let report = json!({ "dest": dest.to_string_lossy(), "exported": exported, "deleted": deleted, "unreadable": unreadable });
         app.out.print(&report, |text| {
             text.line(format_args!("Exported {} to {}", count(exported.len(), "path"), dest.display()));
-            for (paths, why) in
-                [(&deleted, "Deleted in the working copy:"), (&unreadable, "Only moved, and no longer yours to read:")]
-            {
+            for (paths, why) in [
+                (&deleted, "Deleted in the working copy:"),
+                (&unreadable, "Only moved, and not to be had from the authority:"),
+            ] {
                 paths.first().into_iter().for_each(|_| text.line(why));
                 text.some(paths, 20, |text, path| text.line(format_args!("  {path}")));
             }
@@ -103,8 +105,7 @@ fn write(app: &App, copy: &MountRecord, handle: &mut Handle, source: ExportSourc
         ExportSource::Dir => fs::create_dir_all(to),
         ExportSource::Symlink(target) => std::os::unix::fs::symlink(OsStr::from_bytes(&target), to),
         ExportSource::Committed { at, size, executable } => {
-            let mut file = BufWriter::with_capacity(1 << 20, create(executable)?);
-            io::copy(&mut copy.connect(&app.home)?.open(copy.fs_id, at, size), &mut file).and_then(|_| file.flush())
+            Ok(copy.connect(&app.home)?.copy_file(copy.fs_id, &at, size, &mut create(executable)?)?)
         }
         ExportSource::Local { ino, size, executable } => {
             let (mut file, mut offset) = (create(executable)?, 0);

@@ -260,14 +260,26 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let bytes = self.with(|table| match Ino(ino.0) {
+        let (ino, len, mut table) = (Ino(ino.0), u64::from(size), self.copy.table());
+        let bytes = match ino {
             marker::FILE => Ok(marker::content(&self.copy.record, table.base())
                 .into_iter()
                 .skip(offset as usize)
-                .take(size as usize)
+                .take(len as usize)
                 .collect()),
-            ino => self.check_read(table, ino).and_then(|()| table.read(ino, offset, size.into())),
-        });
+            _ => match self.check_read(&mut table, ino).and_then(|()| table.committed(ino)) {
+                Ok(Some(file)) if self.copy.upstream.is_far(&file, offset, len) => {
+                    let copy = self.copy.clone();
+                    return self.fetches.run(move || {
+                        answer!(reply, copy.upstream.read(&file, offset, len).map_err(Into::into), |bytes| reply
+                            .data(&bytes))
+                    });
+                }
+                Ok(Some(file)) => self.copy.upstream.read(&file, offset, len).map_err(Into::into),
+                local => local.and_then(|_| table.read(ino, offset, len)),
+            },
+        };
+        drop(table);
         answer!(reply, bytes, |bytes| reply.data(&bytes));
     }
 

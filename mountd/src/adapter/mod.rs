@@ -21,7 +21,7 @@ use nix::errno::Errno;
 use section::authority::content::Usage;
 use section::workcopy::WorkingCopy;
 use section::workcopy::node::{Body, Ino, Node, Special};
-use section::workcopy::table::{Durable, Fault, FsResult, Table, is_denial};
+use section::workcopy::table::{Fault, FsResult, Table};
 
 use crate::marker;
 use crate::room::Room;
@@ -36,8 +36,26 @@ pub struct Adapter {
     room: Option<Room>,
     /// How many times the kernel has written out pages of mapped files.
     pub mapped_writes: Arc<AtomicU64>,
-    /// `fsync` waits on the disk, so it is answered from other threads.
-    syncs: Sender<(Durable, ReplyEmpty)>,
+    /// What waits on the disk or on the network is answered from other threads, so that the rest goes on.
+    syncs: Workers,
+    fetches: Workers,
+}
+
+struct Workers(Sender<Box<dyn FnOnce() + Send>>);
+
+impl Workers {
+    fn new(threads: usize) -> Self {
+        let (jobs, queue) = crossbeam_channel::unbounded::<Box<dyn FnOnce() + Send>>();
+        for queue in vec![queue; threads] {
+            std::thread::spawn(move || queue.iter().for_each(|job| job()));
+        }
+        Self(jobs)
+    }
+
+    /// A job that no worker takes is dropped, and a reply that is dropped answers with EIO.
+    fn run(&self, job: impl FnOnce() + Send + 'static) {
+        let _ = self.0.send(Box::new(job));
+    }
 }
 
 /// One line of a listing: its position, name and inode.
@@ -45,18 +63,14 @@ type Line<'a> = (u64, &'a [u8], Ino);
 
 impl Adapter {
     pub fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf) -> Self {
-        let (syncs, queue) = crossbeam_channel::unbounded::<(Durable, ReplyEmpty)>();
-        for queue in [queue.clone(), queue] {
-            std::thread::spawn(move || {
-                queue.iter().for_each(|(durable, reply)| finish(reply, durable.sync().map_err(Fault::from)))
-            });
-        }
+        let (syncs, fetches) = (Workers::new(2), Workers::new(if copy.record.endpoint.is_some() { 4 } else { 0 }));
         Self {
             room: copy.record.room.as_ref().map(|_| Room::default()),
             mapped_writes: Arc::default(),
             copy,
             state_dir,
             syncs,
+            fetches,
         }
     }
 
@@ -169,8 +183,7 @@ impl Adapter {
     fn sync(&self, ino: INodeNo, reply: ReplyEmpty) {
         let durable = self.copy.table().durable(if marker::owns(Ino(ino.0)) { Ino::ROOT } else { Ino(ino.0) });
         match durable {
-            // The workers live as long as the process. A reply that is dropped answers with EIO.
-            Ok(durable) => _ = self.syncs.send((durable, reply)),
+            Ok(durable) => self.syncs.run(move || finish(reply, durable.sync().map_err(Fault::from))),
             Err(fault) => reply.error(errno(fault)),
         }
     }
@@ -209,7 +222,7 @@ fn describe(ino: Ino, node: &Node) -> FileAttr {
 
 fn errno(fault: Fault) -> fuser::Errno {
     if let Fault::Section(error) = &fault
-        && !is_denial(error)
+        && !error.is_denial()
     {
         tracing::error!("{error}");
     }

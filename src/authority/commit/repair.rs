@@ -45,8 +45,11 @@ fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Ve
         let staged = dir.join(staging::staged_path(file));
         if staged.exists() { fs.source.put_objects(&[(file, staged)]) } else { Ok(()) }
     };
-    restore(ObjectFile::Trees(commit.commit_id))?;
-    restore(ObjectFile::Data(commit.commit_id))?;
+    commit
+        .pack()
+        .into_iter()
+        .flat_map(|pack| [ObjectFile::Trees(pack), ObjectFile::Data(pack)])
+        .try_for_each(restore)?;
     let changes = cx.control().read(|tx| mirror::changes_of(tx, fs, commit))?;
     for change in &changes {
         if let Some(Node::File { content, .. }) = &change.new {
@@ -71,7 +74,7 @@ impl Call for Repair {
         })?;
         let writer = Writer::acquire(cx, &fs)?;
         let head = cx.control().read(|tx| tx.head(fs.id))?;
-        mirror::write_fs_and_head(&fs, head.as_ref().map(|head| head.commit_id))?;
+        mirror::write_fs_and_head(&fs, head.as_ref())?;
         mirror::rebuild_events(cx, &fs)?;
         let nothing = Repaired { commit_id: None, displaced: Vec::new() };
         let Some(mut head) = head else { return Ok(nothing) };
@@ -79,7 +82,7 @@ impl Call for Repair {
         // Only the head can be unfinished, since no commit is accepted on top of one that is.
         let unfinished = head.materialization_state != Materialization::Materialized;
         if !unfinished || self.commit.is_some_and(|named| named != head.commit_id) {
-            writer.publish(&head, &cx.control().read(|tx| mirror::changes_of(tx, &fs, &head))?)?;
+            writer.publish(&head, &writer.changes_of(head.commit_id)?)?;
             return Ok(nothing);
         }
         let changes = match recover_snapshot(cx, &fs, &head) {

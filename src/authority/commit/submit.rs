@@ -11,7 +11,7 @@ use super::head_lock::HeadLock;
 use super::writer::{Writer, check_not_failed};
 use crate::authority::access::Access;
 use crate::authority::history::CommitView;
-use crate::authority::{Call, Context, OpenFs, mirror};
+use crate::authority::{Call, Context, OpenFs, content, mirror};
 use crate::base::error::Context as _;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::text::some_of;
@@ -48,6 +48,8 @@ pub struct Submit {
     pub signature: Signature,
     /// Land on a moved head too, if no path of this commit has changed since the base.
     pub rebase: bool,
+    /// The changes were read from the backing source, which therefore needs no writing.
+    pub adopt: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,7 +75,7 @@ pub fn stale_base(fs: FsId, base: Option<CommitId>, head: Option<CommitId>) -> E
 }
 
 impl Submit {
-    fn check_form(&self) -> Result<()> {
+    pub(super) fn check_form(&self) -> Result<()> {
         check_summary(&self.summary)?;
         if self.changes.is_empty() {
             return Err(Error::new(Code::EmptyCommit, "there is nothing to commit"));
@@ -95,8 +97,9 @@ impl Submit {
     }
 
     /// Run before any work, and again in the transaction that accepts.
-    fn authorize(&self, cx: &Context<'_>, tx: &Tx<'_>) -> Result<(Arc<OpenFs>, Arc<Access>, Vec<Permit>)> {
+    pub(super) fn authorize(&self, cx: &Context<'_>, tx: &Tx<'_>) -> Result<(Arc<OpenFs>, Arc<Access>, Vec<Permit>)> {
         let (fs, access) = cx.admit(tx, self.fs, Action::Commit)?;
+        self.changes.iter().try_for_each(|staged| fs.source.check_path(&staged.change.path))?;
         let permits = access.check_changes(&self.changes).into_iter().collect::<Result<_>>()?;
         Ok((fs, access, permits))
     }
@@ -109,15 +112,15 @@ impl Submit {
         if head == self.base || self.rebase { Ok(()) } else { Err(self.stale(head)) }
     }
 
-    fn edits(&self, cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, access: &Access) -> Result<Vec<Edit>> {
+    fn edits(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, pack: CommitId) -> Result<Vec<Edit>> {
         let edit = |StagedChange { change, content }: &StagedChange| {
             let content = match (&change.new, content) {
                 (Some(Entry::File { hash, size, .. }), Some(content)) => {
                     let place = match content {
-                        Content::Packed { offset } => Place::Data { commit: self.commit, offset: *offset },
+                        Content::Packed { offset } => Place::Data { commit: pack, offset: *offset },
                         Content::Alone => Place::Alone,
                         // Naming a hash proves nothing: the author must be able to read that content where it is.
-                        Content::Copy(origin) => match cx.deliver(tx, fs, access, origin, false)? {
+                        Content::Copy(origin) => match content::locate(tx, fs, access, origin)?.0 {
                             found if (found.hash, found.size) == (*hash, *size) => found.place,
                             _ => {
                                 return Err(Error::invalid(format!(
@@ -155,13 +158,13 @@ impl Submit {
         )))
     }
 
-    fn store_objects(&self, cx: &Context<'_>, fs: &OpenFs, trees: &[u8]) -> Result<()> {
+    fn store_objects(&self, cx: &Context<'_>, fs: &OpenFs, pack: CommitId, trees: &[u8]) -> Result<()> {
         let dir = staging::dir_of(cx.home, self.fs, self.commit);
-        let trees_file = ObjectFile::Trees(self.commit);
+        let trees_file = ObjectFile::Trees(pack);
         let path = dir.join(staging::staged_path(trees_file));
         std::io::Write::write_all(&mut disk::open_private(&path)?, trees).at(&path)?;
         let files: HashSet<ObjectFile> =
-            self.changes.iter().filter_map(|staged| staged.file(self.commit)).chain([trees_file]).collect();
+            self.changes.iter().filter_map(|staged| staged.file(pack)).chain([trees_file]).collect();
         let files: Vec<(ObjectFile, PathBuf)> =
             files.into_iter().map(|file| (file, dir.join(staging::staged_path(file)))).collect();
         fs.source.put_objects(&files)
@@ -197,11 +200,19 @@ impl Submit {
         })
     }
 
-    /// Large files are left: another commit may share them.
-    fn withdraw(&self, fs: &OpenFs) {
-        for key in
-            [mirror::commit_key(self.commit), ObjectFile::Data(self.commit).key(), ObjectFile::Trees(self.commit).key()]
-        {
+    /// Large files are left, since another commit may share them. So is the record, if another try has landed.
+    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &Writer<'_>, pack: CommitId) {
+        let record = match cx.control().read(|tx| tx.find_commit(self.fs, self.commit)) {
+            Ok(Some(landed)) => {
+                let rewritten = writer.changes_of(self.commit).and_then(|changes| writer.publish(&landed, &changes));
+                rewritten
+                    .map_or_else(|error| tracing::warn!("the record of {} lags behind: {error}", self.commit), drop);
+                None
+            }
+            Ok(None) => writer.fence.is_held().then(|| mirror::commit_key(self.commit)),
+            Err(_) => None,
+        };
+        for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
             if let Err(error) = fs.source.delete_record(&key) {
                 tracing::warn!("a refused commit leaves {key} behind: {error}");
             }
@@ -224,7 +235,7 @@ impl Call for Submit {
     fn run(self, cx: &Context<'_>) -> Result<Landed> {
         self.check_form()?;
         let changes_hash = changes_hash(self.changes.iter().map(AsRef::as_ref));
-        let (fs, access, permits, edits) = cx.control().read(|tx| {
+        let (fs, access, permits, edits, pack) = cx.control().read(|tx| {
             let (fs, access, permits) = self.authorize(cx, tx)?;
             let authorship = Authorship {
                 fs_id: self.fs,
@@ -240,8 +251,10 @@ impl Call for Submit {
                 return Err(Error::invalid("the commit's signature does not verify"));
             }
             fs.root(tx, self.base)?;
-            let edits = self.edits(cx, tx, &fs, &access)?;
-            Ok((fs, access, permits, edits))
+            // A paused first try at this commit must not overwrite the packs of a second that has landed.
+            let pack = if fs.source.keeps_paused_writers_out() { self.commit } else { CommitId::random() };
+            let edits = self.edits(tx, &fs, &access, pack)?;
+            Ok((fs, access, permits, edits, pack))
         })?;
         let landed = |commit: Commit, displaced| {
             let failure = check_not_failed(&fs, &access, &commit).err();
@@ -266,7 +279,7 @@ impl Call for Submit {
             head?.map_or((None, None, 1), |head| (Some(head.commit_id), head.root_tree, head.height + 1));
         self.check_base(parent)?;
         let lock = HeadLock::take(&fs, cx.caller.agent)?;
-        let edited = edit::apply(&fs.store, parent_root, &edits, self.commit, height)?;
+        let edited = edit::apply(&fs.store, parent_root, &edits, pack, height)?;
         drop(edits);
         if edited.root == parent_root {
             return Err(if parent == self.base {
@@ -275,12 +288,11 @@ impl Call for Submit {
                 self.stale(parent)
             });
         }
-        let adopted = cx.authority.adoptions.lock().remove(&self.commit);
-        if !adopted {
+        if !self.adopt {
             self.check_drift(&fs)?;
         }
 
-        let accepted = self.store_objects(cx, &fs, &edited.pack).and_then(|()| {
+        let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|()| {
             let changes = fs.store.diff(&Everything, parent_root, edited.root, &RepoPath::root())?;
             let commit = Commit {
                 schema_version: SchemaVersion,
@@ -300,7 +312,7 @@ impl Call for Submit {
                 height,
                 root_tree: edited.root,
                 path_count: changes.len(),
-                adopted,
+                adopted: self.adopt,
                 installation_id: cx.caller.installation,
                 signature: self.signature,
                 changes_hash,
@@ -312,7 +324,7 @@ impl Call for Submit {
         // When the control store itself fails, the transaction may have gone through, and its objects must stay.
         let (mut commit, changes) = accepted.inspect_err(|error| {
             if error.code() != Code::ServiceUnavailable {
-                self.withdraw(&fs);
+                self.withdraw(cx, &fs, &writer, pack);
             }
         })?;
         drop(self);
@@ -333,10 +345,13 @@ impl Call for CheckChanges {
     type Reply = Vec<(RepoPath, Error)>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let access = cx.control().read(|tx| Access::current(tx, &*cx.open(tx, self.fs)?, cx.caller))?;
+        let (access, fs) = cx
+            .control()
+            .read(|tx| cx.open(tx, self.fs).and_then(|fs| Ok((Access::current(tx, &fs, cx.caller)?, fs))))?;
         let verdicts = access.check_changes(&self.changes);
         let refusals = self.changes.into_iter().zip(verdicts).filter_map(|(change, verdict)| {
-            let refusal = change.path.check_committable().and(verdict).err()?;
+            let refusal =
+                change.path.check_committable().and(verdict).and_then(|_| fs.source.check_path(&change.path)).err()?;
             Some((change.path, refusal))
         });
         Ok(refusals.collect())

@@ -10,7 +10,9 @@ CREATE TABLE installations (
 CREATE TABLE credential_bindings (
     credential_binding_id TEXT PRIMARY KEY,
     installation_id TEXT NOT NULL,
-    fs_id TEXT NOT NULL,
+    fs_id TEXT,
+    -- Set for a credential that a service's client presents.
+    token_hash TEXT UNIQUE,
     expires_at_ms BIGINT NOT NULL,
     body TEXT NOT NULL
 );
@@ -106,4 +108,21 @@ CREATE TABLE audit (
     entry_hash TEXT NOT NULL,
     body TEXT NOT NULL,
     PRIMARY KEY (fs_id, at_ms, entry_hash)
+);
+CREATE TABLE invites (
+    token_hash TEXT PRIMARY KEY,
+    agent_id TEXT NOT NULL,
+    expires_at_ms BIGINT NOT NULL
+);
+CREATE TABLE leases (
+    name TEXT PRIMARY KEY,
+    token TEXT NOT NULL,
+    expires_at_ms BIGINT NOT NULL
+);
+-- Materializations on a source that cannot keep a paused writer out, until that writer has seen them through.
+CREATE TABLE attempts (
+    token TEXT PRIMARY KEY,
+    fs_id TEXT NOT NULL,
+    commit_id TEXT NOT NULL,
+    recovered_at_ms BIGINT
 );

@@ -12,8 +12,6 @@ use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::unistd::{self, UnlinkatFlags};
 
 use crate::base::disk::if_exists;
-use crate::base::hash::Hash;
-use crate::store::Entry;
 
 /// An open directory. Arguments called `name` are single segments; those called `path` may be deeper.
 pub struct Dir(OwnedFd);
@@ -96,22 +94,6 @@ impl Dir {
         let mut listing = nix::dir::Dir::from_fd(self.dir("")?.0)?;
         let names = listing.iter().map(|entry| Ok(entry?.file_name().to_bytes().to_vec()));
         names.filter(|name: &io::Result<Vec<u8>>| !matches!(name.as_deref(), Ok(b"." | b".."))).collect()
-    }
-
-    /// Whether `name` is exactly one of `entries`, where `None` means absent.
-    pub fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
-        let Some(stat) = self.stat(name.as_bytes())? else { return Ok(entries.contains(&None)) };
-        let could_match = entries.iter().flatten().any(|entry| entry.size() == stat.st_size as u64);
-        let found = match file_type(&stat) {
-            SFlag::S_IFDIR => Entry::Dir,
-            SFlag::S_IFLNK => Entry::Symlink { target: self.read_link(name)?.into() },
-            SFlag::S_IFREG if could_match => {
-                let (hash, size) = Hash::of_reader(self.file(name)?)?;
-                Entry::File { hash, size, executable: is_executable(&stat) }
-            }
-            _ => return Ok(false),
-        };
-        Ok(entries.contains(&Some(&found)))
     }
 
     pub fn rename(&self, name: &str, to: &Self, new_name: &str, flags: RenameFlags) -> io::Result<()> {

@@ -20,8 +20,8 @@ use super::{Directory, TEMPORARY};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
-use crate::base::time;
-use crate::source::{Displaced, Progress};
+use crate::source::scan::Folder;
+use crate::source::{Displaced, Progress, displaced_dir};
 use crate::store::Change;
 use crate::store::change::is_dir;
 use crate::store::diff::NodeChange;
@@ -73,7 +73,7 @@ pub fn run(
     progress: Progress<'_>,
 ) -> Result<Vec<Displaced>> {
     let few = changes.len() <= FEW;
-    let keep_in = format!("displaced/{}-{}", time::now(), hex::encode(random_bytes::<4>()));
+    let keep_in = displaced_dir();
     let writer = Writer { source, store, root: source.root_dir()?, few, keep_in, displaced: Mutex::default() };
     let at = |path: &RepoPath| source.root.join(path.as_str());
 

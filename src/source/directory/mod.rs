@@ -1,9 +1,8 @@
 //! A backing source in a directory.
 
 mod beneath;
+mod folder;
 mod materialize;
-mod scan;
-mod stat_cache;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -15,7 +14,8 @@ use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 
 use self::beneath::{Dir, errno, split};
-use super::{Difference, Displaced, Durability, Fence, Progress, Scan, ScanOptions, Source};
+use super::scan::Top;
+use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;
@@ -27,7 +27,6 @@ use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
 use crate::store::reader::Store;
 use crate::{Code, Error, RepoPath, Result};
 
-const RECORDS: &str = ".section/agentfs";
 const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
 const FENCE: &str = "locks/writer";
 const TEMPORARY: &str = ".section-tmp-";
@@ -101,14 +100,19 @@ impl ObjectFiles for Directory {
     fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
         let key = file.key();
         self.in_records(&key, |records| {
-            let missing =
-                || Error::new(Code::MissingCommitSnapshot, format!("{key} is missing from the backing source"));
             let mut bytes = vec![0; len];
-            match if_exists(records.file(&key))?.ok_or_else(missing)?.read_exact_at(&mut bytes, offset) {
+            match if_exists(records.file(&key))?.ok_or_else(|| file.missing())?.read_exact_at(&mut bytes, offset) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged().into()),
                 other => other.map(|()| bytes),
             }
         })
+    }
+}
+
+/// A `flock` lasts as long as its holder, however long that is paused.
+impl Fence for File {
+    fn is_held(&self) -> bool {
+        true
     }
 }
 
@@ -133,15 +137,23 @@ impl Source for Directory {
         disk::remove_tree(self.records_elsewhere.as_ref().unwrap_or(&self.root))
     }
 
-    fn fence(&self, patience: Duration) -> Result<Option<Fence>> {
+    fn fence(
+        &self,
+        patience: Duration,
+        _: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
+    ) -> Result<Option<Box<dyn Fence>>> {
         self.in_records(FENCE, |records| {
             let (parent, name) = split(FENCE);
             let file = match if_exists(records.file(FENCE))? {
                 Some(file) => file,
                 None => records.make_dirs(parent)?.create(name, 0o666).or_else(|_| records.file(FENCE))?,
             };
-            Ok(disk::lock(file, patience)?.map(|held| Box::new(held) as Fence))
+            Ok(disk::lock(file, patience)?.map(|held| Box::new(held) as Box<dyn Fence>))
         })
+    }
+
+    fn keeps_paused_writers_out(&self) -> bool {
+        true
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -194,22 +206,21 @@ impl Source for Directory {
         materialize::drifted(self, changes)
     }
 
-    fn materialize(&self, store: &Store, changes: &[NodeChange], progress: Progress<'_>) -> Result<Vec<Displaced>> {
-        materialize::run(self, store, changes, progress)
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
+        materialize::run(self, writing.store, changes, writing.progress)
     }
 
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
-        let mut cache = stat_cache::StatCache::load(self)?;
-        let (scan, confirmed) = scan::compare(&self.root, Some((store, &cache)), tree, options)?;
-        cache.replace(confirmed, self);
-        Ok(scan)
+        top(&self.root)?.compare(self, store, tree, options)
     }
 
     fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
-        let (staged, confirmed) = scan::stage(&self.root, found, staging, progress)?;
-        stat_cache::StatCache::load(self)?.extend(confirmed, self);
-        Ok(staged)
+        top(&self.root)?.stage(Some(self), found, staging, progress)
     }
+}
+
+fn top(root: &Path) -> Result<Top<Dir>> {
+    Ok(Top { folder: Dir::open(root).at(root)?, label: root.display().to_string() })
 }
 
 /// Stages a tree that is not a backing source, and says what was left out.
@@ -219,8 +230,9 @@ pub fn import(
     staging: &Staging,
     progress: Progress<'_>,
 ) -> Result<(Vec<StagedChange>, Vec<super::LeftOut>)> {
-    let (scan, _) = scan::compare(root, None, None, options)?;
-    Ok((scan::stage(root, scan.differences, staging, progress)?.0, scan.left_out))
+    let top = top(root)?;
+    let Scan { differences, left_out } = top.everything(options)?;
+    Ok((top.stage(None, differences, staging, progress)?, left_out))
 }
 
 /// Staged files never change, so on one filesystem the store can share them.

@@ -12,10 +12,10 @@ use smallvec::SmallVec;
 
 use super::record::Record;
 use super::{FsResult, SLACK, Table};
-use crate::authority::content::ReadFile;
 use crate::base::hash::Hash;
 use crate::workcopy::journal::SyncPoint;
 use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
+use crate::workcopy::upstream::Committed;
 
 /// Files up to this size, in up to this many pieces, live in the journal.
 const JOURNAL_FILE: u64 = 256 << 10;
@@ -50,6 +50,12 @@ impl Table {
         }
     }
 
+    /// Where a file's bytes are, unless they are local.
+    pub fn committed(&self, ino: Ino) -> FsResult<Option<Committed>> {
+        let (size, &Data::Committed { hash, .. }) = self.file(ino)? else { return Ok(None) };
+        Ok(self.origin(ino)?.map(|at| Committed { at, hash, size }))
+    }
+
     pub fn read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
         let (size, data) = self.file(ino)?;
         let len = len.min(size.saturating_sub(offset));
@@ -57,12 +63,7 @@ impl Table {
             return Ok(Vec::new());
         }
         match data {
-            Data::Committed { .. } => {
-                let at = self.origin(ino)?.ok_or(Errno::EIO)?;
-                let bytes = self.upstream.client.call(ReadFile { fs: self.upstream.fs, at, offset, len })?;
-                // The kernel would fill a short reply with zeros.
-                if bytes.len() as u64 == len { Ok(bytes) } else { Err(Errno::EIO.into()) }
-            }
+            Data::Committed { .. } => Ok(self.upstream.read(&self.committed(ino)?.ok_or(Errno::EIO)?, offset, len)?),
             Data::Journal(extents) => {
                 let mut bytes = vec![0; len as usize];
                 for extent in extents {

@@ -26,31 +26,19 @@ pub use self::survey::{Current, Work};
 use super::host_files::HostFiles;
 use super::journal::Journal;
 use super::node::{Anchor, Attr, Body, Data, Dir, Ino, Name, Node, Time};
-use crate::authority::content::{ListDir, Stamp};
+use super::upstream::Upstream;
+use crate::authority::content::Stamp;
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::base::ids::{CommitId, FsId};
-use crate::client::Client;
+use crate::base::ids::CommitId;
 use crate::policy::region::Region;
 use crate::staging::Origin;
 use crate::store::Entry;
-use crate::{Code, Error, RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
 /// Journal space that only removals may use, so that a full disk can be cleared from inside the mount.
 const SLACK: u64 = 256 << 10;
-
-#[derive(Clone)]
-pub struct Upstream {
-    pub client: Client,
-    pub fs: FsId,
-}
-
-impl Upstream {
-    fn list(&self, at: Option<Origin>) -> Result<Vec<(String, Entry)>> {
-        at.map_or(Ok(Vec::new()), |at| self.client.call(ListDir { fs: self.fs, at }))
-    }
-}
 
 /// Why a file operation failed.
 #[derive(Debug)]
@@ -65,16 +53,12 @@ impl Fault {
     pub fn errno(&self) -> Errno {
         match self {
             Self::Errno(errno) => *errno,
-            Self::Section(error) if is_denial(error) => Errno::EACCES,
+            Self::Section(error) if error.is_denial() => Errno::EACCES,
             Self::Section(error) => {
                 error.os_error().filter(|errno| *errno == Errno::ENOSPC as i32).map_or(Errno::EIO, Errno::from_raw)
             }
         }
     }
-}
-
-pub fn is_denial(error: &Error) -> bool {
-    matches!(error.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied)
 }
 
 impl From<Errno> for Fault {

@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::record::Record;
-use super::{Fault, FsResult, SLACK, Table, is_denial};
+use super::{Fault, FsResult, SLACK, Table};
 use crate::base::limits;
 use crate::workcopy::node::{Attr, Body, Ino, Name, Time};
 
@@ -34,7 +34,7 @@ impl Table {
     /// Readies [`Dir::after`](crate::workcopy::node::Dir::after). Without `read`, only the agent's own changes are listed.
     pub fn open_listing(&mut self, dir: Ino) -> FsResult<()> {
         match self.load(dir) {
-            Err(Fault::Section(error)) if is_denial(&error) && !self.dir(dir)?.is_empty() => Ok(()),
+            Err(Fault::Section(error)) if error.is_denial() && !self.dir(dir)?.is_empty() => Ok(()),
             other => other,
         }
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use nix::errno::Errno;
 
-use super::{FsResult, Table, is_denial};
-use crate::authority::content::{GetSight, Guard, Usage};
+use super::{FsResult, Table};
+use crate::authority::content::{Guard, Sight, Usage};
 use crate::base::limits::PATH_DEPTH;
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
@@ -22,9 +22,10 @@ fn as_path(bytes: &[u8]) -> RepoPath {
 impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
     /// An agent that lost `read` altogether keeps what it has; the authority refuses it the rest.
-    pub fn follow_rights(&mut self) -> Result<()> {
-        let sight = match self.upstream.client.call(GetSight(self.upstream.fs)) {
-            Err(error) if is_denial(&error) => return Ok(()),
+    pub fn follow_rights(&mut self, sight: Result<Sight>) -> Result<()> {
+        let sight = match sight {
+            Ok(sight) if self.sight.as_ref().is_some_and(|((known, _), _)| *known > sight.stamp.0) => return Ok(()),
+            Err(error) if error.is_denial() => return Ok(()),
             other => other?,
         };
         let unchanged = match &self.sight {
@@ -85,7 +86,7 @@ impl Table {
     pub fn guard(&mut self, path: &[u8], usage: Usage) -> FsResult<()> {
         let stamp = self.upstream.client.call(Guard { fs: self.upstream.fs, path: as_path(path), usage })?;
         if self.sight.as_ref().is_none_or(|(shown, _)| *shown != stamp) {
-            self.follow_rights()?;
+            self.follow_rights(self.upstream.sight())?;
         }
         Ok(())
     }

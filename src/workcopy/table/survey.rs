@@ -1,6 +1,6 @@
 //! Follows the marks to list the uncommitted work. Ignore rules apply here, and nowhere earlier.
 
-use super::{Fault, FsResult, Table, is_denial};
+use super::{Fault, FsResult, Table};
 use crate::RepoPath;
 use crate::authority::content::Diff;
 use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
@@ -151,7 +151,11 @@ impl Table {
 impl Survey {
     fn unless_denied<T>(&self, outcome: FsResult<T>) -> FsResult<Option<T>> {
         match outcome {
-            Err(Fault::Section(error)) if self.despite_denial && is_denial(&error) => Ok(None),
+            Err(Fault::Section(error))
+                if self.despite_denial && (error.is_denial() || error.code() == crate::Code::ServiceUnavailable) =>
+            {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }

@@ -128,8 +128,10 @@ impl Commit {
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
         copy.table().set_submitted(Some(staging.commit))?;
-        let landed =
-            client.submit(Draft { staging, base, summary: &self.summary, changes, rebase: self.sync }, NO_PROGRESS)?;
+        let landed = client.submit(
+            Draft { staging, base, summary: &self.summary, changes, rebase: self.sync, adopt: false },
+            NO_PROGRESS,
+        )?;
         let finished = copy.advance_over_own(landed.commit.commit_id, landed.commit.parent_commit_id);
         let warning = finished
             .err()

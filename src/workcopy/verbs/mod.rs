@@ -55,8 +55,9 @@ requests!(Commit, ListChanges, ListExport, ReadLocal, Resolve, Restore, Status, 
 impl WorkingCopy {
     pub fn perform<V: Verb>(&self, verb: V) -> Result<V::Reply> {
         let _turn = self.verbs.lock();
-        if let Err(error) = self.table().follow_rights() {
-            tracing::warn!("the rights cannot be read: {error}");
+        let sight = self.upstream.sight();
+        if let Err(error) = self.table().follow_rights(sight) {
+            tracing::debug!("the rights cannot be read: {error}");
         }
         verb.run(self)
     }

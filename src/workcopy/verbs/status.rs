@@ -11,7 +11,7 @@ use crate::base::ids::CommitId;
 use crate::base::text::printable;
 use crate::store::{Change, Entry, Kind, Op};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{ConflictKind, Current, Work, is_denial};
+use crate::workcopy::table::{ConflictKind, Current, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -140,7 +140,7 @@ impl Verb for Status {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = match client.call(GetSight(fs)) {
             Ok(sight) => copy.finish_submitted().map(|()| Some(sight.head))?,
-            Err(error) if is_denial(&error) && copy.record.room.is_none() => None,
+            Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };
         let mut held = copy.hold_work(true)?;

@@ -1,0 +1,91 @@
+//! The `sectiond` command: the authority as a service, and what its operator does beside it.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use section::authority::Authority;
+use section::base::error::Context;
+use section::base::text::printable;
+use section::base::time;
+use section::client::home::Home;
+use section::config::Config;
+use section::service::{self, Listen};
+use section::{Code, Error, Result};
+
+/// Section's authority, as a service for agents on other machines.
+#[derive(Parser)]
+#[command(name = "sectiond", version)]
+struct Cli {
+    /// The configuration file [default: config.toml in SECTION_HOME]
+    #[arg(long, global = true, env = "SECTION_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve until SIGTERM or SIGINT, logging JSON lines to standard error
+    Serve {
+        #[arg(long, default_value = "127.0.0.1:7373")]
+        addr: SocketAddr,
+        /// The certificate chain, as PEM
+        #[arg(long, value_name = "FILE", requires = "tls_key")]
+        tls_cert: Option<PathBuf>,
+        /// Its private key, as PEM
+        #[arg(long, value_name = "FILE", requires = "tls_cert")]
+        tls_key: Option<PathBuf>,
+        /// Allow plain HTTP beyond loopback, because a proxy in front ends TLS
+        #[arg(long)]
+        behind_tls_proxy: bool,
+    },
+    /// Print a token that lets NAME log in once, within a week
+    Invite { name: String },
+    /// List the installations that have logged in
+    Installations,
+    /// End an installation's login and credentials
+    Revoke { installation_id: String },
+}
+
+fn run(cli: Cli) -> Result<()> {
+    let home = Home::locate()?;
+    let config = Config::load(
+        home.dir(),
+        cli.config.map(std::path::absolute).transpose().doing("the configuration")?.as_deref(),
+    )?;
+    if config.endpoint.is_some() {
+        return Err(Error::new(Code::InvalidConfig, "`endpoint` is for clients")
+            .next("pass the service's own configuration with `--config`"));
+    }
+    let authority = Authority::for_service(config)?;
+    let say = |line: String| writeln!(std::io::stdout(), "{line}").doing("standard output");
+    match cli.command {
+        Command::Serve { addr, tls_cert, tls_key, behind_tls_proxy } => {
+            service::serve(authority, home.dir(), &Listen { addr, tls: tls_cert.zip(tls_key), behind_tls_proxy })
+        }
+        Command::Invite { name } => say(authority.invite(&name)?),
+        Command::Installations => authority.installations()?.into_iter().try_for_each(|(name, it)| {
+            let state = if it.revoked_at_ms.is_some() { "revoked" } else { "active " };
+            say(format!("{}  {}  {state}  {name}", it.installation_id, time::display(it.created_at_ms)))
+        }),
+        Command::Revoke { installation_id } => authority.revoke_installation(installation_id.trim().parse()?),
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).init();
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    // With nowhere left to write, the exit status still tells.
+    let _ = writeln!(
+        std::io::stderr(),
+        "error[{}]: {}\n  next: {}",
+        error.code(),
+        printable(error.to_string()),
+        printable(error.next_step())
+    );
+    ExitCode::from(if error.is_invalid_input() { 2 } else { 1 })
+}

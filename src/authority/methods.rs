@@ -1,0 +1,81 @@
+//! The closed list of calls that a service answers, by name.
+//!
+//! `Submit` is not here. It names content by hash, which proves nothing, so over a network it comes only together
+//! with its bytes: see [`super::commit::receive`].
+
+use serde_json::value::RawValue;
+
+use super::governance::{listing, rooms, teams};
+use super::{
+    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, shares,
+};
+use crate::base::error::Context as _;
+use crate::{Error, Result};
+
+pub trait Method: Call {
+    const NAME: &'static str;
+}
+
+pub fn params<T: serde::de::DeserializeOwned>(params: Option<&RawValue>) -> Result<T> {
+    serde_json::from_str(params.map_or("null", RawValue::get))
+        .map_err(|cause| Error::invalid(format!("the parameters are not valid: {cause}")).next("see the protocol"))
+}
+
+macro_rules! methods {
+    ($($name:literal => $call:ty,)*) => {
+        $(impl Method for $call {
+            const NAME: &'static str = $name;
+        })*
+
+        pub const NAMES: &[&str] = &[$($name),*];
+
+        /// The reply, as JSON.
+        pub fn dispatch(method: &str, given: Option<&RawValue>, cx: &Context<'_>) -> Result<Vec<u8>> {
+            match method {
+                $($name => serde_json::to_vec(&params::<$call>(given)?.run(cx)?).doing("encoding a reply"),)*
+                _ => Err(Error::invalid("there is no such method").next("see the protocol")),
+            }
+        }
+    };
+}
+
+methods! {
+    "accept_share" => shares::AcceptShare,
+    "apply_change" => governance::ApplyChange,
+    "attached" => filesystems::Attached,
+    "begin_create" => create::BeginCreate,
+    "broker_file" => content::BrokerFile,
+    "check_changes" => commit::CheckChanges,
+    "create_team" => teams::CreateTeam,
+    "diff" => content::Diff,
+    "discard_drift" => drift::DiscardDrift,
+    "end_create" => create::EndCreate,
+    "explain" => listing::Explain,
+    "get_commit" => history::GetCommit,
+    "get_fs_state" => filesystems::GetFsState,
+    "get_sight" => content::GetSight,
+    "guard" => content::Guard,
+    "list_agents" => identity::ListAgents,
+    "list_audit" => listing::ListAudit,
+    "list_backing_dirs" => filesystems::ListBackingDirs,
+    "list_dirs" => content::ListDirs,
+    "list_drift" => drift::ListDrift,
+    "list_events" => events::ListEvents,
+    "list_fs" => filesystems::ListFs,
+    "list_grants" => listing::ListGrants,
+    "list_offers" => shares::ListOffers,
+    "list_rooms" => rooms::ListRooms,
+    "list_teams" => teams::ListTeams,
+    "log" => history::Log,
+    "lookup" => content::Lookup,
+    "plan_change" => governance::PlanChange,
+    "prepare_attach" => filesystems::PrepareAttach,
+    "repair" => commit::Repair,
+    "resolve_fs" => filesystems::ResolveFs,
+    "set_room" => rooms::SetRoom,
+    "set_tag" => history::SetTag,
+    "share_fs" => shares::ShareFs,
+    "stage_drift" => drift::StageDrift,
+    "stop_seat" => teams::StopSeat,
+    "unshare_fs" => shares::UnshareFs,
+}

@@ -1,0 +1,235 @@
+//! Blocking calls on the keys under one prefix of a bucket. No error from here holds a storage key.
+
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::path::Path;
+use object_store::signer::Signer;
+use object_store::{
+    Attributes, BackoffConfig, ClientOptions, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    PutMultipartOptions, PutOptions, RetryConfig, WriteMultipart,
+};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::base::net::{self, wait};
+use crate::config::S3Options;
+use crate::{Code, Error, Result};
+
+const KEY_BYTES: usize = 1024;
+/// A larger object is sent in parts, which cannot be conditional.
+const SINGLE_PUT: u64 = 16 << 20;
+const PART: u64 = 8 << 20;
+const MOST_PARTS: u64 = 9000;
+const PARTS_AT_ONCE: usize = 4;
+
+pub struct Bucket {
+    store: AmazonS3,
+    name: String,
+    prefix: String,
+    secrets: Vec<String>,
+}
+
+pub type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> Result<()>;
+
+impl Bucket {
+    pub fn open(options: &S3Options, name: &str, prefix: &str) -> Result<Self> {
+        net::runtime();
+        let is_plain = options.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
+        let client = ClientOptions::new()
+            .with_allow_http(is_plain)
+            .with_no_system_certificates(is_plain)
+            .with_timeout_disabled();
+        let client = client.with_connect_timeout(Duration::from_secs(3)).with_read_timeout(Duration::from_secs(60));
+        let backoff =
+            BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(2), base: 2.0 };
+        let mut builder =
+            if options.ambient_credentials { AmazonS3Builder::from_env() } else { AmazonS3Builder::new() }
+                .with_client_options(client)
+                .with_retry(RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(8) })
+                .with_disable_bulk_delete(true)
+                .with_bucket_name(name);
+        builder = options.endpoint.iter().fold(builder, |builder, url| builder.with_endpoint(url));
+        builder = options.region.iter().fold(builder, |builder, region| builder.with_region(region));
+        builder = options.access_key_id.iter().fold(builder, |builder, key| builder.with_access_key_id(&key.0));
+        builder = options.secret_access_key.iter().fold(builder, |builder, key| builder.with_secret_access_key(&key.0));
+        let store = builder
+            .build()
+            .map_err(|cause| Error::new(Code::InvalidConfig, format!("the S3 profile cannot be used: {cause}")))?;
+        let ambient =
+            ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].into_iter().flat_map(std::env::var);
+        let secrets =
+            options.access_key_id.iter().chain(&options.secret_access_key).map(|key| key.0.clone()).chain(ambient);
+        Ok(Self {
+            store,
+            name: name.to_owned(),
+            prefix: prefix.to_owned(),
+            secrets: secrets.filter(|key| !key.is_empty()).collect(),
+        })
+    }
+
+    pub fn url(&self, key: &str) -> String {
+        format!("s3://{}/{}/{key}", self.name, self.prefix).trim_end_matches('/').to_owned()
+    }
+
+    pub fn path(&self, key: &str) -> Result<Path> {
+        let whole = format!("{}/{key}", self.prefix);
+        let refuse = |why: &str| {
+            Error::new(Code::UnsupportedPath, format!("`{key}` cannot be an S3 key: {why}")).with("path", key)
+        };
+        if whole.len() > KEY_BYTES {
+            return Err(refuse("with the FS's prefix it is over 1,024 bytes"));
+        }
+        // `Path::from` would percent-encode, and change the name that others see.
+        Path::parse(whole).map_err(|_| refuse("it holds a control character"))
+    }
+
+    /// A server's complaint about a signature quotes the key's id, so only the part before its body is kept.
+    fn failure(&self, key: &str, cause: &object_store::Error) -> Error {
+        let text = net::with_causes(cause);
+        let reason = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+        let text = self
+            .secrets
+            .iter()
+            .fold(reason.unwrap_or(&text).to_owned(), |text, secret| text.replace(secret, "(secret)"));
+        let is_refusal =
+            matches!(cause, object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. })
+                || reason == Some("NoSuchBucket");
+        match is_refusal {
+            true => Error::new(Code::IoError, format!("{} was refused: {text}", self.url(key)))
+                .next("check the profile's bucket and keys"),
+            false => Error::new(Code::ServiceUnavailable, format!("{} cannot be reached: {text}", self.url(key))),
+        }
+    }
+
+    fn unless_missing<T>(&self, key: &str, outcome: object_store::Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            other => other.map(Some).map_err(|cause| self.failure(key, &cause)),
+        }
+    }
+
+    fn fetch(&self, key: &str, options: GetOptions) -> Result<Option<GetResult>> {
+        self.unless_missing(key, wait(self.store.get_opts(&self.path(key)?, options)))
+    }
+
+    pub fn head(&self, key: &str) -> Result<Option<(ObjectMeta, Attributes)>> {
+        Ok(self.fetch(key, GetOptions::new().with_head(true))?.map(|found| (found.meta, found.attributes)))
+    }
+
+    /// A range that runs past the end is cut short.
+    pub fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<(Bytes, ObjectMeta)>> {
+        let Some(found) = self.fetch(key, GetOptions::new().with_range(range))? else { return Ok(None) };
+        let meta = found.meta.clone();
+        Ok(self.unless_missing(key, wait(found.bytes()))?.map(|bytes| (bytes, meta)))
+    }
+
+    pub fn stream(&self, key: &str) -> Result<Option<impl Read + use<>>> {
+        let cut_off = |_| io::Error::from(Error::new(Code::ServiceUnavailable, "a download from the bucket broke off"));
+        let reader = |found: GetResult| {
+            SyncIoBridge::new_with_handle(
+                StreamReader::new(found.into_stream().map_err(cut_off)),
+                net::runtime().handle().clone(),
+            )
+        };
+        Ok(self.fetch(key, GetOptions::new())?.map(reader))
+    }
+
+    /// False if the condition failed. The library retries, so that may be the echo of this very write: look again.
+    pub fn put(&self, key: &str, bytes: Vec<u8>, mode: PutMode, attributes: Attributes) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, NotFound, Precondition};
+        let is_update = matches!(mode, PutMode::Update(_));
+        match wait(self.store.put_opts(
+            &self.path(key)?,
+            bytes.into(),
+            PutOptions { mode, attributes, ..PutOptions::default() },
+        )) {
+            Ok(_) => Ok(true),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
+            Err(NotFound { .. }) if is_update => Ok(false),
+            Err(cause) => Err(self.failure(key, &cause)),
+        }
+    }
+
+    pub fn is_conditional(size: u64) -> bool {
+        size <= SINGLE_PUT
+    }
+
+    /// Like `put`, for `size` bytes that `fill` writes. `mode` counts only if [`Self::is_conditional`].
+    pub fn upload(&self, key: &str, size: u64, fill: Fill<'_>, mode: PutMode, attributes: Attributes) -> Result<bool> {
+        if Self::is_conditional(size) {
+            let mut bytes = Vec::with_capacity(size as usize);
+            return fill(&mut bytes).and_then(|()| self.put(key, bytes, mode, attributes));
+        }
+        let options = PutMultipartOptions { attributes, ..PutMultipartOptions::default() };
+        let upload = wait(self.store.put_multipart_opts(&self.path(key)?, options))
+            .map_err(|cause| self.failure(key, &cause))?;
+        let mut parts = Parts {
+            bucket: self,
+            key,
+            upload: WriteMultipart::new_with_chunk_size(upload, PART.max(size / MOST_PARTS) as usize),
+        };
+        match fill(&mut parts) {
+            Ok(()) => wait(parts.upload.finish()).map(|_| true).map_err(|cause| self.failure(key, &cause)),
+            Err(error) => {
+                // If this fails too, the bucket's rule for incomplete uploads clears the parts.
+                let _ = wait(parts.upload.abort());
+                Err(error)
+            }
+        }
+    }
+
+    pub fn delete(&self, key: &str) -> Result<()> {
+        self.unless_missing(key, wait(self.store.delete(&self.path(key)?))).map(drop)
+    }
+
+    fn key_of(&self, path: &Path) -> String {
+        path.as_ref().get(self.prefix.len() + 1..).unwrap_or_default().to_owned()
+    }
+
+    /// Every object beneath `dir`, page by page.
+    pub fn list(&self, dir: &str) -> Result<Vec<(String, ObjectMeta)>> {
+        let found: Vec<ObjectMeta> =
+            wait(self.store.list(Some(&self.path(dir)?)).try_collect()).map_err(|cause| self.failure(dir, &cause))?;
+        Ok(found.into_iter().map(|meta| (self.key_of(&meta.location), meta)).collect())
+    }
+
+    /// The objects at the top, and the directories there.
+    pub fn list_top(&self) -> Result<(Vec<(String, ObjectMeta)>, Vec<String>)> {
+        let found =
+            wait(self.store.list_with_delimiter(Some(&self.path("")?))).map_err(|cause| self.failure("", &cause))?;
+        let objects = found
+            .objects
+            .into_iter()
+            .map(|meta| (self.key_of(&meta.location), meta))
+            .filter(|(key, _)| !key.is_empty());
+        Ok((objects.collect(), found.common_prefixes.iter().map(|dir| self.key_of(dir)).collect()))
+    }
+
+    pub fn presign(&self, key: &str, life: Duration) -> Result<String> {
+        wait(self.store.signed_url(reqwest::Method::GET, &self.path(key)?, life))
+            .map(String::from)
+            .map_err(|cause| self.failure(key, &cause))
+    }
+}
+
+struct Parts<'a> {
+    bucket: &'a Bucket,
+    key: &'a str,
+    upload: WriteMultipart,
+}
+
+impl Write for Parts<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent =
+            wait(async { self.upload.wait_for_capacity(PARTS_AT_ONCE).await.map(|()| self.upload.write(bytes)) });
+        sent.map(|()| bytes.len()).map_err(|cause| self.bucket.failure(self.key, &cause).into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

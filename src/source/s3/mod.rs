@@ -1,0 +1,213 @@
+//! A backing source under a prefix of an S3 bucket.
+
+mod bucket;
+mod files;
+mod materialize;
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::{Attributes, PutMode, UpdateVersion};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+use rayon::prelude::*;
+
+use self::bucket::Bucket;
+use self::files::Prefix;
+use self::materialize::in_parallel;
+use super::scan::Top;
+use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use crate::base::error::Context;
+use crate::base::ids::random_bytes;
+use crate::base::path::RESERVED;
+use crate::config::S3Options;
+use crate::staging::{StagedChange, Staging};
+use crate::store::Change;
+use crate::store::diff::NodeChange;
+use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
+use crate::store::reader::Store;
+use crate::{Code, Error, RepoPath, Result};
+
+/// Packs are fetched in blocks, so that neighbouring files and trees cost one request together.
+const BLOCK: u64 = 2 << 20;
+const CACHED_BYTES: u64 = 48 << 20;
+
+type BlockKey = (String, u64);
+
+#[derive(Clone)]
+struct ByLength;
+
+impl Weighter<BlockKey, Bytes> for ByLength {
+    fn weight(&self, _: &BlockKey, block: &Bytes) -> u64 {
+        block.len() as u64 + 256
+    }
+}
+
+static BLOCKS: LazyLock<Cache<BlockKey, Bytes, ByLength>> =
+    LazyLock::new(|| Cache::with_weighter(32, CACHED_BYTES, ByLength));
+
+pub struct S3(Bucket);
+
+fn record_key(key: &str) -> String {
+    format!("{RECORDS}/{key}")
+}
+
+impl S3 {
+    pub fn open(options: &S3Options, bucket: &str, prefix: &str) -> Result<Self> {
+        Bucket::open(options, bucket, prefix).map(Self)
+    }
+
+    fn put(&self, key: &str, bytes: &[u8], mode: PutMode) -> Result<bool> {
+        self.0.put(&record_key(key), bytes.to_vec(), mode, Attributes::new())
+    }
+
+    /// Some servers accept conditional headers and overwrite regardless, and nothing here would be safe on one.
+    fn probe(&self) -> Result<()> {
+        let key = format!("probe/{}", hex::encode(random_bytes::<8>()));
+        let stale = PutMode::Update(UpdateVersion { e_tag: Some(format!("\"{}\"", "0".repeat(32))), version: None });
+        self.put(&key, b"first", PutMode::Create)?;
+        let refused = !self.put(&key, b"second", PutMode::Create)? && !self.put(&key, b"third", stale)?;
+        let sound = refused
+            && self.read_record(&key)?.is_some_and(|found| found == b"first")
+            && self.list_records("probe")?.contains(&key);
+        self.delete_record(&key)?;
+        if sound {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::InvalidConfig,
+            format!("{} does not honour conditional writes or list what was just written", self.0.url("")),
+        )
+        .next("use a server that does, such as Amazon S3 or MinIO"))
+    }
+
+    fn top<'a>(&self, folder: Prefix<'a>) -> Top<Prefix<'a>> {
+        Top { folder, label: self.0.url("") }
+    }
+}
+
+impl ObjectFiles for S3 {
+    fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let (key, end) = (record_key(&file.key()), offset + len as u64);
+        let fetch = |range| self.0.get(&key, Some(range))?.map(|(bytes, _)| bytes).ok_or_else(|| file.missing());
+        let mut bytes = Vec::new();
+        if matches!(file, ObjectFile::Alone(_)) {
+            bytes = fetch(offset..end)?.into();
+        } else {
+            for start in (offset / BLOCK * BLOCK..end).step_by(BLOCK as usize) {
+                let block = BLOCKS.get_or_insert_with(&(self.0.url(&key), start), || fetch(start..start + BLOCK))?;
+                bytes.extend_from_slice(
+                    block
+                        .get(offset.saturating_sub(start) as usize..(end - start).min(BLOCK) as usize)
+                        .unwrap_or_default(),
+                );
+            }
+        }
+        if bytes.len() == len { Ok(bytes) } else { Err(file.damaged()) }
+    }
+}
+
+impl Source for S3 {
+    fn initialize(&self) -> Result<()> {
+        let (objects, dirs) = self.0.list_top()?;
+        if !objects.is_empty() || dirs.iter().any(|dir| dir != RESERVED) || self.read_record("fs.json")?.is_some() {
+            return Err(Error::new(Code::NameTaken, format!("{} already holds objects", self.0.url(""))));
+        }
+        self.probe()
+    }
+
+    fn destroy(&self) -> Result<()> {
+        let all = self.0.list("")?;
+        in_parallel(|| all.par_iter().try_for_each(|(key, _)| self.0.delete(key)))
+    }
+
+    fn fence(&self, _: Duration, lease: &dyn Fn() -> Result<Option<Box<dyn Fence>>>) -> Result<Option<Box<dyn Fence>>> {
+        lease()
+    }
+
+    fn keeps_paused_writers_out(&self) -> bool {
+        false
+    }
+
+    fn check_path(&self, path: &RepoPath) -> Result<()> {
+        self.0.path(path.as_str()).map(drop)
+    }
+
+    fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.0.get(&record_key(key), None)?.map(|(bytes, _)| bytes.into()))
+    }
+
+    fn record_stamp(&self, key: &str) -> Result<Option<String>> {
+        Ok(self.0.head(&record_key(key))?.and_then(|(meta, _)| meta.e_tag))
+    }
+
+    fn write_record(&self, key: &str, bytes: &[u8], _: Durability) -> Result<()> {
+        self.put(key, bytes, PutMode::Overwrite).map(drop)
+    }
+
+    fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool> {
+        Ok(self.put(key, bytes, PutMode::Create)? || self.read_record(key)?.is_some_and(|found| found == bytes))
+    }
+
+    fn advance_record(&self, key: &str, bytes: &[u8], is_behind: &dyn Fn(&[u8]) -> bool) -> Result<()> {
+        loop {
+            let mode = match self.0.get(&record_key(key), None)? {
+                Some((found, _)) if !is_behind(&found) => return Ok(()),
+                Some((_, meta)) => PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: None }),
+                None => PutMode::Create,
+            };
+            if self.put(key, bytes, mode)? {
+                return Ok(());
+            }
+        }
+    }
+
+    fn delete_record(&self, key: &str) -> Result<()> {
+        self.0.delete(&record_key(key))
+    }
+
+    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
+        Ok(self
+            .0
+            .list(&record_key(dir))?
+            .into_iter()
+            .filter_map(|(key, _)| Some(key.get(RECORDS.len() + 1..)?.to_owned()))
+            .collect())
+    }
+
+    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
+        files.iter().try_for_each(|(file, staged)| {
+            let (key, size) = (record_key(&file.key()), staged.metadata().at(staged)?.len());
+            let fill = |out: &mut dyn std::io::Write| {
+                std::fs::File::open(staged)
+                    .and_then(|file| std::io::copy(&mut std::io::BufReader::with_capacity(1 << 20, file), out))
+                    .map(drop)
+                    .at(staged)
+            };
+            self.0.upload(&key, size, &fill, PutMode::Overwrite, Attributes::new()).map(drop)
+        })
+    }
+
+    fn presign(&self, file: ObjectFile, life: Duration) -> Result<Option<String>> {
+        self.0.presign(&record_key(&file.key()), life).map(Some)
+    }
+
+    fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {
+        materialize::drifted(&self.0, changes)
+    }
+
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
+        materialize::run(&self.0, changes, writing)
+    }
+
+    fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
+        let top = self.top(Prefix::listed(&self.0)?);
+        in_parallel(|| top.compare(self, store, tree, options))
+    }
+
+    fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
+        in_parallel(|| self.top(Prefix::unlisted(&self.0)).stage(Some(self), found, staging, progress))
+    }
+}

@@ -1,0 +1,282 @@
+//! Compares plain files with a tree, and stages the difference. Imports and drift both come through here.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rayon::prelude::*;
+
+use super::stat_cache::{StatCache, claim};
+use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
+use crate::base::hash::Hash;
+use crate::base::limits::TEXT_BYTES;
+use crate::base::path::{RESERVED, is_git_dir};
+use crate::base::text::printable;
+use crate::ignore_rules::{self, RULE_FILES, Rules};
+use crate::staging::{StagedChange, Staging};
+use crate::store::object::ObjectRef;
+use crate::store::reader::Store;
+use crate::store::tree::{Node, Tree};
+use crate::store::{Change, Entry};
+use crate::{Error, RepoPath, Result};
+
+/// What a name is, as far as that is cheap to tell.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Probe {
+    Dir,
+    /// A file or a symlink. The number identifies its present state, if it has settled.
+    Leaf(Option<u128>),
+    Special,
+}
+
+/// One directory of plain files.
+pub trait Folder: Sized + Sync {
+    /// If not, a directory that is absent has not been removed: it has only no files.
+    const HOLDS_EMPTY_DIRS: bool;
+
+    fn names(&self) -> io::Result<Vec<Vec<u8>>>;
+    fn probe(&self, name: &[u8]) -> io::Result<Option<Probe>>;
+    /// `expected` fills in what the source cannot tell.
+    fn examine(&self, name: &str, expected: Option<&Entry>) -> io::Result<Option<Found>>;
+    fn folder(&self, name: &str) -> io::Result<Self>;
+    /// `path` may lie deeper. `None` if it is no file.
+    fn read(&self, path: &str) -> io::Result<Option<impl Read>>;
+
+    /// Whether `name`, as `examine` found it, is exactly `entry`.
+    fn matches(&self, name: &str, found: &Found, entry: &Entry) -> io::Result<bool> {
+        Ok(match (found, entry) {
+            (Found::Dir, Entry::Dir) => true,
+            (Found::Symlink(found), Entry::Symlink { target }) => found == target,
+            (Found::File { size, executable, hash: known }, Entry::File { hash, size: wanted, executable: was })
+                if (size, executable) == (wanted, was) =>
+            {
+                match known {
+                    Some(known) => known == hash,
+                    None => self.read(name)?.map(Hash::of_reader).transpose()?.is_some_and(|(found, _)| found == *hash),
+                }
+            }
+            _ => false,
+        })
+    }
+
+    /// Whether `name` is one of `entries`, where `None` means absent.
+    fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
+        let Some(found) = self.examine(name, entries[0].or(entries[1]))? else {
+            return Ok(entries.contains(&None) && self.probe(name.as_bytes())? != Some(Probe::Special));
+        };
+        let mut verdicts = entries.into_iter().flatten().map(|entry| self.matches(name, &found, entry));
+        verdicts.find(|verdict| !matches!(verdict, Ok(false))).unwrap_or(Ok(false))
+    }
+}
+
+/// The root of a scan, and what to call it in an error.
+pub struct Top<F> {
+    pub folder: F,
+    pub label: String,
+}
+
+#[derive(Default)]
+struct Findings {
+    scan: Scan,
+    /// Claims for the stat cache.
+    confirmed: Vec<u128>,
+}
+
+struct Scanner<'a> {
+    label: &'a str,
+    known: Option<(&'a Store, &'a StatCache)>,
+    options: &'a ScanOptions,
+}
+
+impl<F: Folder> Top<F> {
+    pub fn compare(
+        &self,
+        source: &dyn Source,
+        store: &Store,
+        tree: Option<ObjectRef>,
+        options: &ScanOptions,
+    ) -> Result<Scan> {
+        let cache = StatCache::load(source)?;
+        let found = Scanner { label: &self.label, known: Some((store, &cache)), options }.run(&self.folder, tree)?;
+        cache.replace(found.confirmed, source);
+        Ok(found.scan)
+    }
+
+    pub fn everything(&self, options: &ScanOptions) -> Result<Scan> {
+        Ok(Scanner { label: &self.label, known: None, options }.run(&self.folder, None)?.scan)
+    }
+
+    /// With a `source`, its next scan need not read these files again.
+    pub fn stage(
+        &self,
+        source: Option<&dyn Source>,
+        found: Vec<Difference>,
+        staging: &Staging,
+        progress: Progress<'_>,
+    ) -> Result<Vec<StagedChange>> {
+        let (done, total) = (AtomicUsize::new(0), found.len());
+        let stage_one = |Difference { path, expected, found, state }| -> Result<(StagedChange, Option<u128>)> {
+            let (new, content) = match found {
+                None => (None, None),
+                Some(Found::Dir) => (Some(Entry::Dir), None),
+                Some(Found::Symlink(target)) => (Some(Entry::Symlink { target }), None),
+                Some(Found::File { size, executable, .. }) => {
+                    let file = self.folder.read(path.as_str());
+                    let staged = file.and_then(|file| file.map(|file| staging.add(file, size, executable)).transpose());
+                    staged.map_err(|cause| Error::io(format_args!("{}/{path}", self.label), cause))?.unzip()
+                }
+            };
+            progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
+            let confirmed = state.zip(new.as_ref()).and_then(|(state, new)| claim(state, new));
+            Ok((StagedChange { change: Change { path, old: expected, new }, content }, confirmed))
+        };
+        let (mut staged, confirmed): (Vec<_>, Vec<_>) = found.into_par_iter().map(stage_one).collect::<Result<_>>()?;
+        // A file may have gone, or gone back, since the scan.
+        staged.retain(|staged| staged.change.old != staged.change.new);
+        if let Some(source) = source {
+            StatCache::load(source)?.extend(confirmed.into_iter().flatten().collect(), source);
+        }
+        Ok(staged)
+    }
+}
+
+impl Scanner<'_> {
+    fn failed(&self, path: &[u8]) -> impl Fn(io::Error) -> Error {
+        move |cause| Error::io(format_args!("{}/{}", self.label, printable(path)), cause)
+    }
+
+    fn run(&self, root: &impl Folder, tree: Option<ObjectRef>) -> Result<Findings> {
+        let (top, mut found) = (RepoPath::root(), Findings::default());
+        // A repository's private excludes often hide secrets, so they count too, below every other rule.
+        let rules = self.with_rule_file(Rules::default(), root, ".git/info/exclude", &top)?;
+        self.walk(Some(root), &top, tree, rules, &mut found).map(|()| found)
+    }
+
+    fn with_rule_file(&self, rules: Rules, dir: &impl Folder, name: &str, path: &RepoPath) -> Result<Rules> {
+        let (mut text, file) = (Vec::new(), path.join(name));
+        let failed = self.failed(file.as_str().as_bytes());
+        let Some(input) = (if self.options.no_ignore { None } else { dir.read(name).map_err(&failed)? }) else {
+            return Ok(rules);
+        };
+        input.take(TEXT_BYTES + 1).read_to_end(&mut text).map_err(&failed)?;
+        rules.with(path.as_str().as_bytes(), &text)
+    }
+
+    /// `dir` is `None` where the tree has a directory and the source does not.
+    fn walk<F: Folder>(
+        &self,
+        dir: Option<&F>,
+        path: &RepoPath,
+        tree: Option<ObjectRef>,
+        mut rules: Rules,
+        out: &mut Findings,
+    ) -> Result<()> {
+        let tree = self.known.map_or_else(|| Ok(Arc::<Tree>::default()), |(store, _)| store.tree(tree))?;
+        let mut names: BTreeSet<Vec<u8>> = tree.0.iter().map(|child| child.name.clone().into_bytes()).collect();
+        if let Some(dir) = dir {
+            names.extend(dir.names().map_err(self.failed(path.as_str().as_bytes()))?);
+            for name in RULE_FILES.iter().filter(|name| names.contains(name.as_bytes())) {
+                rules = self.with_rule_file(rules, dir, name, path)?;
+            }
+        }
+        let names: Vec<Vec<u8>> = names.into_iter().collect();
+        let parts = names.par_iter().try_fold(Findings::default, |mut found, name| {
+            self.visit(dir, path, name, &tree, &rules, &mut found).map(|()| found)
+        });
+        for part in parts.collect::<Result<Vec<_>>>()? {
+            out.scan.differences.extend(part.scan.differences);
+            out.scan.left_out.extend(part.scan.left_out);
+            out.confirmed.extend(part.confirmed);
+        }
+        Ok(())
+    }
+
+    fn visit<F: Folder>(
+        &self,
+        dir: Option<&F>,
+        parent: &RepoPath,
+        name: &[u8],
+        tree: &Tree,
+        rules: &Rules,
+        out: &mut Findings,
+    ) -> Result<()> {
+        let bytes = ignore_rules::join(parent.as_str().as_bytes(), name);
+        let failed = self.failed(&bytes);
+        let old = str::from_utf8(name).ok().and_then(|name| tree.get(name)).map(|child| &child.node);
+        let implied =
+            (dir.is_some() && !F::HOLDS_EMPTY_DIRS && matches!(old, Some(Node::Dir(_)))).then_some(Probe::Dir);
+        let probe = dir.map(|dir| dir.probe(name)).transpose().map_err(&failed)?.flatten().or(implied);
+        let is_dir = probe == Some(Probe::Dir);
+        let ignored = (old.is_none() || is_dir) && rules.ignores(&bytes, is_dir);
+        let path = RepoPath::from_bytes(&bytes).ok().filter(|path| path.check_committable().is_ok());
+
+        let exclusion = match &path {
+            _ if old.is_some() => None,
+            _ if probe == Some(Probe::Special) || is_git_dir(name) || bytes == RESERVED.as_bytes() => {
+                Some(Exclusion::Local)
+            }
+            _ if ignored && !path.as_ref().is_some_and(|path| self.is_included(path)) => Some(Exclusion::Ignored),
+            None => Some(Exclusion::BadName),
+            Some(_) => None,
+        };
+        let (None, Some(path)) = (exclusion, path) else {
+            let path = printable(&bytes) + if is_dir { "/" } else { "" };
+            out.scan.left_out.extend(exclusion.map(|reason| LeftOut { path, reason }));
+            return Ok(());
+        };
+
+        let own_position = out.scan.differences.len();
+        self.compare(dir.zip(probe), &path, old.map(Node::entry), out).map_err(&failed)?;
+        let subtree = old.and_then(Node::subtree);
+        if is_dir || subtree.is_some() {
+            let inner = dir.filter(|_| is_dir).map(|dir| dir.folder(path.name())).transpose().map_err(&failed)?;
+            let left_out = out.scan.left_out.len();
+            self.walk(inner.as_ref(), &path, subtree, if ignored { Rules::everything() } else { rules.clone() }, out)?;
+            // A new directory that holds only what is left out is no more wanted than its content.
+            if old.is_none() && out.scan.differences.len() == own_position + 1 && out.scan.left_out.len() > left_out {
+                out.scan.differences.pop();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `path` is to be taken whatever the rules say, or leads to something that is.
+    fn is_included(&self, path: &RepoPath) -> bool {
+        let include = &self.options.include;
+        include.get(include.partition_point(|other| other < path)).is_some_and(|next| next.is_within(path))
+    }
+
+    fn compare(
+        &self,
+        there: Option<(&impl Folder, Probe)>,
+        path: &RepoPath,
+        expected: Option<Entry>,
+        out: &mut Findings,
+    ) -> io::Result<()> {
+        let (found, state) = match there {
+            None | Some((_, Probe::Special)) => (None, None),
+            Some((_, Probe::Dir)) if expected == Some(Entry::Dir) => return Ok(()),
+            Some((_, Probe::Dir)) => (Some(Found::Dir), None),
+            Some((dir, Probe::Leaf(state))) => {
+                let claim = state.zip(expected.as_ref()).and_then(|(state, expected)| claim(state, expected));
+                let cached = claim.zip(self.known).is_some_and(|(claim, (_, cache))| cache.contains(claim));
+                let found = if cached { None } else { dir.examine(path.name(), expected.as_ref())? };
+                if cached
+                    || found
+                        .as_ref()
+                        .zip(expected.as_ref())
+                        .map_or(Ok(false), |(found, it)| dir.matches(path.name(), found, it))?
+                {
+                    out.confirmed.extend(claim);
+                    return Ok(());
+                }
+                (found, state)
+            }
+        };
+        if expected.is_some() || found.is_some() {
+            out.scan.differences.push(Difference { path: path.clone(), expected, found, state });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,55 @@
+//! What a service and its clients agree on. `docs/protocol.md` describes it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::authority::events::Cursor;
+use crate::base::ids::FsId;
+
+pub const RPC: &str = "v1/rpc";
+pub const CONTENT: &str = "v1/content";
+pub const COMMIT: &str = "v1/commit";
+pub const EVENTS: &str = "v1/events";
+
+pub const INSTALLATION: &str = "section-installation";
+pub const ACT_AS: &str = "section-act-as";
+/// An FS's id, a slash, and a room's name.
+pub const ROOM: &str = "section-room";
+
+/// The two methods that come before a credential.
+pub const REGISTER: &str = "register";
+pub const ISSUE_CREDENTIAL: &str = "issue_credential";
+
+/// A service that has nothing to send yet sends a newline this often, so that silence always means trouble.
+pub const HEARTBEAT: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rpc<P> {
+    pub method: String,
+    pub params: P,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer<T> {
+    Result(T),
+    Error(Error),
+}
+
+impl<T> From<Answer<T>> for crate::Result<T> {
+    fn from(answer: Answer<T>) -> Self {
+        match answer {
+            Answer::Result(value) => Ok(value),
+            Answer::Error(error) => Err(error),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Follow {
+    pub fs: FsId,
+    pub after: Cursor,
+}

@@ -1,0 +1,73 @@
+//! Where a working copy gets what is committed. From a remote authority it fetches ahead, and keeps what it got.
+
+mod blocks;
+mod prefetch;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use self::prefetch::Prefetcher;
+use crate::Result;
+use crate::authority::content::{GetSight, ListDirs, Listing, Sight};
+use crate::base::hash::Hash;
+use crate::base::ids::FsId;
+use crate::client::Client;
+use crate::staging::Origin;
+
+#[derive(Clone)]
+pub struct Upstream {
+    pub client: Client,
+    pub fs: FsId,
+    prefetcher: Option<Arc<Prefetcher>>,
+}
+
+/// A committed file, as its listing described it.
+#[derive(Clone)]
+pub struct Committed {
+    pub at: Origin,
+    pub hash: Hash,
+    pub size: u64,
+}
+
+impl Upstream {
+    pub fn new(client: Client, fs: FsId, state_dir: &Path) -> Result<Self> {
+        let prefetcher = client
+            .remote
+            .as_ref()
+            .map(|(_, bytes)| Prefetcher::new(client.clone(), fs, state_dir, *bytes))
+            .transpose()?;
+        Ok(Self { client, fs, prefetcher })
+    }
+
+    /// Asks what the agent may read now. What was fetched ahead is served only while the answer stands.
+    pub fn sight(&self) -> Result<Sight> {
+        let sight = self.client.probe(GetSight(self.fs));
+        self.prefetcher.iter().for_each(|prefetcher| prefetcher.note(&sight));
+        sight
+    }
+
+    pub fn list(&self, at: Option<Origin>) -> Result<Listing> {
+        match (at, &self.prefetcher) {
+            (None, _) => Ok(Vec::new()),
+            (Some(at), Some(prefetcher)) => prefetcher.list(&at),
+            (Some(Origin { commit, path }), None) => {
+                let mut listed = self.client.call(ListDirs { fs: self.fs, commit, dirs: vec![path], more: 0 })?;
+                Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
+            }
+        }
+    }
+
+    /// Whether reading there would wait on the network.
+    pub fn is_far(&self, file: &Committed, offset: u64, len: u64) -> bool {
+        self.prefetcher.as_ref().is_some_and(|prefetcher| !prefetcher.has(file, offset, len))
+    }
+
+    pub fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let len = len.min(file.size.saturating_sub(offset));
+        match &self.prefetcher {
+            _ if len == 0 => Ok(Vec::new()),
+            Some(prefetcher) => prefetcher.read(file, offset, len),
+            None => self.client.read_range(self.fs, file.at.clone(), offset, len),
+        }
+    }
+}

@@ -53,12 +53,17 @@ impl Rules {
     }
 
     pub fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
+        self.verdict(path, is_dir) == Some(true)
+    }
+
+    /// Whether it is ignored, or `None` if no rule speaks of it.
+    pub fn verdict(&self, path: &[u8], is_dir: bool) -> Option<bool> {
         let layers = std::iter::successors(self.innermost.as_deref(), |layer| layer.outer.as_deref());
+        let mut verdicts =
+            layers.map(|layer| layer.matcher.matched(Path::new(OsStr::from_bytes(&path[layer.prefix_len..])), is_dir));
         self.everything
-            || layers
-                .map(|layer| layer.matcher.matched(Path::new(OsStr::from_bytes(&path[layer.prefix_len..])), is_dir))
-                .find(|verdict| !verdict.is_none())
-                .is_some_and(|verdict| verdict.is_ignore())
+            .then_some(true)
+            .or_else(|| verdicts.find(|verdict| !verdict.is_none()).map(|verdict| verdict.is_ignore()))
     }
 }
 

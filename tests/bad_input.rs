@@ -7,7 +7,7 @@ fn unknown_names_and_malformed_commands() {
     let w = World::new();
     w.error("section fs list", 1, "unknown_agent");
     w.error("section agent login '../x'", 2, "invalid_arguments");
-    w.sh("section agent login alice; section fs create p");
+    w.sh("login alice; section fs create p");
     w.error("section fs status q", 1, "unknown_fs");
     w.error("section fs create P", 1, "name_taken");
     w.error("section fs create 'a b'", 2, "invalid_arguments");
@@ -24,7 +24,7 @@ fn unknown_names_and_malformed_commands() {
 
 #[test]
 fn a_configuration_error_names_the_key_and_not_the_value() {
-    let w = World::new();
+    let w = World::embedded();
     w.sh("printf '[control_service]\\npaht = \"hush\"\\n' > c.toml");
     let message = w.error("section --config c.toml fs list", 2, "invalid_config")["message"].to_string();
     assert!(message.contains("paht") && message.contains("line 2") && !message.contains("hush"), "{message}");

@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn two_agents_share_an_fs() {
     let w = World::new();
-    w.sh("section agent login agent-a; section agent login agent-b; section fs create project");
+    w.sh("login agent-a; login agent-b; section fs create project");
     let owner = &w.json("section fs status project")["agent"];
     assert_eq!((&owner["role"], &owner["capabilities"]), (&json!("owner"), &json!(["read", "commit", "manage"])));
 
@@ -165,7 +165,7 @@ fn identity_comes_from_the_flag_the_variable_the_working_copy_or_the_first_login
 
 #[test]
 fn two_homes_share_one_control_store_and_its_profiles() {
-    let w = World::new();
+    let w = World::embedded();
     let profile = |name| {
         format!(
             "[control_service.source_profiles.{name}]\r\nprovider = 'fs'\r\ncreators = ['Alice']\r\noptions = {{ root = '{name}' }}\r\n"
@@ -189,7 +189,7 @@ fn two_homes_share_one_control_store_and_its_profiles() {
 #[test]
 fn many_processes_start_on_an_empty_home_at_once() {
     let w = World::new();
-    w.sh("for i in $(seq 8); do (section agent login a$i && section --as a$i fs create f$i) & pids+=($!); done; for p in ${pids[@]}; do wait $p; done");
+    w.sh("for i in $(seq 8); do (login a$i && section --as a$i fs create f$i) & pids+=($!); done; for p in ${pids[@]}; do wait $p; done");
     w.sh("for i in $(seq 2 8); do section --as a1 fs grant f1 a$i --role reader & pids+=($!); done; for p in ${pids[@]}; do wait $p; done");
     assert_eq!(w.json("section --as a1 fs grants f1")["grants"].as_array().unwrap().len(), 8);
 }

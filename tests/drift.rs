@@ -66,3 +66,12 @@ fn removing_a_directory_spares_a_persons_untracked_files() {
     w.error("section commit apply A -m replaced", 1, "remote_drift");
     assert_eq!(w.listing(SOURCE), "d d/sub d/sub/mine e e/sub e/sub/mine e/sub/x");
 }
+
+#[test]
+fn discarding_keeps_a_file_private_and_leaves_what_the_head_ignores() {
+    let w = World::shared("echo .env > .gitignore; echo 1 > key");
+    w.sh(&format!(
+        "cd {SOURCE}; chmod 600 key; echo 2 > key; echo secret > .env; : > .gitignore; section fs drift p --discard"
+    ));
+    assert_eq!(w.sh(&format!("cd {SOURCE}; stat -c %a key; cat key .env .gitignore")), "600\n1\nsecret\n.env");
+}

@@ -51,8 +51,8 @@ fn detach_waits_for_writers_to_close() {
 
 #[test]
 fn a_full_disk_is_reported_by_close_and_no_short_file_is_committed() {
-    let w = World::new();
-    w.sh("mkdir home; mount -t tmpfs -o size=12m none home; head -c 20M /dev/urandom > big");
+    let w = World::embedded();
+    w.sh("mount -t tmpfs -o size=12m none home; head -c 20M /dev/urandom > big");
     w.sh("section agent login alice; section fs create p; section fs attach p A; echo safe > A/safe");
     assert!(w.fails("cp big A/big").contains("No space left on device"));
     assert!(
@@ -99,8 +99,8 @@ fn a_torn_journal_tail_is_dropped_and_damage_before_it_is_reported() {
 /// The image is copied without a sync, so the copy holds only what was forced to the disk.
 #[test]
 fn commits_and_fsynced_files_survive_power_loss() {
-    let w = World::new();
-    w.sh("truncate -s 128M disk; mkfs.ext4 -q disk; mkdir home; mount -o loop,commit=300 disk home; seq 900000 > big");
+    let w = World::embedded();
+    w.sh("truncate -s 128M disk; mkfs.ext4 -q disk; mount -o loop,commit=300 disk home; seq 900000 > big");
     w.sh("section agent login alice; section fs create p; section fs attach p A; mkdir A/d; cp big A/d/big; echo 1 > A/d/small");
     w.sh("section commit apply A -m kept; cp big A/big; echo 2 > A/small; sync A/big A/small; cp disk after");
     w.kill_daemon("A");
@@ -110,4 +110,11 @@ fn commits_and_fsynced_files_survive_power_loss() {
         "cmp big A/big; cmp big A/d/big; cmp big {SOURCE}/d/big; section fs events p; section commit apply A -m next"
     ));
     w.assert_same("A", SOURCE);
+}
+
+#[test]
+fn a_mount_that_was_unmounted_while_in_use_comes_back() {
+    let w = with_work();
+    w.sh("exec 3< A/f; umount -l A; section fs attach p A");
+    w.assert_same("A", "expected");
 }

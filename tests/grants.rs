@@ -7,6 +7,9 @@ use crate::support::*;
 const TREE: &str =
     "mkdir -p docs/api src; echo 1 > docs/a.md; echo 1 > docs/a.txt; echo 1 > docs/api/b.md; echo 1 > src/main.rs";
 
+/// An authority that is running has what it verified in memory, until the rights next change.
+const RELOAD: &str = "UPDATE filesystems SET policy_version = policy_version + 1";
+
 fn generations(w: &World) -> String {
     w.sh(&format!("ls {RECORDS}/policy"))
 }
@@ -83,16 +86,16 @@ fn a_scope_lies_inside_its_own_fs() {
 fn a_renamed_edited_or_unsigned_record_grants_nothing() {
     let tamperings = [
         "name = 'other'",
-        "name = 'other', body = json_set(body, '$.record.name', 'other')",
+        "body = replace(body, name, 'other'), name = 'other'",
         "body = replace(body, '\"read\"', '\"read\",\"commit\"')",
-        "body = json_remove(body, '$.signature')",
-        "body = json_set(body, '$.record.vocabulary', 2)",
-        "body = json_set(body, '$.record.extra', 1)",
+        "body = substr(body, 1, length(body) - 144) || '}'",
+        "body = replace(body, '\"vocabulary\":1', '\"vocabulary\":2')",
+        "body = replace(body, '\"via\"', '\"extra\":1,\"via\"')",
     ];
     for tampering in tamperings {
         let w = World::with_fs(TREE);
         w.sh("section fs grant p bob --role reader; section fs grant p carol --role reader; section --as carol fs status p");
-        w.sql(&format!("UPDATE policy_records SET {tampering} WHERE generation = 3"));
+        w.sql(&format!("UPDATE policy_records SET {tampering} WHERE generation = 3; {RELOAD}"));
         w.denied("section --as carol fs status p", "invalid-record");
         w.sh("section --as bob fs status p; section fs grant p carol --role reader; section --as carol fs status p");
     }
@@ -107,7 +110,7 @@ fn a_deleted_or_edited_revocation_fails_closed() {
     ] {
         let w = World::with_fs(TREE);
         w.sh("section fs grant p bob --role reader; section fs revoke p bob");
-        w.sql(&format!("{tampering} WHERE generation = 3; {unrevoke}"));
+        w.sql(&format!("{tampering} WHERE generation = 3; {unrevoke}; {RELOAD}"));
         w.denied("section --as bob fs status p", rule);
         w.sh("section fs grant p bob --role reader; section --as bob fs status p");
     }
@@ -266,5 +269,40 @@ fn a_managers_grants_end_with_its_manage_unless_signed_anew() {
     assert_eq!(
         [rule(&w, "bob read"), rule(&w, "carol manage"), rule(&w, "dave commit")],
         ["revoked", "grant", "grant"]
+    );
+}
+
+#[test]
+fn a_moved_directory_keeps_its_files_while_the_scope_comes_and_goes() {
+    let w = World::shared(TREE);
+    w.fails("mv B/src B/docs/src; section fs grant p bob --role writer --scope docs/; ls B/docs/src");
+    w.sh("section fs grant p bob --role writer; section commit apply B -m moved");
+    assert_eq!(w.read(&format!("{SOURCE}/docs/src/main.rs")), "1\n");
+}
+
+#[test]
+fn ignore_rules_outside_the_scope_still_apply() {
+    let w = World::with_fs("mkdir docs; touch docs/a; printf '*.log\\nbuild/\\n' > .gitignore");
+    w.sh("section fs grant p bob --role writer --scope docs/; section --as bob fs attach p B");
+    w.sh("cd B/docs; mkdir build; touch build/o debug.log keep.log b; echo '!keep.log' > .gitignore");
+    assert_eq!(w.dirty("B"), ["create docs/.gitignore", "create docs/b", "create docs/keep.log"]);
+}
+
+#[test]
+fn signing_anew_widens_nothing() {
+    let w = World::with_fs(TREE);
+    w.sh("section fs grant p bob --role manager; section --as bob fs grant p carol --role writer; section fs grant p bob --role manager --scope docs/ --expires 1h");
+    assert_eq!(w.json("section fs grants p")["grants"][1]["cut_down"], true);
+    let resigned = w.json("section fs revoke p bob --resign")["resigned"][0].take();
+    assert!(resigned["scope"] == json!(["docs/**"]) && resigned["expires_at_ms"].is_i64(), "{resigned}");
+}
+
+#[test]
+fn the_audit_log_names_no_glob_outside_the_readers_scope() {
+    let w = World::with_fs(TREE);
+    w.sh("section fs grant p bob --role reader --scope '{docs,hidden}/**'; section fs grant p carol --role manager --scope docs/; section --as bob fs attach p B; cat B/docs/a.md");
+    assert_eq!(
+        [&w.lines("section fs audit p")[0]["scope"], &w.lines("section --as carol fs audit p")[0]["scope"]],
+        [&json!("{docs,hidden}/**"), &Value::Null]
     );
 }

@@ -114,3 +114,11 @@ fn a_view_of_an_old_commit_is_read_only_and_stands_beside_the_working_copy() {
     w.sh("section fs detach V");
     assert_eq!(w.dirty("A"), ["create work"]);
 }
+
+#[test]
+fn a_restore_that_is_refused_changes_nothing() {
+    let w = World::shared("echo 1 | tee a m z");
+    w.error("cd A; echo 2 | tee a z >&2; rm m; mkdir m; touch m/mine; section restore .", 1, "merge_conflict");
+    assert_eq!(w.dirty("A"), ["update a", "update m", "create m/mine", "update z"]);
+    assert_eq!(w.sh("cd A; section diff --stat -- z | head -1"), " z | +1 -1");
+}

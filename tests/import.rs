@@ -12,7 +12,7 @@ const TREE: &str =
 #[test]
 fn an_import_says_what_it_left_out() {
     let w = World::new();
-    let created = w.json(&format!("mkdir t; (cd t; {TREE}); section agent login alice; section fs create p --from t"));
+    let created = w.json(&format!("mkdir t; (cd t; {TREE}); login alice; section fs create p --from t"));
     assert_eq!(field(&created["left_out"], "path"), ["bad\\xff", "build/", "cache/c.pyc", "pipe", "r.out"]);
     assert_eq!(w.listing(SOURCE), ".gitignore .sectionignore empty link run src src/a");
     w.sh("section fs create all --from t --no-ignore; rm t/pipe t/bad*");
@@ -21,8 +21,8 @@ fn an_import_says_what_it_left_out() {
 
 #[test]
 fn a_failed_creation_leaves_nothing_and_can_be_tried_again() {
-    let w = World::new();
-    w.sh("mkdir -p t small home; head -c 3M /dev/urandom > t/big; mount -t tmpfs -o size=1m none small; section agent login alice");
+    let w = World::embedded();
+    w.sh("mkdir t small; head -c 3M /dev/urandom > t/big; mount -t tmpfs -o size=1m none small; login alice");
     w.sh("printf '[control_service.source_profiles.local]\\nprovider=\"fs\"\\noptions={root=\"../small\"}' > home/config.toml");
     w.error("section fs create p --from t", 1, "io_error");
     assert_eq!(w.json("section fs list")["filesystems"], json!([]));
@@ -36,8 +36,8 @@ fn a_failed_creation_leaves_nothing_and_can_be_tried_again() {
 
 #[test]
 fn a_creation_that_is_killed_can_be_tried_again() {
-    let w = World::new();
-    w.sh("mkdir t; (cd t; seq 4000 | split -l 1); section agent login alice");
+    let w = World::embedded();
+    w.sh("mkdir t; (cd t; seq 4000 | split -l 1); login alice");
     w.sh(&format!(
         "section fs create p --from t & until test -e {RECORDS}/fs.json; do :; done; kill -9 $!; wait $! || true"
     ));
@@ -48,7 +48,7 @@ fn a_creation_that_is_killed_can_be_tried_again() {
 
 #[test]
 fn init_governs_a_git_project_and_adds_nothing_to_it() {
-    let w = World::new();
+    let w = World::embedded();
     w.sh(&format!(
         "mkdir 'my app'; cd 'my app'; {TREE}; git init -q; git add -f .gitignore src build/b; git commit -qm one"
     ));
@@ -59,7 +59,7 @@ fn init_governs_a_git_project_and_adds_nothing_to_it() {
     assert_eq!(report["fs"]["name"], "my-app");
     assert_eq!(
         field(&report["left_out"], "path"),
-        [".env", ".git/", "bad\\xff", "build/junk", "cache/c.pyc", "pipe", "r.out"]
+        [".env", ".git/", "bad\\xff", "build/junk", "cache/", "pipe", "r.out"]
     );
     w.sh("section fs attach my-app A; section fs drift 'my app'");
     assert_eq!(fingerprint(), before);
@@ -74,11 +74,24 @@ fn init_governs_a_git_project_and_adds_nothing_to_it() {
 
 #[test]
 fn init_refuses_what_is_governed_already_and_tells_namesakes_apart() {
-    let w = World::new();
+    let w = World::embedded();
     w.sh("mkdir -p one/app/sub two/app; section init one/app; section fs attach app A");
     assert_eq!(w.json("section init two/app")["fs"]["name"], "app-2");
     w.error("section init one/app", 1, "name_taken");
     for dir in ["one/app/sub", "one", "A", ".", "nowhere"] {
         w.error(&format!("section init {dir}"), 2, "invalid_arguments");
     }
+}
+
+#[test]
+fn what_git_ignores_from_above_or_globally_is_never_taken() {
+    let w = World::embedded();
+    w.sh("mkdir -p mono/pkg config/git; echo .env > config/git/ignore; cd mono; git init -q; echo '*.key' > .gitignore; touch pkg/{a,.env,b.key,c.key}");
+    let section = "export XDG_CONFIG_HOME=$PWD/config; cd mono/pkg; section";
+    assert_eq!(field(&w.json(&format!("{section} init"))["left_out"], "path"), [".env", "b.key", "c.key"]);
+    assert_eq!(
+        op_paths(&w.json(&format!("git -C mono add -f pkg/c.key; {section} fs drift"))["paths"]),
+        ["create c.key"]
+    );
+    assert_eq!(w.json(&format!("{section} fs drift --adopt --no-ignore -m all"))["commit"]["path_count"], 3);
 }

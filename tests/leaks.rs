@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn no_output_and_no_file_of_a_scoped_agent_holds_anything_from_outside() {
-    let w = World::new();
+    let w = World::embedded();
     w.sh("printf '[control_service]\\npath=\"control\"\\n[control_service.source_profiles.local]\\nprovider=\"fs\"\\noptions={root=\"sources\"}' > team.toml");
     let (alice, bob) =
         ("export SECTION_CONFIG=$PWD/team.toml;", "export SECTION_CONFIG=$PWD/team.toml SECTION_HOME=$PWD/bob;");

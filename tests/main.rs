@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
 mod bad_input;
+mod bucket;
 mod contract;
 mod drift;
 mod durability;
@@ -14,6 +15,7 @@ mod materialization;
 mod model;
 mod mount;
 mod rooms;
+mod service;
 mod support;
 mod sync;
 mod teams;

@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::support::*;
 
 /// Leaves alice's commit of `d/new` accepted, and its files unwritten.
-fn failed() -> World {
-    let w = World::shared("mkdir d; echo 1 > d/f");
+fn failed(w: World) -> World {
+    let w = w.seeded("mkdir d; echo 1 > d/f").attached();
     w.sh(&format!("mount --bind -o ro {SOURCE}/d {SOURCE}/d; echo new > A/d/new"));
     assert_eq!(w.error("section commit apply A -m new", 1, "materialization_failed")["retryable"], true);
     w
@@ -14,7 +14,7 @@ fn failed() -> World {
 
 #[test]
 fn a_failed_commit_stands_and_blocks_others_until_it_is_repaired() {
-    let w = failed();
+    let w = failed(World::new());
     let status = w.json("section fs status A");
     assert_eq!(
         (&status["fs"]["materialization_state"], &status["next_actions"]),
@@ -38,7 +38,7 @@ fn a_failed_commit_stands_and_blocks_others_until_it_is_repaired() {
 
 #[test]
 fn repair_needs_the_store_or_the_staging_snapshot() {
-    let w = failed();
+    let w = failed(World::embedded());
     let head = w.json("section fs status p")["fs"]["head_commit_id"].take();
     let head = head.as_str().unwrap();
     let record: serde_json::Value = serde_json::from_str(&w.read(&format!("{RECORDS}/commits/{head}.json"))).unwrap();
@@ -56,17 +56,13 @@ fn repair_needs_the_store_or_the_staging_snapshot() {
 
 #[test]
 fn the_next_writer_finishes_a_commit_whose_writer_was_killed() {
-    let w = World::shared(":");
+    let w = World::embedded().seeded(":").attached();
     w.sh("mkdir A/d; cd A/d; seq 5000 | split -l 1");
     let daemon = w.daemon("A");
     w.sh(&format!(
         "section commit apply A -m many & until test -e {SOURCE}/d; do :; done; kill -9 {daemon}; wait $! || true"
     ));
-    let status = w.json("section --as bob fs status p");
-    assert_eq!(
-        (&status["fs"]["materialization_state"], &status["next_actions"][0]),
-        (&json!("pending"), &json!("repair"))
-    );
+    eventually("the writer to be gone", || w.json("section --as bob fs status p")["next_actions"][0] == "repair");
 
     w.sh("echo b > B/b; section commit apply B -m b --sync");
     w.assert_same("B", SOURCE);
@@ -115,7 +111,9 @@ fn no_commit_is_accepted_after_its_grant_is_revoked() {
 #[test]
 fn eight_agents_commit_at_once_and_history_stays_linear() {
     let w = World::with_fs("seq 80 > shared");
-    w.sh("for i in $(seq 8); do section agent login a$i; section fs grant p a$i --role writer; section --as a$i fs attach p W$i; done");
+    w.sh(
+        "for i in $(seq 8); do login a$i; section fs grant p a$i --role writer; section --as a$i fs attach p W$i; done",
+    );
     w.sh("for i in $(seq 8); do
             (for n in 1 2 3 4; do echo $n > W$i/own$i; section commit apply W$i -m $n --sync; done
              sed -i \"s/^${i}0$/by $i/\" W$i/shared; section commit apply W$i -m shared --sync) & pids+=($!)
@@ -144,7 +142,7 @@ fn a_file_and_a_directory_take_each_others_place() {
 
 #[test]
 fn a_symlink_in_the_backing_source_is_never_followed() {
-    let w = failed();
+    let w = failed(World::new());
     w.sh(&format!("umount {SOURCE}/d; mv {SOURCE}/d outside; ln -s $PWD/outside {SOURCE}/d"));
     w.error("section commit repair p", 1, "materialization_failed");
     assert_eq!(w.listing("outside"), "f");
@@ -152,11 +150,23 @@ fn a_symlink_in_the_backing_source_is_never_followed() {
 
 #[test]
 fn an_outside_edit_made_after_the_check_is_kept() {
-    let w = failed();
+    let w = failed(World::new());
     w.sh(&format!("umount {SOURCE}/d; echo person > {SOURCE}/d/new"));
     let kept = w.json("section commit repair p")["displaced"][0]["kept_at"].take();
     assert_eq!(
         (w.read(kept.as_str().unwrap()), w.read(&format!("{SOURCE}/d/new"))),
         ("person\n".to_owned(), "new\n".to_owned())
     );
+}
+
+#[test]
+fn trying_a_killed_commit_again_finishes_it() {
+    let w = World::embedded().seeded(":").attached();
+    w.sh("mkdir A/d; cd A/d; seq 5000 | split -l 1");
+    w.sh(&format!(
+        "section commit apply A -m many & until test -e {SOURCE}/d; do :; done; kill -9 {}; wait $! || true",
+        w.daemon("A")
+    ));
+    assert_eq!(w.json("section commit apply A -m many")["commit"]["materialization_state"], "materialized");
+    w.assert_same("A", SOURCE);
 }

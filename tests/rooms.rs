@@ -73,11 +73,7 @@ fn doubt_closes_the_room_and_its_end_opens_it_again() {
     };
     let cases = [
         ("section room set p r", "empty_roster", "section room set p r carol"),
-        (
-            "section room set p r carol erin",
-            "unresolved_member",
-            "section agent login erin; section fs grant p erin --role reader",
-        ),
+        ("section room set p r carol erin", "unresolved_member", "login erin; section fs grant p erin --role reader"),
         ("section room remove p r", "unknown_room", "section room set p r carol"),
     ];
     for (close, reason, open) in cases {
@@ -131,4 +127,17 @@ fn tools_work_in_a_room() {
     let w = with_room();
     w.sh("cd B; git init -q; git add .; git commit -qm one; git fsck; cp /bin/true run; ./run; rm run; mv open moved; sed -i s/h/j/ moved/a; section commit apply -m moved");
     w.assert_same("B", SOURCE);
+}
+
+#[test]
+fn grants_and_other_rooms_are_held_to_the_floor() {
+    let w = with_room();
+    w.sh("section fs grant p bob --role manager; section fs grant p carol --role manager --scope open/; section fs grant p dave --role reader --scope closed/s");
+    w.sh("section room set p r carol; section room set p other dave");
+    for change in ["grant p dave --role writer", "revoke p dave"] {
+        w.error(&format!("cd B; section fs {change}"), 1, "audience_denied");
+    }
+    let said = w.sh("cd B; section fs grant p dave --role reader --scope open/ --name more; section room list p --json; section fs grants p");
+    assert!(!said.contains("closed"), "{said}");
+    assert_eq!(w.json("cd B; section fs explain p bob read closed/s")["rule"], "outside-floor");
 }

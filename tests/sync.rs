@@ -141,3 +141,35 @@ fn a_sync_that_is_killed_leaves_the_old_state_or_the_new() {
         assert_eq!(w.json("section commit status B")["stale"], !is_new);
     }
 }
+
+#[test]
+fn one_inode_can_be_our_side_of_two_conflicts() {
+    let w = diverged("echo 1 > x; echo 1 > y", "echo theirs | tee x y", "ln -f x y; echo mine > x");
+    w.sh("section fs detach B; section --as bob fs attach p B; section fs resolve B/y --take theirs; section fs resolve B/x --take ours");
+    w.kill_daemon("B");
+    assert_eq!((w.dirty("B"), w.sh("cat B/x B/y")), (vec!["update x".to_owned()], "mine\ntheirs".to_owned()));
+}
+
+#[test]
+fn a_late_write_to_a_file_that_is_in_conflict_already_is_a_conflict_of_its_own() {
+    let w = World::shared("echo base > f");
+    w.sh("exec 5>> B/f; echo ours >&5; echo theirs >> A/f; section commit apply A -m theirs; section fs sync B; echo late >&5");
+    w.sh("echo agreed > B/f; section fs resolve B/f --take edited");
+    assert_eq!(conflicts(&w), ["f late_write"]);
+}
+
+#[test]
+fn a_commit_reports_the_conflicts_that_it_brings_to_work_it_left_out() {
+    let w = World::shared("echo 1 > x; echo 1 > y");
+    let done = w.json(
+        "echo a > A/y; section commit apply A -m a; echo b | tee B/x B/y; section commit apply B -m b --sync --only x",
+    );
+    assert_eq!(field(&done["conflicts"], "path"), ["y"]);
+}
+
+#[test]
+fn taking_theirs_spares_ignored_files() {
+    let w = diverged("echo '*.env' > .gitignore", "touch d", "mkdir d; touch d/x d/my.env");
+    w.error("section fs resolve B/d --take theirs", 1, "merge_conflict");
+    w.sh("mv B/d/my.env B; section fs resolve B/d --take theirs; test -f B/d");
+}

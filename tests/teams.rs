@@ -40,7 +40,7 @@ fn joining_or_leaving_a_team_ends_earlier_grants() {
 #[test]
 fn an_orchestrator_manages_the_seats_of_its_teams_and_no_more() {
     let w = with_teams();
-    w.sh("for name in boss solo; do section agent login $name; done; section fs grant p solo --role manager");
+    w.sh("for name in boss solo; do login $name; done; section fs grant p solo --role manager");
     w.sh("section team add p web boss --role manager; section team add p ops dave --role reader; section delegate p bob --teams web --operations add,remove,stop");
     let grant = w.json("section --as bob team add p web carol --role writer")["grant"].take();
     let id = |name: &str| w.json(&format!("section --as {name} agent identify"))["agent"]["agent_id"].take();
@@ -95,11 +95,25 @@ fn acting_as_a_seat_gives_no_more_than_both_hold() {
 
 #[test]
 fn an_authority_that_cannot_be_read_admits_no_one() {
-    let w = World::shared("echo 1 > f; echo 1 > g");
+    // Too large to have been fetched along with its neighbour.
+    let w = World::shared("echo 1 > f; head -c 20M /dev/zero > g");
     w.sh("ls B; cat B/f; echo 2 > B/new");
     w.sql("ALTER TABLE filesystems RENAME TO away");
     w.error("section commit apply B -m no", 1, "service_unavailable");
     w.fails("cat B/g");
     w.sql("ALTER TABLE away RENAME TO filesystems");
-    assert_eq!(w.json("cat B/g; section commit apply B -m yes")["commit"]["paths"][0]["op"], json!("create"));
+    assert_eq!(
+        w.json("cat B/g > /dev/null; section commit apply B -m yes")["commit"]["paths"][0]["op"],
+        json!("create")
+    );
+}
+
+#[test]
+fn a_stop_outlasts_the_seat_and_a_manager_of_the_envelope_manages_its_seats() {
+    let w = with_teams();
+    w.sh("section team add p web carol --role writer; section fs grant p dave --capabilities manage --scope web/");
+    assert_eq!(w.json("section fs explain p carol commit web/a")["scope"], "web/**");
+    w.sh("section --as dave team stop p web carol; section --as dave team remove p web carol; section --as dave team list p; section fs grant p carol --role reader");
+    w.denied("section --as carol fs status p", "stopped");
+    w.sh("section team resume p web carol; section --as carol fs status p");
 }

@@ -4,6 +4,7 @@ use crate::support::*;
 
 fn use_tools(w: &World, as_user: &str) {
     w.sh(&format!("cp {BINARY} {}/../tests/support/tools.sh .; chmod 777 .", env!("CARGO_MANIFEST_DIR")));
+    w.sh(if as_user.is_empty() { "login alice" } else { "login alice; chown -R 65534 home" });
     // The toolchain may lie in a home that the user cannot enter.
     let toolchain = "mkdir rust; mount --bind $(rustc --print sysroot) rust";
     let said = w.sh(&format!(

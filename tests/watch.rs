@@ -25,7 +25,8 @@ fn a_watcher_sleeps_until_something_happens() {
     );
     assert_eq!(next()["kind"], "commit.materialized");
     let wakings = format!("sleep 1; cat /proc/{pid}/task/*/status | grep ^voluntary");
-    assert_eq!(w.sh(&wakings), w.sh(&wakings));
+    // A service sends a sign of life now and then, so not every second is a quiet one.
+    eventually("a second with no waking", || w.sh(&wakings) == w.sh(&wakings));
 
     w.sh("section fs revoke p bob");
     assert_eq!(next()["error"]["code"], "grant_denied");

@@ -3,6 +3,7 @@
 mod app;
 mod args;
 mod commands;
+mod git;
 mod output;
 mod patch;
 mod place;

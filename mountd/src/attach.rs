@@ -126,10 +126,13 @@ pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attac
     drop(turn);
 
     let mut resumed = None;
-    if earlier.is_some() && record.at.is_none() {
+    if earlier.is_some() {
         let mut handle = Handle::open(home, &record)?;
-        let status = handle.perform(Status)?;
-        base = if status.stale && !status.dirty { handle.perform(Sync)?.to } else { status.base_commit_id };
+        let mut status = handle.perform(Status)?;
+        if status.stale && !status.dirty {
+            status = handle.perform(Sync).and_then(|_| handle.perform(Status))?;
+        }
+        base = status.base_commit_id;
         resumed = Some(status).filter(|status| status.dirty);
     }
     let credential =

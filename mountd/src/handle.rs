@@ -84,7 +84,7 @@ impl Handle {
         let is_alive = Remote::connect(home, record)
             .and_then(|mut remote| remote.exchange::<u64>(&Message::CountMappedWrites))
             .is_ok();
-        if is_alive { Ok(()) } else { Self::open(home, record).map(drop) }
+        if is_alive && unmount::is_fuse(&record.local_root) { Ok(()) } else { Self::open(home, record).map(drop) }
     }
 
     /// Has a running mount show a change of rights now, and not at its daemon's next look.
@@ -114,6 +114,11 @@ impl Remote {
 
     fn settled(home: &Home, record: &MountRecord) -> Result<Self> {
         let mut remote = Self::connect(home, record)?;
+        if !unmount::is_fuse(&remote.root) {
+            // It was unmounted by hand while in use. Its daemon must make way for one that can be reached.
+            let _ = remote.exchange::<Result<()>>(&Message::Stop);
+            return Err(Error::new(Code::MountFailed, format!("{} is not mounted", remote.root.display())));
+        }
         remote.barrier().map(|()| remote)
     }
 

@@ -29,7 +29,8 @@ impl Room {
     }
 
     pub fn sees(&self, table: &Table, dir_path: &[u8], name: &[u8], ino: Ino) -> FsResult<bool> {
-        Ok(table.room_sees(ino, &join(dir_path, name))? || self.0.lock().made.contains(&ino))
+        Ok(table.room_sees(ino, &join(dir_path, name))?
+            || self.0.lock().made.contains(&ino) && table.room_may_reach(&join(dir_path, name)))
     }
 
     /// Guards any use of an inode that the caller already has.

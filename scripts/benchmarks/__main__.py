@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import governance, memory, mount, team, workflow
+from . import governance, memory, mount, remote, team, workflow
 from .harness import Bench
 from .trees import Trees
 
@@ -14,6 +14,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "memory": memory.run,
     "team": team.run,
     "governance": governance.run,
+    "remote": remote.run,
 }
 
 

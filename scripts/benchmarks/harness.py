@@ -24,7 +24,7 @@ class Bench:
         self.dir = Path(tempfile.mkdtemp(prefix="section-bench-"))
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(("SECTION_", "GIT_"))}
         self.env |= {"SECTION_HOME": str(self.dir / "home"), "GIT_CONFIG_GLOBAL": str(self.dir / "gitconfig")}
-        self.env["LC_ALL"] = "C"
+        self.env |= {"LC_ALL": "C", "POSTGRES": os.environ["SECTION_TEST_POSTGRES"]}
         (self.dir / "gitconfig").write_text(
             "[user]\nname=bench\nemail=bench@localhost\n[gc]\nauto=0\n[init]\ndefaultBranch=main\n"
             "[receive]\ndenyCurrentBranch=updateInstead\n[safe]\ndirectory=*\n"
@@ -88,13 +88,16 @@ class Bench:
         self.sh(f"cp -a {tree.path} {name}; cd {name}; git init -q; git add -Af; git commit -qm import")
 
     def daemon_memory(self, root: str, field: str) -> float:
-        """In MB, from /proc: `VmRSS` is what it holds now, and `VmHWM` the most that it has held."""
         for record in (self.dir / "home/agentfs/copies").glob("*/mount.json"):
             mount = json.loads(record.read_text())
             if mount["attached"] and mount["local_root"] == str(self.dir / root):
-                status = Path("/proc", record.with_name("daemon.pid").read_text(), "status").read_text()
-                return int(status.split(f"{field}:")[1].split()[0]) / 1024
+                return process_memory(int(record.with_name("daemon.pid").read_text()), field)
         raise SystemExit(f"{root} is not attached")
+
+
+def process_memory(pid: int, field: str) -> float:
+    """In MB: `VmRSS` is what it holds now, and `VmHWM` the most that it has held."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
 def medians(rounds: int, trials: Mapping[str, Trial]) -> dict[str, float]:

@@ -159,7 +159,7 @@ impl Access {
         let lacking: Vec<&String> =
             members.filter(|(_, rights)| rights.decide(capability, target).is_err()).map(|(name, _)| name).collect();
         let room = self.caller.room.as_ref().map_or("", |(_, room)| room);
-        let place = path.map(|path| format!(" on `{path}`")).unwrap_or_default();
+        let place = path.filter(|path| !path.is_root()).map(|path| format!(" on `{path}`")).unwrap_or_default();
         Error::new(Code::AudienceDenied, format!("not everyone in room `{room}` holds `{capability}`{place}"))
             .with("room", room)
             .with("capability", capability)
@@ -232,7 +232,7 @@ impl Access {
             at_ms: time::now(),
             action,
             path: path.clone(),
-            scope: permit.scope.clone(),
+            scope: Some(permit.scope.clone()),
             grant_id: permit.grant.as_ref().and_then(|record| record.grant()).map(|grant| grant.grant_id),
             agent_id: self.caller.principal(),
             actor_agent_id: self.caller.agent,

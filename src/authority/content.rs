@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::access::Access;
 use super::{Call, Context, OpenFs};
 use crate::base::ids::{CommitId, FsId};
+use crate::base::limits::TEXT_BYTES;
 use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::audit::{AuditEntry, Use};
+use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::policy::action::Action;
 use crate::policy::region::{Region, Target};
 use crate::policy::rights::Permit;
@@ -159,6 +161,9 @@ pub struct ListDirs {
     pub commit: CommitId,
     pub dirs: Vec<RepoPath>,
     pub more: u64,
+    /// Refuse, unless all that could be beneath `dirs` may be read.
+    #[serde(default)]
+    pub whole: bool,
 }
 
 impl Call for ListDirs {
@@ -166,6 +171,10 @@ impl Call for ListDirs {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.reading(self.fs, |tx, fs, access| {
+            self.dirs
+                .iter()
+                .filter(|_| self.whole)
+                .try_for_each(|dir| access.check(Action::Read, Target::Beneath(dir)).map(drop))?;
             let (root, mut queue) = (fs.root(tx, Some(self.commit))?, VecDeque::from(self.dirs));
             let (mut listed, mut room) = (Vec::new(), self.more.min(MOST_ENTRIES_AHEAD) + 1);
             while let Some(dir) = queue.pop_front().filter(|_| room > 0) {
@@ -180,6 +189,48 @@ impl Call for ListDirs {
                 listed.push((dir, listing));
             }
             Ok(listed)
+        })
+    }
+}
+
+/// Which of some new paths in one directory are ignored by rule files that the caller cannot read. It learns of the
+/// rules only what they do to its own paths.
+#[derive(Serialize, Deserialize)]
+pub struct AskHiddenRules {
+    pub fs: FsId,
+    #[serde(flatten)]
+    pub dir: Origin,
+    /// Each with whether it is a directory.
+    pub names: Vec<(String, bool)>,
+}
+
+impl Call for AskHiddenRules {
+    type Reply = Vec<bool>;
+
+    fn run(self, cx: &Context<'_>) -> Result<Vec<bool>> {
+        cx.reading(self.fs, |tx, fs, access| {
+            let (root, mut rules) = (fs.root(tx, Some(self.dir.commit))?, Rules::default());
+            let way = [RepoPath::root()].into_iter().chain(self.dir.path.join("_").ancestors().collect::<Vec<_>>());
+            for (dir, file) in way.flat_map(|dir| RULE_FILES.map(|name| (dir.clone(), dir.join(name)))) {
+                if !dir.is_root() && file.name() == RULE_FILES[0] && rules.ignores(dir.as_str().as_bytes(), true) {
+                    rules = Rules::everything();
+                }
+                if let Some(Node::File { content, .. }) =
+                    fs.store.find(root, &file)?.filter(|_| !access.readable.allows(Target::Path(&file)))
+                {
+                    rules = rules.with(dir.as_str().as_bytes(), &fs.store.read(&content, 0, TEXT_BYTES + 1)?)?;
+                }
+            }
+            let verdict = |(name, is_dir): &(String, bool)| {
+                let path = self.dir.path.join(name);
+                let is_own = if *is_dir {
+                    access.readable.allows_dir(&path)
+                } else {
+                    access.readable.allows(Target::Path(&path))
+                };
+                is_own && !name.contains('/') && rules.ignores(path.as_str().as_bytes(), *is_dir)
+            };
+            Ok(self.names.iter().map(verdict).collect())
         })
     }
 }

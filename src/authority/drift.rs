@@ -1,5 +1,7 @@
 //! Edits that people make in the backing source: listing, adopting and discarding them.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -10,6 +12,7 @@ use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::control::Mode;
 use crate::control::audit::Use;
+use crate::ignore_rules::RULE_FILES;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Commit, EventKind};
@@ -68,14 +71,18 @@ fn scan(writer: &Writer<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ListDrift(pub FsId);
+pub struct ListDrift {
+    pub fs: FsId,
+    #[serde(default)]
+    pub options: ScanOptions,
+}
 
 impl Call for ListDrift {
     type Reply = (Vec<Drift>, Vec<LeftOut>);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?;
-        let (_, scan) = scan(&Writer::acquire(cx, &fs)?, &fs, &access, &ScanOptions::default())?;
+        let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
+        let (_, scan) = scan(&Writer::acquire(cx, &fs)?, &fs, &access, &self.options)?;
         Ok((describe(&scan.differences), scan.left_out))
     }
 }
@@ -115,33 +122,55 @@ impl Call for StageDrift {
 
 /// Puts the head's content back. What it displaces is kept.
 #[derive(Serialize, Deserialize)]
-pub struct DiscardDrift(pub FsId);
+pub struct DiscardDrift {
+    pub fs: FsId,
+    #[serde(default)]
+    pub options: ScanOptions,
+}
 
 impl Call for DiscardDrift {
     type Reply = (Vec<Drift>, Vec<Displaced>);
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.0, Action::Commit))?;
+        let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
         let writer = Writer::acquire(cx, &fs)?;
-        let (head, Scan { differences, .. }) = scan(&writer, &fs, &access, &ScanOptions::default())?;
+        let (head, Scan { mut differences, .. }) = scan(&writer, &fs, &access, &self.options)?;
         if differences.is_empty() {
             return Ok(Default::default());
         }
         // The wait and the scan take time, so the rights are read again.
-        let (_, access) = cx.control().read(|tx| cx.admit(tx, self.0, Action::Commit))?;
-        let undoing: Vec<Change> = differences.iter().map(|difference| outline(difference).reversed()).collect();
-        let permits = access.check_changes(&undoing).into_iter().collect::<Result<Vec<_>>>()?;
+        let (_, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
+        let undoing =
+            |differences: &[Difference]| differences.iter().map(|it| outline(it).reversed()).collect::<Vec<_>>();
+        access.check_changes(&undoing(&differences)).into_iter().try_for_each(|verdict| verdict.map(drop))?;
         let root = head.and_then(|head| head.root_tree);
-        let undo = |Change { path, .. }: &Change| {
-            Ok(NodeChange { path: path.clone(), old: None, new: fs.store.find(root, path)? })
+        let undo = |differences: &[Difference]| {
+            let change = |it: &Difference| {
+                Ok(NodeChange { path: it.path.clone(), old: None, new: fs.store.find(root, &it.path)? })
+            };
+            let writing = Writing {
+                store: &fs.store,
+                progress: cx.progress,
+                is_current: &|| writer.fence.is_held(),
+                was_checked: false,
+            };
+            fs.source.materialize(&differences.iter().map(change).collect::<Result<Vec<_>>>()?, &writing)
         };
-        let writing = Writing {
-            store: &fs.store,
-            progress: cx.progress,
-            is_current: &|| writer.fence.is_held(),
-            was_checked: false,
-        };
-        let displaced = fs.source.materialize(&undoing.iter().map(undo).collect::<Result<Vec<_>>>()?, &writing)?;
+        // What shows only because an ignore file was edited is not an outside edit, so those files go back first.
+        let is_rule_file = |it: &Difference| RULE_FILES.contains(&it.path.name()) && it.expected.is_some();
+        let edited =
+            |it: &&Difference| is_rule_file(it) && !differences.iter().any(|above| it.path.is_beneath(&above.path));
+        let (rule_files, mut displaced): (Vec<Difference>, _) =
+            (differences.iter().filter(edited).cloned().collect(), Vec::new());
+        if !rule_files.is_empty() {
+            displaced = undo(&rule_files)?;
+            let still: HashSet<RepoPath> =
+                scan(&writer, &fs, &access, &self.options)?.1.differences.into_iter().map(|it| it.path).collect();
+            differences.retain(|it| still.contains(&it.path) || is_rule_file(it));
+        }
+        displaced.extend(undo(&differences)?);
+        let undoing = undoing(&differences);
+        let permits = access.check_changes(&undoing).into_iter().collect::<Result<Vec<_>>>()?;
         cx.control().run(Mode::Announce(fs.id), |tx| {
             let mut entries = undoing
                 .iter()

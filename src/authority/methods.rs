@@ -42,6 +42,7 @@ macro_rules! methods {
 methods! {
     "accept_share" => shares::AcceptShare,
     "apply_change" => governance::ApplyChange,
+    "ask_hidden_rules" => content::AskHiddenRules,
     "attached" => filesystems::Attached,
     "begin_create" => create::BeginCreate,
     "broker_file" => content::BrokerFile,

@@ -152,6 +152,20 @@ impl Context<'_> {
         Ok((fs, access))
     }
 
+    /// Like `reading`, for what is about the rights themselves, which a manager or a delegate may see without `read`.
+    fn overseeing<T>(&self, fs: FsId, work: impl FnOnce(&Tx<'_>, &OpenFs, &Access) -> Result<T>) -> Result<T> {
+        self.control().read(|tx| {
+            let fs = self.open(tx, fs)?;
+            let access = Access::current(tx, &fs, self.caller)?;
+            let is_delegate = !access.principal.stopped
+                && access.principal.own.iter().any(|held| held.reach.is_ok() && held.record.as_delegation().is_some());
+            if !is_delegate && access.check(Action::Manage, Target::Anywhere).is_err() {
+                access.check(Action::Read, Target::Anywhere)?;
+            }
+            work(tx, &fs, &access)
+        })
+    }
+
     /// Runs `work` for a reader, on one snapshot of the control store.
     fn reading<T>(&self, fs: FsId, work: impl FnOnce(&Tx<'_>, &OpenFs, &Access) -> Result<T>) -> Result<T> {
         let outcome = self.control().read(|tx| {

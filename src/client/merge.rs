@@ -1,8 +1,9 @@
 //! The three-way merge of one file, for sync and for revert.
 
-use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
+use similar::{Algorithm, DiffTag};
 
 use crate::Result;
 use crate::base::hash::Hash;
@@ -10,7 +11,9 @@ use crate::base::limits::TEXT_BYTES;
 use crate::store::Entry;
 
 /// The time to merge grows with the square of this. A side that differs by more is a rewrite, not an edit.
-const DIFFERING_LINES: usize = 50_000;
+const DIFFERING_LINES: usize = 20_000;
+/// After this the count settles for an upper bound.
+const COUNTING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub enum Side {
@@ -47,8 +50,16 @@ pub fn has_conflict_markers(bytes: &[u8]) -> bool {
 }
 
 fn differing_lines(a: &[u8], b: &[u8]) -> usize {
-    let lines = |text| <[u8]>::split(text, |byte| *byte == b'\n').collect::<HashSet<_>>();
-    lines(a).symmetric_difference(&lines(b)).count()
+    let [a, b] = [a, b].map(|text| text.split(|byte| *byte == b'\n').collect::<Vec<_>>());
+    if a.len() + b.len() <= DIFFERING_LINES {
+        return a.len() + b.len();
+    }
+    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &a, &b, Some(Instant::now() + COUNTING_TIME));
+    steps
+        .iter()
+        .filter(|step| step.tag() != DiffTag::Equal)
+        .map(|step| step.old_range().len() + step.new_range().len())
+        .sum()
 }
 
 /// `read` is asked only for what the entries alone cannot settle.

@@ -39,7 +39,8 @@ impl Client {
         for (undo, now) in undoing.into_iter().zip(current).rev().filter(|(undo, now)| undo.new != *now) {
             let origin = |commit| Origin { commit, path: undo.path.clone() };
             let stays = is_dir(&now) && {
-                let listed = self.call(ListDirs { fs, commit: head, dirs: vec![undo.path.clone()], more: 0 })?;
+                let listed =
+                    self.call(ListDirs { fs, commit: head, dirs: vec![undo.path.clone()], more: 0, whole: false })?;
                 listed
                     .iter()
                     .flat_map(|(_, children)| children)

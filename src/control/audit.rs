@@ -24,8 +24,8 @@ pub struct AuditEntry {
     pub at_ms: Millis,
     pub action: Use,
     pub path: RepoPath,
-    /// The glob that allowed it.
-    pub scope: Scope,
+    /// The glob that allowed it. It is taken out for a reader that may not be told it.
+    pub scope: Option<Scope>,
     pub grant_id: Option<GrantId>,
     pub agent_id: AgentId,
     pub actor_agent_id: AgentId,

@@ -80,11 +80,7 @@ impl Postgres {
     pub fn open(url: &Secret) -> Result<Self> {
         let unreadable = |_| Error::new(Code::InvalidConfig, "`database` is not a PostgreSQL connection string");
         let mut config: postgres::Config = url.0.parse().map_err(unreadable)?;
-        config
-            .connect_timeout(PATIENCE)
-            .tcp_user_timeout(4 * PATIENCE)
-            .keepalives_idle(4 * PATIENCE)
-            .application_name("section");
+        config.connect_timeout(PATIENCE).tcp_user_timeout(4 * PATIENCE).keepalives_idle(4 * PATIENCE);
         net::runtime();
         let tls = MakeRustlsConnect::new(rustls::ClientConfig::with_platform_verifier().map_err(unavailable)?);
         let server = Server { config, tls };

@@ -88,6 +88,11 @@ impl Region {
         self.holds(&|other| other.prefix().is_root() || scope.prefix().is_within(other.prefix()))
     }
 
+    /// The scopes that it is built from and that lie wholly inside it.
+    pub fn whole_scopes(&self) -> Vec<Scope> {
+        self.scopes().into_iter().filter(|scope| self.allows(Target::Scope(scope))).cloned().collect()
+    }
+
     /// Each scope that it is built from, once.
     pub fn scopes(&self) -> Vec<&Scope> {
         match self {

@@ -28,7 +28,7 @@ pub struct Facts {
     pub unreadable: Vec<Unreadable>,
     /// The highest generation that should exist and does not, or 0. It may have been any earlier grant's revocation.
     pub missing: Generation,
-    /// Agents whose credentials are stopped for as long as they sit in a team.
+    /// Agents whose credentials are stopped.
     pub stopped: Vec<AgentId>,
 }
 
@@ -75,15 +75,7 @@ impl Facts {
         let is_void = |held: &Held| matches!(held.reach, Err(Rule::MissingGeneration | Rule::InvalidRecord));
         let is_owner = agent == self.owner;
         let partial = !is_owner && (unreadable || own.iter().chain(envelope.iter().flatten()).any(is_void));
-        Rights {
-            agent,
-            is_owner,
-            team,
-            own,
-            envelope,
-            partial,
-            stopped: team.is_some() && self.stopped.contains(&agent),
-        }
+        Rights { agent, is_owner, team, own, envelope, partial, stopped: self.stopped.contains(&agent) }
     }
 
     /// The next moment at which an answer may change with no new record.

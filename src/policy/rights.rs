@@ -36,6 +36,8 @@ pub enum Rule {
     InvalidRecord,
     #[strum(message = "that is outside the scope")]
     OutsideScope,
+    #[strum(message = "the room, or the seat being acted as, does not allow it")]
+    OutsideFloor,
     #[strum(message = "the team's envelope does not carry that capability")]
     OutsideEnvelope,
     #[strum(message = "that belongs to another team")]
@@ -117,13 +119,13 @@ impl Rights {
             return Err(lapsed.unwrap_or(if self.partial { Rule::InvalidRecord } else { Rule::NoGrant }));
         }
         let bound = self.bound(capability).ok_or(Rule::OutsideEnvelope)?;
-        let mut grants = standing(&self.own, capability);
-        let (record, _) = grants
-            .find(|(_, reach)| (*reach).clone().intersect(bound.clone()).allows(target))
-            .ok_or(Rule::OutsideScope)?;
-        let mut scopes = record.grant().into_iter().flat_map(|grant| &grant.scope);
-        let used = scopes.find(|&scope| Region::Scope(scope.clone()).allows(target)).cloned();
-        Ok(Permit { grant: Some(record.clone()), scope: used.ok_or(Rule::OutsideScope)? })
+        let reaches =
+            standing(&self.own, capability).map(|(record, reach)| (record, reach.clone().intersect(bound.clone())));
+        let (record, reach) = reaches.into_iter().find(|(_, reach)| reach.allows(target)).ok_or(Rule::OutsideScope)?;
+        // Of the globs that had to allow it, the one that says most: the grant's, its grantor's or the envelope's.
+        let used = reach.scopes().into_iter().filter(|&scope| Region::Scope(scope.clone()).allows(target));
+        let narrowest = used.max_by_key(|scope| scope.prefix().as_str().len()).ok_or(Rule::OutsideScope)?;
+        Ok(Permit { grant: Some(record.clone()), scope: narrowest.clone() })
     }
 
     /// How far the team lets a capability reach, or `None` if its envelope does not carry it.

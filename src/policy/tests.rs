@@ -257,9 +257,10 @@ fn a_seat_is_bounded_by_its_own_teams_envelope() {
     assert_eq!((found[0], &found[1..]), (None, &expected[..]));
 
     facts.grant(B, &[Read], "**");
-    facts.stopped = vec![A, B];
+    facts.stopped = vec![A];
     assert_eq!((facts.refusal(A, Read, "a/b/x"), facts.refusal(B, Read, "x")), (Some(Rule::Stopped), None));
     assert!(!facts.rights(A, NOW).region(Read).allows(Target::Anywhere));
+    facts.stopped.clear();
     facts.seat(A, None);
     assert_eq!(facts.refusal(A, Merge, "x"), Some(Rule::OtherTeam));
     terms(facts.grant(A, &[Deploy], "**")).team = Some(TEAM);

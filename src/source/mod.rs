@@ -144,10 +144,13 @@ pub struct LeftOut {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ScanOptions {
     pub no_ignore: bool,
     /// Paths to take whatever the ignore rules say, in tree order.
     pub include: Vec<RepoPath>,
+    /// Paths to leave out unless a rule takes them, in tree order.
+    pub exclude: Vec<RepoPath>,
 }
 
 #[derive(Default)]

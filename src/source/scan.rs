@@ -147,10 +147,8 @@ impl Scanner<'_> {
     }
 
     fn run(&self, root: &impl Folder, tree: Option<ObjectRef>) -> Result<Findings> {
-        let (top, mut found) = (RepoPath::root(), Findings::default());
-        // A repository's private excludes often hide secrets, so they count too, below every other rule.
-        let rules = self.with_rule_file(Rules::default(), root, ".git/info/exclude", &top)?;
-        self.walk(Some(root), &top, tree, rules, &mut found).map(|()| found)
+        let mut found = Findings::default();
+        self.walk(Some(root), &RepoPath::root(), tree, Rules::default(), &mut found).map(|()| found)
     }
 
     fn with_rule_file(&self, rules: Rules, dir: &impl Folder, name: &str, path: &RepoPath) -> Result<Rules> {
@@ -208,9 +206,9 @@ impl Scanner<'_> {
             (dir.is_some() && !F::HOLDS_EMPTY_DIRS && matches!(old, Some(Node::Dir(_)))).then_some(Probe::Dir);
         let probe = dir.map(|dir| dir.probe(name)).transpose().map_err(&failed)?.flatten().or(implied);
         let is_dir = probe == Some(Probe::Dir);
-        let ignored = (old.is_none() || is_dir) && rules.ignores(&bytes, is_dir);
         let path = RepoPath::from_bytes(&bytes).ok().filter(|path| path.check_committable().is_ok());
-
+        let is_excluded = || path.as_ref().is_some_and(|path| self.options.exclude.binary_search(path).is_ok());
+        let ignored = (old.is_none() || is_dir) && rules.verdict(&bytes, is_dir).unwrap_or_else(is_excluded);
         let exclusion = match &path {
             _ if old.is_some() => None,
             _ if probe == Some(Probe::Special) || is_git_dir(name) || bytes == RESERVED.as_bytes() => {

@@ -1,8 +1,12 @@
 //! A scratch directory with its own home, in which commands are typed as a user would type them.
+//! With `SECTION_TEST_AUTHORITY=service` that home is the client of a `sectiond` on PostgreSQL.
+
+pub mod proxy;
+pub mod service;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -20,12 +24,22 @@ pub const SOURCE: &str = "home/sources/p";
 pub const RECORDS: &str = "home/sources/p/.section/agentfs";
 
 pub struct World {
+    pub service: Option<service::Service>,
+    pub database: Option<String>,
     dir: tempfile::TempDir,
     _watchdog: mpsc::Sender<()>,
 }
 
 impl World {
     pub fn new() -> Self {
+        match std::env::var("SECTION_TEST_AUTHORITY").as_deref() {
+            Ok("service") => Self::served("", |_| service::DIRECTORY_PROFILE.to_owned()),
+            _ => Self::embedded(),
+        }
+    }
+
+    /// For what only the embedded authority does, or does in a process that the test kills.
+    pub fn embedded() -> Self {
         let dir = tempfile::Builder::new().prefix("section-test-").tempdir().unwrap();
         let (alive, watch) = mpsc::channel();
         let root = dir.path().to_owned();
@@ -35,24 +49,34 @@ impl World {
                 tear_down(&root);
             }
         });
-        Self { dir, _watchdog: alive }
+        fs::DirBuilder::new().mode(0o700).create(dir.path().join("home")).unwrap();
+        Self { service: None, database: None, dir, _watchdog: alive }
+    }
+
+    /// Unique, and fit for a schema or a prefix.
+    pub fn name(&self) -> String {
+        self.dir.path().file_name().unwrap().to_str().unwrap().replace('-', "_").to_lowercase()
     }
 
     /// Alice owns `p`, which starts as `seed` left its directory. Nothing is attached.
-    pub fn with_fs(seed: &str) -> Self {
-        let world = Self::new();
-        world.sh(&format!(
-            "mkdir seed; (cd seed; {seed}); for name in alice bob carol dave; do section agent login $name; done"
-        ));
-        world.sh("section fs create p --from seed");
-        world
+    pub fn seeded(self, seed: &str) -> Self {
+        self.sh(&format!("mkdir seed; (cd seed; {seed}); for name in alice bob carol dave; do login $name; done"));
+        self.sh("section fs create p --from seed");
+        self
     }
 
-    /// As [`Self::with_fs`], with alice attached at `A`, and bob, a writer, at `B`.
+    /// Attaches alice at `A`, and bob, a writer, at `B`.
+    pub fn attached(self) -> Self {
+        self.sh("section fs grant p bob --role writer; section fs attach p A; section --as bob fs attach p B");
+        self
+    }
+
+    pub fn with_fs(seed: &str) -> Self {
+        Self::new().seeded(seed)
+    }
+
     pub fn shared(seed: &str) -> Self {
-        let world = Self::with_fs(seed);
-        world.sh("section fs grant p bob --role writer; section fs attach p A; section --as bob fs attach p B");
-        world
+        Self::with_fs(seed).attached()
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -60,9 +84,20 @@ impl World {
     }
 
     pub fn command(&self, script: &str) -> Command {
+        let inviter = format!("sectiond --config {}", self.path("service.toml").display());
+        let invite = self.database.as_ref().map(|_| format!("--invite $({inviter} invite $1)")).unwrap_or_default();
         let mut command = Command::new("timeout");
         let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
-        command.args(["-k", "5", "180", "bash", "-euo", "pipefail", "-c", &format!("umask 022; {script}")]);
+        command.args([
+            "-k",
+            "5",
+            "180",
+            "bash",
+            "-euo",
+            "pipefail",
+            "-c",
+            &format!("umask 022; login() {{ section agent login $1 {invite}; }}; {script}"),
+        ]);
         command
             .current_dir(self.dir.path())
             .env("SECTION_HOME", self.path("home"))
@@ -185,6 +220,11 @@ impl World {
 
     /// For tests that damage the control store, or put it in a state that only a crash would.
     pub fn sql(&self, statements: &str) {
+        if let Some(database) = &self.database {
+            let output =
+                Command::new("psql").args([database, "-v", "ON_ERROR_STOP=1", "-c", statements]).output().unwrap();
+            return assert!(output.status.success() && !all_text(&output).contains(" 0\n"), "{}", all_text(&output));
+        }
         let store = rusqlite::Connection::open(self.path("home/control/control.db")).unwrap();
         store.execute_batch(statements).unwrap();
         assert!(store.total_changes() > 0 || statements.starts_with("ALTER"), "`{statements}` changed nothing");

@@ -3,7 +3,6 @@
 set -euo pipefail
 mkdir "$HOME"
 top=$PWD
-section agent login alice
 section fs create p
 section fs attach p A
 trap 'cd "$top"; section fs detach A' EXIT

@@ -76,7 +76,8 @@ impl Attach {
             },
             "moved_from": attached.moved_from,
             "dirty_count": resumed.map_or(0, |status| status.dirty_count),
-            "credential_binding": attached.credential,
+            "conflicts": resumed.map_or(&[][..], |status| &status.conflicts),
+        "credential_binding": attached.credential,
             "warnings": warnings,
         });
         app.out.print(&report, |text| {
@@ -92,6 +93,7 @@ impl Attach {
             resumed.iter().for_each(|status| {
                 text.line(format_args!("It holds {} from before.", count(status.dirty_count, "uncommitted path")))
             });
+            resumed.iter().for_each(|status| super::commit::describe_conflicts(text, &status.conflicts));
             warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
         })
     }

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use section::Result;
 use section::authority::commit::{self, Landed, check_summary};
 use section::authority::history::GetCommit;
-use section::base::text::count;
+use section::base::text::{count, some_of};
 use section::source::Displaced;
 use section::workcopy::verbs::{self, ConflictLine};
 use serde_json::json;
@@ -109,12 +109,10 @@ fn status(app: &App, args: &DirArg) -> Result<()> {
             text.line(format_args!("{} not shown in this room.", count(report.withheld_count, "more path")));
         }
         if !report.dirty {
-            let ignored = if report.ignored_count > 0 {
-                format!(" ({} ignored)", count(report.ignored_count, "path"))
-            } else {
-                String::new()
-            };
-            text.line(format_args!("Nothing to commit{ignored}."));
+            text.line("Nothing to commit.");
+        }
+        if !report.ignored.is_empty() {
+            text.line(format_args!("Ignored: {}", some_of(&report.ignored)));
         }
     })
 }
@@ -129,11 +127,12 @@ impl Apply {
         let report = app.out.json.then(|| {
             let mut commit = json!(done.landed.commit);
             commit["paths"] = json!(done.paths);
-            json!({ "commit": commit, "displaced": done.landed.displaced, "warnings": done.warnings })
+            json!({ "commit": commit, "displaced": done.landed.displaced, "conflicts": done.conflicts, "warnings": done.warnings })
         });
         app.out.print(&report, |text| {
             describe_landed(text, &done.landed);
             text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
+            describe_conflicts(text, &done.conflicts);
             done.warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
         })
     }
@@ -150,7 +149,7 @@ impl Repair {
         app.out.print(&json!({ "repaired": repaired.commit_id.is_some(), "commit_id": repaired.commit_id, "displaced": repaired.displaced }), |text| {
             match repaired.commit_id {
                 Some(commit) => text.line(format_args!("Materialized {}.", commit.short())),
-                None => text.line("No commit needed finishing. The records are in order."),
+                None => text.line("No commit needed finishing. Any damaged records have been rewritten."),
             }
             describe_displaced(text, &repaired.displaced);
         })

@@ -1,21 +1,20 @@
 //! `section fs create` and `section init`.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use clap::Args;
 use section::authority::create::Backing;
 use section::authority::filesystems::{GetFsState, ListBackingDirs};
-use section::base::error::Context;
 use section::base::text::{check_name, count, is_name_char};
 use section::client::{Client, Imported};
 use section::config::LOCAL_PROFILE;
 use section::control::filesystems::FsDefinition;
-use section::source::{LeftOut, ScanOptions};
-use section::{Code, Error, RepoPath, Result};
+use section::source::LeftOut;
+use section::{Code, Error, Result};
 use serde_json::json;
 
 use crate::app::App;
+use crate::git::scan_options;
 use crate::output::{Meter, Text};
 
 #[derive(Args)]
@@ -46,7 +45,7 @@ impl Create {
             &|done, all| meter.update(done, all),
         );
         drop(meter);
-        report(app, "Created", created?)
+        report(app, &client, "Created", created?)
     }
 }
 
@@ -107,7 +106,7 @@ impl Init {
             }
         };
         drop(meter);
-        report(app, "Now governing", created)
+        report(app, &client, "Now governing", created)
     }
 }
 
@@ -133,43 +132,6 @@ fn readable_dir(app: &App, client: &Client, typed: &Path) -> Result<PathBuf> {
     }
 }
 
-/// In a git repository, what git tracks is taken whatever the ignore rules say.
-pub fn scan_options(dir: &Path, no_ignore: bool) -> Result<ScanOptions> {
-    let is_repository = |dir: &Path| dir.join(".git").is_file() || dir.join(".git/HEAD").exists();
-    if no_ignore || !dir.ancestors().any(is_repository) {
-        return Ok(ScanOptions { no_ignore, include: Vec::new() });
-    }
-    let mut git = Command::new("git");
-    // Listing must not run the repository's hooks, write to it, or be pointed at another.
-    git.args([
-        "--no-optional-locks",
-        "-c",
-        "core.fsmonitor=false",
-        "-c",
-        "safe.directory=*",
-        "ls-files",
-        "-z",
-        "--recurse-submodules",
-    ]);
-    git.current_dir(dir)
-        .env_remove("GIT_DIR")
-        .env_remove("GIT_WORK_TREE")
-        .env_remove("GIT_INDEX_FILE")
-        .stdin(Stdio::null());
-    let next = "install git and check the repository, or pass `--no-ignore`";
-    let listed = git.output().doing("running git, to learn what it tracks").map_err(|error| error.next(next))?;
-    if !listed.status.success() && is_repository(dir) {
-        let cause = String::from_utf8_lossy(&listed.stderr);
-        return Err(
-            Error::new(Code::CommandFailed, format!("git cannot list what it tracks: {}", cause.trim())).next(next)
-        );
-    }
-    let paths = listed.stdout.split(|byte| *byte == 0).filter(|path| !path.is_empty());
-    let mut include: Vec<RepoPath> = paths.filter_map(|path| RepoPath::from_bytes(path).ok()).collect();
-    include.sort();
-    Ok(ScanOptions { no_ignore, include })
-}
-
 pub fn describe_left_out(text: &mut Text, left_out: &[LeftOut]) {
     if !left_out.is_empty() {
         text.line(format_args!("Left out {}:", count(left_out.len(), "path")));
@@ -177,7 +139,7 @@ pub fn describe_left_out(text: &mut Text, left_out: &[LeftOut]) {
     }
 }
 
-fn report(app: &App, verb: &str, (definition, imported): (FsDefinition, Imported)) -> Result<()> {
+fn report(app: &App, client: &Client, verb: &str, (definition, imported): (FsDefinition, Imported)) -> Result<()> {
     let commit = imported.landed.map(|landed| landed.commit);
     let (record, root) = (&definition.record, definition.location.root());
     let mut fs = json!(record);
@@ -186,7 +148,7 @@ fn report(app: &App, verb: &str, (definition, imported): (FsDefinition, Imported
     app.out.print(
         &json!({ "fs": fs, "backing_dir": root.to_string_lossy(), "commit": commit, "left_out": imported.left_out }),
         |text| {
-            text.line(format_args!("{verb} {} ({})", record.name, record.fs_id));
+            text.line(format_args!("{verb} {} ({}), owned by {}", record.name, record.fs_id, client.login.name));
             text.line(format_args!("Its files are in {}", root.display()));
             if let Some(commit) = &commit {
                 text.line(format_args!(
@@ -197,7 +159,10 @@ fn report(app: &App, verb: &str, (definition, imported): (FsDefinition, Imported
             }
             describe_left_out(text, &imported.left_out);
             if imported.left_out.iter().any(|it| it.reason == section::source::Exclusion::Ignored) {
-                text.line("`--no-ignore` takes ignored paths too.");
+                text.line(match definition.location.is_taken_over() {
+                    true => "`section fs drift --adopt --no-ignore -m TEXT` takes ignored paths too.",
+                    false => "`--no-ignore` takes ignored paths too.",
+                });
             }
         },
     )

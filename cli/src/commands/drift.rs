@@ -2,6 +2,7 @@
 
 use clap::Args;
 use section::authority::drift::{self, DiscardDrift, ListDrift};
+use section::authority::filesystems::ListBackingDirs;
 use section::base::text::count;
 use section::source::ScanOptions;
 use section::{Code, Error, Result};
@@ -9,6 +10,7 @@ use serde_json::json;
 
 use super::commit::{check_landed, describe_displaced, describe_landed};
 use crate::app::App;
+use crate::git::scan_options;
 use crate::output::{Meter, Text};
 
 #[derive(Args)]
@@ -24,6 +26,9 @@ pub struct Drift {
     /// Put the head's files back, and keep the displaced ones aside
     #[arg(long)]
     discard: bool,
+    /// Count what the ignore rules would leave out
+    #[arg(long, conflicts_with = "discard")]
+    no_ignore: bool,
 }
 
 fn describe(text: &mut Text, lead: &str, paths: &[drift::Drift]) {
@@ -38,9 +43,14 @@ impl Drift {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (&target.client, target.fs);
+        let options =
+            match client.call(ListBackingDirs)?.into_iter().find(|source| source.fs == fs && source.taken_over) {
+                Some(source) => scan_options(&source.root, self.no_ignore)?,
+                None => ScanOptions { no_ignore: self.no_ignore, ..ScanOptions::default() },
+            };
         if let Some(message) = &self.message {
             let meter = Meter::new();
-            let adopted = client.adopt(fs, message, &ScanOptions::default(), &|done, all| meter.update(done, all))?;
+            let adopted = client.adopt(fs, message, &options, &|done, all| meter.update(done, all))?;
             drop(meter);
             let nothing =
                 || Error::new(Code::EmptyCommit, "the backing source matches the head").next("nothing needs doing");
@@ -48,13 +58,13 @@ impl Drift {
             check_landed(&landed)?;
             app.out.print(&json!({ "commit": landed.commit }), |text| describe_landed(text, &landed))
         } else if self.discard {
-            let (paths, displaced) = client.call(DiscardDrift(fs))?;
+            let (paths, displaced) = client.call(DiscardDrift { fs, options })?;
             app.out.print(&json!({ "discarded": paths, "displaced": displaced }), |text| {
                 describe(text, "Discarded ", &paths);
                 describe_displaced(text, &displaced);
             })
         } else {
-            let (paths, mut left_out) = client.call(ListDrift(fs))?;
+            let (paths, mut left_out) = client.call(ListDrift { fs, options })?;
             left_out.retain(|it| it.reason == section::source::Exclusion::BadName);
             app.out.print(&json!({ "drifted": !paths.is_empty(), "paths": paths, "left_out": left_out }), |text| {
                 describe(text, "", &paths);

@@ -60,7 +60,7 @@ impl Export {
         let is_used = if_exists(fs::read_dir(&dest))
             .map_or(true, |entries| entries.is_some_and(|mut entries| entries.next().is_some()));
         if is_used || (copy.attached && dest.starts_with(&copy.local_root)) {
-            return Err(Error::invalid(format!("{} is in use", dest.display()))
+            return Err(Error::invalid(format!("{} holds files, or lies inside the working copy", dest.display()))
                 .next("name a new or empty directory outside the working copy"));
         }
         let mut handle = Handle::open_quietly(&app.home, copy)?;

@@ -66,7 +66,8 @@ pub struct DryRun {
 
 fn scope_of(standing: &Standing) -> String {
     let shown = standing.grant.iter().flat_map(|grant| &grant.scope).map(ToString::to_string);
-    words(shown.chain(standing.scope_withheld.then(|| "(not shown)".to_owned())))
+    let scope = words(shown.chain(standing.scope_withheld.then(|| "(not shown)".to_owned())));
+    if standing.cut_down { format!("{scope} (within its grantor's)") } else { scope }
 }
 
 fn rights_of(standing: &Standing) -> String {
@@ -234,7 +235,7 @@ pub fn audit(app: &App, fs: &str) -> Result<()> {
                     line.agent_name,
                     entry.action,
                     entry.path,
-                    entry.scope
+                    entry.scope.as_ref().map_or_else(|| "not shown".to_owned(), ToString::to_string)
                 ));
             })?;
         }

@@ -224,6 +224,9 @@ pub struct Diff {
     from: Option<String>,
     /// The newer side [default: the working copy, or the head outside of one]
     to: Option<String>,
+    /// Only these files or directories
+    #[arg(last = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Count the changed lines instead of printing them
     #[arg(long)]
     stat: bool,
@@ -236,7 +239,7 @@ impl Diff {
         let target = self.which.target(app)?;
         let id = |name: &str| find(&target, name).map(|commit| commit.commit_id);
         let from = self.from.as_deref().map(id).transpose()?;
-        let comparison = match (&target.copy, &self.to) {
+        let mut comparison = match (&target.copy, &self.to) {
             (Some(copy), None) => {
                 let (base, local) = app.open(copy)?.perform(ListChanges)?;
                 let committed = Comparison::between(&target, from.or(base), base)?;
@@ -253,6 +256,9 @@ impl Diff {
                     .next("name two commits, or see outside edits with `section fs drift`"));
             }
         };
+        let only =
+            self.paths.iter().map(|typed| app.path_in(target.root.as_deref(), typed)).collect::<Result<Vec<_>>>()?;
+        comparison.changes.retain(|change| only.is_empty() || only.iter().any(|path| change.path.is_within(path)));
         comparison.print(app, self.stat, json!({ "from": comparison.from, "to": comparison.to }), |_| {})
     }
 }

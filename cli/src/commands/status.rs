@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::app::App;
 
 pub fn short(commit: Option<CommitId>) -> String {
-    commit.map_or_else(|| "none".to_owned(), |commit| commit.short())
+    commit.map_or_else(|| "no commit yet".to_owned(), |commit| commit.short())
 }
 
 pub fn list(app: &App) -> Result<()> {
@@ -99,7 +99,8 @@ impl Status {
         ];
         warnings.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
         let (fs, actions) = (&state.summary, next_actions(&state, place.is_some(), work.as_ref()));
-        let (base, dirty_count) = work.as_ref().map_or((None, 0), |work| (work.base_commit_id, work.dirty_count));
+        let (base, dirty_count) =
+            work.as_ref().map_or((None, 0), |work| (work.base_commit_id, work.dirty_count + work.withheld_count));
         let (dirty, stale) = work.as_ref().map_or((false, false), |work| (work.dirty, work.stale));
         let report = json!({
             "fs": { "fs_id": target.fs, "name": fs.record.name, "head_commit_id": fs.head_commit_id, "materialization_state": state.materialization },

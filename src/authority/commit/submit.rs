@@ -153,8 +153,7 @@ impl Submit {
         )
         .with("paths", drifted)
         .next(format!(
-            "run `section fs drift {}` with `--adopt -m TEXT` or `--discard`, then commit with `--sync`",
-            fs.name()
+            "run `section fs drift {}` with `--adopt -m TEXT` or `--discard`, then commit with `--sync`; if it does not list the path, that is an ignored file there, so move it away", fs.name()
         )))
     }
 

@@ -91,6 +91,8 @@ pub struct Standing {
     pub delegation: Option<DelegationView>,
     /// Some of its scopes were left out, because they name paths that the reader cannot see.
     pub scope_withheld: bool,
+    /// Its grantor's scope has narrowed since, and it counts only within that.
+    pub cut_down: bool,
 }
 
 impl Standing {
@@ -110,6 +112,7 @@ impl Standing {
             grant: GrantView::new(record, revocation),
             delegation: delegation.transpose()?,
             scope_withheld: false,
+            cut_down: false,
         })
     }
 
@@ -131,9 +134,8 @@ impl Call for ListGrants {
     type Reply = Vec<Standing>;
 
     fn run(self, cx: &Context<'_>) -> Result<Vec<Standing>> {
-        cx.control().read(|tx| {
-            let (fs, access) = cx.admit(tx, self.0, Action::Manage).or_else(|_| cx.admit(tx, self.0, Action::Read))?;
-            let (empty, now) = (Ledger::open(tx, &fs)?, time::now());
+        cx.overseeing(self.0, |tx, fs, access| {
+            let (empty, now) = (Ledger::open(tx, fs)?, time::now());
             let rows = tx.unrevoked(fs.id)?;
             let mut standing = Vec::new();
             if let Some(owners) = rows.first().filter(|row| row.subject == Subject::Seat(empty.facts.owner)) {
@@ -146,15 +148,16 @@ impl Call for ListGrants {
                 let mut ledger = empty.clone();
                 ledger.include(subject)?;
                 for held in ledger.facts.held_by(subject, now).iter().filter(|held| held.reach.is_ok()) {
-                    standing.push(Standing::new(tx, &held.record, None)?);
+                    let stated = held.record.grant().map_or(&[][..], |grant| &grant.scope);
+                    let cut_down = !stated
+                        .iter()
+                        .all(|scope| held.reach.as_ref().is_ok_and(|reach| reach.allows(Target::Scope(scope))));
+                    standing.push(Standing { cut_down, ..Standing::new(tx, &held.record, None)? });
                 }
             }
-            standing
-                .iter()
-                .filter_map(|it| it.grant.as_ref())
-                .try_for_each(|view| mirror::validate_grant(&fs, view))?;
+            standing.iter().filter_map(|it| it.grant.as_ref()).try_for_each(|view| mirror::validate_grant(fs, view))?;
             standing.sort_by_key(|it| it.generation);
-            Ok(standing.into_iter().map(|it| it.shown_to(&access)).collect())
+            Ok(standing.into_iter().map(|it| it.shown_to(access)).collect())
         })
     }
 }
@@ -200,6 +203,9 @@ impl Call for Explain {
             let changes_files = matches!(self.capability, Capability::Commit | Capability::Write);
             let decision = decide(self.capability)
                 .and_then(|permit| if changes_files { decide(Capability::Read).and(Ok(permit)) } else { Ok(permit) });
+            let floor = access.region(self.capability);
+            let in_floor = agent_id != cx.caller.principal() || targets.iter().any(|target| floor.allows(*target));
+            let decision = decision.and_then(|permit| if in_floor { Ok(permit) } else { Err(Rule::OutsideFloor) });
             let rule = decision
                 .as_ref()
                 .map_or_else(|rule| *rule, |_| if rights.is_owner { Rule::Owner } else { Rule::Grant });
@@ -242,18 +248,20 @@ impl Call for ListAudit {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         const PAGE: u64 = 2000;
         if self.after.is_none() {
-            cx.reading(self.fs, |_, _, _| Ok(()))?;
+            cx.overseeing(self.fs, |_, _, _| Ok(()))?;
             cx.control().0.drain_spool()?;
         }
-        cx.reading(self.fs, |tx, fs, access| {
+        cx.overseeing(self.fs, |tx, fs, access| {
             let page = tx.audit_after(fs.id, &self.after.unwrap_or_default(), PAGE)?;
             let cursor = page.last().map(|(entry, key)| (entry.at_ms, key.clone()));
             let managed = access.region(Action::Manage.needs());
             let is_shown = |entry: &AuditEntry| {
-                access.readable.allows_dir(&entry.path)
-                    && (entry.actor_agent_id == cx.caller.agent || managed.allows_dir(&entry.path))
+                let is_own = [entry.agent_id, entry.actor_agent_id].contains(&cx.caller.agent);
+                access.readable.allows_dir(&entry.path) && (is_own || managed.allows_dir(&entry.path))
             };
             let lines = page.into_iter().map(|(entry, _)| entry).filter(is_shown);
+            let lines =
+                lines.map(|entry| AuditEntry { scope: entry.scope.filter(|scope| access.may_name(scope)), ..entry });
             let lines = lines.map(|entry| Ok(AuditLine { agent_name: tx.agent_name(entry.agent_id)?, entry }));
             Ok((lines.collect::<Result<_>>()?, cursor))
         })

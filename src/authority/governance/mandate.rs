@@ -31,20 +31,15 @@ impl Mandate {
     }
 
     pub fn check(&self, scopes: &[Scope], expires_at_ms: Option<Millis>) -> Result<(), Rule> {
-        if !scopes.iter().all(|scope| self.reach.allows(Target::Scope(scope))) {
+        if !self.covers(scopes) {
             return Err(Rule::OutsideScope);
         }
         let outlasts = self.expires_at_ms.is_some_and(|limit| expires_at_ms.is_none_or(|end| end > limit));
         if outlasts { Err(Rule::OutlastsGrantor) } else { Ok(()) }
     }
 
-    /// One may end what one gave, or could have given. `None` is a record that cannot be read.
-    pub fn may_end(&self, record: Option<&Record>) -> bool {
-        let within = match record.and_then(Record::grant) {
-            Some(grant) => grant.scope.iter().all(|scope| self.reach.allows(Target::Scope(scope))),
-            None => self.reach.is_everything(),
-        };
-        within || record.is_some_and(|record| record.principal == self.principal)
+    pub fn covers(&self, scopes: &[Scope]) -> bool {
+        scopes.iter().all(|scope| self.reach.allows(Target::Scope(scope)))
     }
 }
 

@@ -17,7 +17,7 @@ use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::capability::{Capabilities, Capability, Operation, Role, check_team_word};
 use crate::policy::record::{Body, Delegation, Generation, Grant, Record, Subject};
-use crate::policy::region::Target;
+use crate::policy::region::{Region, Target};
 use crate::policy::rights::Rule;
 use crate::policy::scope::Scope;
 use crate::{Code, Error, Result};
@@ -170,8 +170,38 @@ impl<'a> Planner<'a> {
         Ok(ended.transpose()?.map(|ended| ended.shown_to(&self.access)))
     }
 
+    /// Globs that take in all that a record reaches: its own, or its envelope's if those lie within them.
+    fn extent(&self, target: &Unrevoked) -> Vec<Scope> {
+        let Some(grant) = target.record.as_deref().and_then(Record::grant) else { return vec![Scope::everything()] };
+        let envelope = grant.team.into_iter().flat_map(|team| self.ledger.facts.held_by(Subject::Team(team), self.now));
+        let bound: Vec<Scope> = envelope
+            .filter(|held| held.reach.is_ok())
+            .filter_map(|held| Some(held.record.grant()?.scope.clone()))
+            .flatten()
+            .collect();
+        let is_tighter =
+            !bound.is_empty() && bound.iter().all(|scope| Region::of(&grant.scope).allows(Target::Scope(scope)));
+        if is_tighter { bound } else { grant.scope.clone() }
+    }
+
+    /// One may end what one gave, or what lies within one's scope.
+    fn may_end(&self, mandate: &Mandate, target: &Unrevoked) -> bool {
+        mandate.covers(&self.extent(target))
+            || target.record.as_ref().is_some_and(|record| record.principal == mandate.principal)
+    }
+
+    /// In a room, everyone present must manage the paths in question.
+    fn check_floor(&self, scopes: &[Scope]) -> Result<()> {
+        let in_room = self.cx.caller.room.as_ref().is_some_and(|(fs, _)| *fs == self.fs.id);
+        scopes
+            .iter()
+            .filter(|_| in_room)
+            .try_for_each(|scope| self.access.check(Action::Manage, Target::Scope(scope)).map(drop))
+    }
+
     fn end(&mut self, mandates: &[Mandate], target: &Unrevoked) -> Result<()> {
-        let mandate = mandates.iter().find(|mandate| mandate.may_end(target.record.as_deref()));
+        self.check_floor(&self.extent(target))?;
+        let mandate = mandates.iter().find(|mandate| self.may_end(mandate, target));
         let ended = self.push_revocation(mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, target)?;
         self.plan.revoked.extend(ended);
         Ok(())
@@ -183,6 +213,8 @@ impl<'a> Planner<'a> {
         scope: &[Scope],
         expires_at_ms: Option<Millis>,
     ) -> Result<&'m Mandate> {
+        let everything = [Scope::everything()];
+        self.check_floor(if scope.is_empty() { &everything } else { scope })?;
         let mut refusal = Rule::OutsideScope;
         let fitting =
             mandates.iter().find(|mandate| mandate.check(scope, expires_at_ms).map_err(|rule| refusal = rule).is_ok());
@@ -331,13 +363,18 @@ impl<'a> Planner<'a> {
         let (mandates, earlier) = self.seat_grants(Operation::Add, team, agent)?;
         let (subject, before) = (Subject::Seat(agent), self.ledger.facts.team_of(agent));
         if mandates.iter().all(|mandate| mandate.delegation.is_some()) {
+            let holds_any = earlier.iter().any(|it| it.record.as_ref().is_none_or(|record| self.stands(record)));
             // Joining ends what the agent held, which a delegate may do only where it may remove seats.
-            if grant.capabilities.contains(&Capability::Manage) || (before.is_none() && !earlier.is_empty()) {
+            if grant.capabilities.contains(&Capability::Manage) || (before.is_none() && holds_any) {
                 return Err(self.refuse(Rule::OutsideDelegation));
             }
             before.map(|before| self.for_seats(Operation::Remove, before)).transpose()?;
         }
-        earlier.iter().try_for_each(|old| self.end(&mandates, old))?;
+        for old in &earlier {
+            if !old.record.as_ref().is_some_and(|record| record.has_expired(self.now)) {
+                self.end(&mandates, old)?;
+            }
+        }
         let mandate = self.fitting(&mandates, &grant.scope, grant.expires_at_ms)?;
         self.push(mandate, format!("member-{agent}"), subject, Body::Seat { team: Some(team) })?;
         self.push_grant(&mandates, format!("seat-{agent}"), subject, grant, None)
@@ -363,8 +400,8 @@ impl<'a> Planner<'a> {
             Some(other) if other != team => return Err(self.refuse(Rule::OtherTeam)),
             Some(_) => {}
         }
-        let mandate =
-            mandates.into_iter().find(|mandate| grants.iter().all(|it| mandate.may_end(it.record.as_deref())));
+        grants.iter().try_for_each(|it| self.check_floor(&self.extent(it)))?;
+        let mandate = mandates.into_iter().find(|mandate| grants.iter().all(|it| self.may_end(mandate, it)));
         Ok((id, mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, grants))
     }
 
@@ -376,6 +413,12 @@ impl<'a> Planner<'a> {
 
     /// The seat whose credentials the caller may stop or resume, and on whose authority.
     pub(super) fn seat_to_stop(&mut self, team: &str, agent: &str) -> Result<(AgentId, AgentId)> {
+        // A stop outlasts the seat, so that leaving a team is no way out of one. Only a manager lifts it then.
+        let id = self.tx.agent(agent)?.agent_id;
+        self.ledger.include(Subject::Seat(id))?;
+        if self.ledger.facts.stopped.contains(&id) && self.ledger.facts.team_of(id).is_none() {
+            return self.manager().map(|_| (id, self.cx.caller.agent));
+        }
         self.existing_seat(Operation::Stop, team, agent).map(|(agent, mandate, _)| (agent, mandate.principal))
     }
 
@@ -411,7 +454,8 @@ impl<'a> Planner<'a> {
                     continue;
                 };
                 let ended = self.push_revocation(&cause, &dependent)?;
-                match dependent.record.filter(|old| resign && old.subject != Subject::Seat(self.cx.caller.agent)) {
+                let kept = dependent.record.filter(|old| resign && old.subject != Subject::Seat(self.cx.caller.agent));
+                match kept.and_then(|old| self.as_it_stood(&old)) {
                     Some(old) => self.resign(&old)?,
                     None => self.plan.lapsed.extend(ended),
                 }
@@ -422,6 +466,30 @@ impl<'a> Planner<'a> {
 
     fn has_lost_grantor(&self, record: &Record) -> bool {
         self.ledger.facts.reach_of(record, self.now) == Err(Rule::GrantorLapsed)
+    }
+
+    /// A record cut down to what its grantor's own scope and expiry let it do, so that signing it anew widens nothing.
+    fn as_it_stood(&self, old: &Record) -> Option<Record> {
+        let mut before = self.ledger.facts.clone();
+        before
+            .records
+            .retain(|record| self.plan.records.first().is_none_or(|first| record.generation < first.generation));
+        let (reach, mut record) = (before.reach_of(old, self.now).ok()?, old.clone());
+        let grantors =
+            before.held_by(Subject::Seat(old.principal), self.now).into_iter().filter(|held| held.reach.is_ok());
+        let limits = grantors
+            .filter(|held| held.record.grant().map(|grant| grant.line) == old.via)
+            .map(|held| held.record.expires_at_ms());
+        let expires_at_ms = limits.chain([old.expires_at_ms()]).flatten().min();
+        match &mut record.body {
+            Body::Grant(grant) => {
+                (grant.scope, grant.expires_at_ms) =
+                    (Some(reach.whole_scopes()).filter(|it| !it.is_empty())?, expires_at_ms)
+            }
+            Body::Delegation(delegation) if reach.is_everything() => delegation.expires_at_ms = expires_at_ms,
+            _ => return None,
+        }
+        Some(record)
     }
 
     fn resign(&mut self, old: &Record) -> Result<()> {

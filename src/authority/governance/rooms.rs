@@ -94,10 +94,16 @@ pub struct FloorLine {
     pub narrowed_by: Vec<String>,
 }
 
-fn floor_line(floor: &Floor, access: &Access, capability: Capability) -> Option<FloorLine> {
+/// The caller's rights outside any room, and in the one that it is in, if that is open. That one sees the answer.
+type Accesses<'a> = (&'a Access, Option<&'a Access>);
+
+fn floor_line(floor: &Floor, (access, present): Accesses<'_>, capability: Capability) -> Option<FloorLine> {
     let own = Some(access.region(capability)).filter(|own| own.allows(Target::Anywhere))?;
     let shared = floor.narrow(capability, own.clone());
-    let reachable = shared.scopes().into_iter().filter(|scope| shared.overlaps(scope) && access.may_name(scope));
+    let reachable = shared
+        .scopes()
+        .into_iter()
+        .filter(|scope| shared.overlaps(scope) && present.is_some_and(|present| present.may_name(scope)));
     let (whole, in_part): (Vec<Scope>, Vec<Scope>) =
         reachable.cloned().partition(|scope| shared.allows(Target::Scope(scope)));
     let keeps_all =
@@ -112,7 +118,7 @@ fn floor_line(floor: &Floor, access: &Access, capability: Capability) -> Option<
     })
 }
 
-fn status(tx: &Tx<'_>, fs: &OpenFs, access: &Access, name: String) -> Result<RoomStatus> {
+fn status(tx: &Tx<'_>, fs: &OpenFs, access: Accesses<'_>, name: String) -> Result<RoomStatus> {
     let members = tx.roster(fs.id, &name)?.ok_or_else(|| unknown_room(&name))?;
     Ok(match Ledger::open(tx, fs)?.floor(&name, time::now())? {
         Err(reason) => RoomStatus {
@@ -150,9 +156,10 @@ impl Call for ListRooms {
     fn run(self, cx: &Context<'_>) -> Result<Vec<RoomStatus>> {
         // An agent in a closed room must still be able to find out why.
         let outside = Context { caller: &Caller { room: None, ..cx.caller.clone() }, ..*cx };
-        outside.reading(self.fs, |tx, fs, access| {
+        outside.overseeing(self.fs, |tx, fs, access| {
+            let present = Access::current(tx, fs, cx.caller).ok();
             let names = self.name.map_or_else(|| tx.rooms(fs.id), |name| Ok(vec![name]))?;
-            names.into_iter().map(|name| status(tx, fs, access, name)).collect()
+            names.into_iter().map(|name| status(tx, fs, (access, present.as_deref()), name)).collect()
         })
     }
 }

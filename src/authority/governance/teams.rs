@@ -96,7 +96,7 @@ impl Call for ListTeams {
     type Reply = Vec<TeamView>;
 
     fn run(self, cx: &Context<'_>) -> Result<Vec<TeamView>> {
-        cx.reading(self.0, |tx, fs, access| {
+        cx.overseeing(self.0, |tx, fs, access| {
             let (empty, now) = (Ledger::open(tx, fs)?, time::now());
             let mut teams = Vec::new();
             for (name, team_id) in tx.teams(fs.id)? {

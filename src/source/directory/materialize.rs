@@ -21,7 +21,7 @@ use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
 use crate::source::scan::Folder;
-use crate::source::{Displaced, Progress, displaced_dir};
+use crate::source::{Displaced, Writing, displaced_dir};
 use crate::store::Change;
 use crate::store::change::is_dir;
 use crate::store::diff::NodeChange;
@@ -66,15 +66,12 @@ pub fn drifted(source: &Directory, changes: &[Change]) -> Result<Vec<RepoPath>> 
     Ok(drifted)
 }
 
-pub fn run(
-    source: &Directory,
-    store: &Store,
-    changes: &[NodeChange],
-    progress: Progress<'_>,
-) -> Result<Vec<Displaced>> {
+pub fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
+    let Writing { store, progress, was_checked, .. } = *writing;
     let few = changes.len() <= FEW;
     let keep_in = displaced_dir();
-    let writer = Writer { source, store, root: source.root_dir()?, few, keep_in, displaced: Mutex::default() };
+    let writer =
+        Writer { source, store, root: source.root_dir()?, few, was_checked, keep_in, displaced: Mutex::default() };
     let at = |path: &RepoPath| source.root.join(path.as_str());
 
     let is_leaf = |change: &&NodeChange| matches!(change.new, Some(Node::File { .. } | Node::Symlink(_)));
@@ -124,6 +121,7 @@ struct Writer<'a> {
     store: &'a Store,
     root: Dir,
     few: bool,
+    was_checked: bool,
     keep_in: String,
     displaced: Mutex<Vec<Displaced>>,
 }
@@ -152,7 +150,7 @@ impl Writer<'_> {
 
     fn place(&self, dir: &Dir, change: &NodeChange) -> io::Result<()> {
         let (name, temporary) = (change.path.name(), temporary_name(&change.path));
-        let existing = if change.old.is_some() { dir.stat(name.as_bytes())? } else { None };
+        let existing = if change.old.is_some() || !self.was_checked { dir.stat(name.as_bytes())? } else { None };
         let mut written = self.write(dir, &temporary, change, existing);
         if written.as_ref().is_err_and(|error| errno(error) == Errno::EEXIST) {
             self.dispose(dir, &temporary, change)?;

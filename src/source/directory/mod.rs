@@ -207,7 +207,7 @@ impl Source for Directory {
     }
 
     fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
-        materialize::run(self, writing.store, changes, writing.progress)
+        materialize::run(self, changes, writing)
     }
 
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -11,7 +11,7 @@ use object_store::path::Path;
 use object_store::signer::Signer;
 use object_store::{
     Attributes, BackoffConfig, ClientOptions, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
-    PutMultipartOptions, PutOptions, RetryConfig, WriteMultipart,
+    PutMultipartOptions, PutOptions, PutPayload, RetryConfig, WriteMultipart,
 };
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -142,11 +142,15 @@ impl Bucket {
     pub fn put(&self, key: &str, bytes: Vec<u8>, mode: PutMode, attributes: Attributes) -> Result<bool> {
         use object_store::Error::{AlreadyExists, NotFound, Precondition};
         let is_update = matches!(mode, PutMode::Update(_));
-        match wait(self.store.put_opts(
-            &self.path(key)?,
-            bytes.into(),
-            PutOptions { mode, attributes, ..PutOptions::default() },
-        )) {
+        let (path, payload, options) =
+            (self.path(key)?, PutPayload::from(bytes), PutOptions { mode, attributes, ..PutOptions::default() });
+        let (began, send) = (Instant::now(), || wait(self.store.put_opts(&path, payload.clone(), options.clone())));
+        // The library does not repeat a conditional write on a broken connection, which MinIO leaves after a refusal.
+        let again = |outcome, _| match outcome {
+            Err(object_store::Error::Generic { .. }) if began.elapsed() < Duration::from_secs(1) => send(),
+            settled => settled,
+        };
+        match (0..3).fold(send(), again) {
             Ok(_) => Ok(true),
             Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
             Err(NotFound { .. }) if is_update => Ok(false),

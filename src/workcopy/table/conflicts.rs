@@ -1,12 +1,13 @@
 //! Conflicts, and putting a chosen version at a path. Theirs is always what the base has, so only ours needs keeping.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
-use super::{FsResult, SLACK, Stale, Table};
+use super::{Fault, FsResult, SLACK, Stale, Table};
 use crate::authority::content::Lookup;
 use crate::base::limits::TEXT_BYTES;
 use crate::client::merge::has_conflict_markers;
@@ -28,7 +29,7 @@ pub enum ConflictKind {
     DeletedThere,
     #[strum(to_string = "a file on one side, a directory on the other")]
     FileAgainstDirectory,
-    #[strum(to_string = "written through a descriptor opened before it was replaced")]
+    #[strum(to_string = "written through a descriptor opened before it was replaced (`fs export` shows that side)")]
     LateWrite,
 }
 
@@ -48,6 +49,12 @@ pub enum Take {
     Edited,
 }
 
+pub fn in_the_way(obstacle: &RepoPath, path: &RepoPath) -> Fault {
+    Error::new(Code::MergeConflict, format!("`{obstacle}` is uncommitted, and in the way of `{path}`"))
+        .next("move it away first")
+        .into()
+}
+
 impl Table {
     pub fn conflicts(&self) -> impl Iterator<Item = (&RepoPath, &Conflict)> {
         self.conflicts.iter().flat_map(|(path, conflicts)| conflicts.iter().map(move |conflict| (path, conflict)))
@@ -59,14 +66,16 @@ impl Table {
         self.emit(Record::Conflicts { path: path.clone(), conflicts });
     }
 
-    pub(super) fn is_a_side_of_a_conflict(&self, ino: Ino) -> bool {
-        let conflicts = self.displaced.get(&ino).and_then(|path| self.conflicts.get(path));
-        conflicts.is_some_and(|conflicts| conflicts.iter().any(|conflict| conflict.ours == Some(ino)))
-    }
-
     /// A program that still has the old inode open believes that it is writing to the path.
     pub(super) fn note_late_write(&mut self, ino: Ino) {
-        if let Some(path) = self.displaced.get(&ino).filter(|_| !self.is_a_side_of_a_conflict(ino)).cloned() {
+        let is_noted = |path| {
+            self.conflicts
+                .get(path)
+                .into_iter()
+                .flatten()
+                .any(|it| it.kind == ConflictKind::LateWrite && it.ours == Some(ino))
+        };
+        if let Some(path) = self.displaced.get(&ino).filter(|path| !is_noted(*path)).cloned() {
             self.add_conflict(&path, Conflict { kind: ConflictKind::LateWrite, ours: Some(ino) });
         }
     }
@@ -86,12 +95,7 @@ impl Table {
             dir = match self.lookup(dir, &name)? {
                 Some(child) if self.is_dir(child) => child,
                 _ if new.is_none() => return Ok(()),
-                Some(_) => {
-                    let message = format!("`{above}` is in the way of `{path}`: it is not a directory here");
-                    return Err(Error::new(Code::MergeConflict, message)
-                        .next("move it away, or restore it too")
-                        .into());
-                }
+                Some(_) => return Err(in_the_way(&above, path)),
                 None => {
                     let now = Time::now();
                     let made =
@@ -114,6 +118,7 @@ impl Table {
 
     /// Makes each path what a commit has there, in one frame. A directory that is there already keeps what it holds.
     pub fn restore(&mut self, versions: &[(Origin, Option<Entry>)]) -> FsResult<()> {
+        self.check_room_for(versions)?;
         self.edit(SLACK + 256 * versions.len() as u64, |table| {
             // Children first, so that a directory is emptied before it is looked at.
             for (origin, _) in versions.iter().rev().filter(|(_, entry)| entry.is_none()) {
@@ -126,31 +131,55 @@ impl Table {
                 }
             }
             for (origin, entry) in versions.iter().filter_map(|(origin, entry)| Some((origin, entry.as_ref()?))) {
-                match table.find(&origin.path)?.filter(|ino| table.is_dir(*ino)) {
-                    Some(_) if entry.is_dir() => {}
-                    Some(dir) if table.load(dir).and_then(|()| Ok(!table.dir(dir)?.is_empty()))? => {
-                        let message = format!("`{}` is a directory here, and holds uncommitted files", origin.path);
-                        return Err(Error::new(Code::MergeConflict, message).next("move them away first").into());
-                    }
-                    _ => {
-                        let anchor =
-                            if entry.is_dir() { Anchor::Fresh } else { Anchor::Pinned(Arc::new(origin.clone())) };
-                        let new = table.add_committed(entry, anchor, Some(Time::now()));
-                        table.place(&origin.path, Some(new))?;
-                    }
+                if !(entry.is_dir() && table.find(&origin.path)?.is_some_and(|ino| table.is_dir(ino))) {
+                    let anchor = if entry.is_dir() { Anchor::Fresh } else { Anchor::Pinned(Arc::new(origin.clone())) };
+                    let new = table.add_committed(entry, anchor, Some(Time::now()));
+                    table.place(&origin.path, Some(new))?;
                 }
             }
             Ok(())
         })
     }
 
+    /// Finds what would stop a restore halfway, before any of it is done.
+    fn check_room_for(&mut self, versions: &[(Origin, Option<Entry>)]) -> FsResult<()> {
+        let named: HashSet<&RepoPath> = versions.iter().map(|(origin, _)| &origin.path).collect();
+        for (Origin { path, .. }, entry) in
+            versions.iter().filter_map(|(origin, entry)| Some((origin, entry.as_ref()?)))
+        {
+            for above in path.ancestors().filter(|above| !named.contains(above)) {
+                if self.find(&above)?.is_some_and(|ino| !self.is_dir(ino)) {
+                    return Err(in_the_way(&above, path));
+                }
+            }
+            let mut dirs: Vec<(Ino, RepoPath)> =
+                self.find(path)?.filter(|_| !entry.is_dir()).map(|ino| (ino, path.clone())).into_iter().collect();
+            while let Some((dir, at)) = dirs.pop() {
+                if !named.contains(&at) {
+                    return Err(in_the_way(&at, path));
+                }
+                if self.is_dir(dir) {
+                    self.load(dir)?;
+                    dirs.extend(
+                        self.dir(dir)?
+                            .after(0)
+                            .map(|(_, name, child)| (child, at.join(&String::from_utf8_lossy(name)))),
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Settles the oldest conflict at a path.
     pub fn resolve(&mut self, path: &RepoPath, take: Take) -> FsResult<()> {
         let mut conflicts = self.conflicts.get(path).cloned().ok_or(Errno::ENOENT)?;
         let Conflict { ours, kind } = conflicts.remove(0);
+        // Taking our side takes all that was written to it.
+        conflicts.retain(|other| take != Take::Ours || ours.is_none() || other.ours != ours);
         self.edit(SLACK, |table| {
             match (take, ours) {
-                (Take::Ours, Some(ours)) => {
+                (Take::Ours, Some(ours)) if table.find(path)? != Some(ours) => {
                     table.place(path, Some(ours))?;
                     table.stale.push(Stale::Attr(ours));
                 }

@@ -124,7 +124,8 @@ impl Table {
         }
         self.load(ino)?;
         let here = self.base.filter(|_| is_dir(shadow)).map(|commit| Origin { commit, path: path.clone() });
-        let listing = self.upstream.list(here)?.into_iter().map(|(name, entry)| (Name::from(name.into_bytes()), entry));
+        let listing =
+            self.upstream.list(here, false)?.into_iter().map(|(name, entry)| (Name::from(name.into_bytes()), entry));
         let mut shadows: BTreeMap<Name, Entry> = listing.collect();
         let old_marks = self.dir(ino)?.marks.clone();
 

@@ -17,7 +17,7 @@ use std::path::Path;
 use foldhash::HashMap;
 use nix::errno::Errno;
 
-pub use self::conflicts::{Conflict, ConflictKind, Take};
+pub use self::conflicts::{Conflict, ConflictKind, Take, in_the_way};
 pub use self::data::{Allocation, Durable};
 pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
@@ -107,6 +107,8 @@ pub struct Table {
     /// A commit that was sent off, and whose fate the base does not show yet.
     submitted: Option<CommitId>,
     conflicts: BTreeMap<RepoPath, Vec<Conflict>>,
+    /// How many conflicts keep each inode as their side.
+    sides: HashMap<Ino, usize>,
     /// The path that each inode had until a sync gave it to another.
     displaced: HashMap<Ino, RepoPath>,
     /// The hashes of local files, until their next write.
@@ -138,6 +140,7 @@ impl Table {
             base_moved_at: now,
             submitted: None,
             conflicts: BTreeMap::new(),
+            sides: HashMap::default(),
             displaced: HashMap::default(),
             hashes: HashMap::default(),
             defaults,
@@ -240,7 +243,12 @@ impl Table {
         if self.dir(ino)?.loaded {
             return Ok(());
         }
-        let listing = self.upstream.list(self.origin(ino)?)?;
+        // One that has moved takes all that it holds along, so a listing of part of it would lose the rest.
+        let origin = self.origin(ino)?;
+        let has_moved = origin
+            .as_ref()
+            .is_some_and(|origin| self.path_of(ino).is_some_and(|path| path != origin.path.as_str().as_bytes()));
+        let listing = self.upstream.list(origin, has_moved)?;
         for (name, entry) in listing {
             let dir = self.dir(ino)?;
             if dir.get(name.as_bytes()).is_none() && !dir.marks.contains_key(name.as_bytes()) {
@@ -320,7 +328,7 @@ impl Table {
         let mut unsure = smallvec::SmallVec::<[Ino; 1]>::from([ino]);
         while let Some(ino) = unsure.pop() {
             let is_free = |node: &Node| node.links.is_empty() && node.holds == 0;
-            if ino == Ino::ROOT || !self.nodes.get(&ino).is_some_and(is_free) || self.is_a_side_of_a_conflict(ino) {
+            if ino == Ino::ROOT || !self.nodes.get(&ino).is_some_and(is_free) || self.sides.contains_key(&ino) {
                 continue;
             }
             for (name, child) in self.dir(ino).map(Dir::children).unwrap_or_default() {

@@ -147,10 +147,22 @@ impl Table {
                     None => marks.remove(&name),
                 };
             }
-            Record::Conflicts { path, conflicts } if conflicts.is_empty() => drop(self.conflicts.remove(&path)),
             Record::Conflicts { path, conflicts } => {
-                self.displaced.extend(conflicts.iter().filter_map(|conflict| Some((conflict.ours?, path.clone()))));
-                self.conflicts.insert(path, conflicts);
+                conflicts
+                    .iter()
+                    .filter_map(|conflict| conflict.ours)
+                    .for_each(|ours| *self.sides.entry(ours).or_default() += 1);
+                let earlier = if conflicts.is_empty() {
+                    self.conflicts.remove(&path)
+                } else {
+                    self.conflicts.insert(path, conflicts)
+                };
+                for ours in earlier.into_iter().flatten().filter_map(|conflict| conflict.ours) {
+                    match self.sides.get_mut(&ours)? {
+                        1 => _ = self.sides.remove(&ours),
+                        more => *more -= 1,
+                    }
+                }
             }
         }
         Some(())

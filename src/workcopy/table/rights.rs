@@ -52,7 +52,7 @@ impl Table {
         names.extend(
             self.dir(dir)?.after(0).filter_map(|(_, name, _)| Some((str::from_utf8(name).ok()?.to_owned(), None))),
         );
-        names.extend(self.upstream.list(Some(at.clone()))?.into_iter().map(|(name, entry)| (name, Some(entry))));
+        names.extend(self.upstream.list(Some(at.clone()), false)?.into_iter().map(|(name, entry)| (name, Some(entry))));
         for (name, listed) in names {
             let (listing, path) = (self.dir(dir)?, at.path.join(&name));
             let (child, mark) = (listing.get(name.as_bytes()), listing.marks.get(name.as_bytes()));
@@ -122,6 +122,10 @@ impl Table {
         self.readable().is_ok_and(|readable| {
             if as_dir { readable.allows_dir(&path) } else { readable.allows(Target::Path(&path)) }
         })
+    }
+
+    pub fn room_may_reach(&self, dir: &[u8]) -> bool {
+        self.readable().is_ok_and(|readable| readable.may_reach(&as_path(dir)))
     }
 
     /// Whether all that could be beneath a directory is in the room's sight, as moving it requires.

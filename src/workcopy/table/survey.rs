@@ -1,8 +1,10 @@
 //! Follows the marks to list the uncommitted work. Ignore rules apply here, and nowhere earlier.
 
+use std::collections::HashSet;
+
 use super::{Fault, FsResult, Table};
 use crate::RepoPath;
-use crate::authority::content::Diff;
+use crate::authority::content::{AskHiddenRules, Diff};
 use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
 use crate::base::path::is_git_dir;
 use crate::ignore_rules::{self, RULE_FILES, Rules};
@@ -68,7 +70,34 @@ impl Table {
                 rules = rules.with(path, &text)?;
             }
         }
-        marks.iter().try_for_each(|(name, mark)| self.survey_name(dir, name, mark, (path, depth), &rules, out))
+        let hidden = out.unless_denied(self.ask_hidden_rules(dir, path, &marks))?.unwrap_or_default();
+        marks.iter().try_for_each(|(name, mark)| {
+            self.survey_name(dir, (name, mark), (path, depth), (&rules, hidden.contains(name)), out)
+        })
+    }
+
+    /// The untracked names that rule files outside the agent's scope ignore.
+    fn ask_hidden_rules(&self, dir: Ino, path: &[u8], marks: &[(Name, Mark)]) -> FsResult<HashSet<Name>> {
+        let is_scoped = self.sight.as_ref().is_some_and(|(_, readable)| !readable.is_everything());
+        let untracked = marks.iter().filter(|(_, mark)| is_scoped && mark.shadow.is_none() && !mark.carried);
+        let listing = self.dir(dir)?;
+        let names: Vec<(String, bool)> = untracked
+            .filter_map(|(name, _)| Some((str::from_utf8(name).ok()?.to_owned(), self.is_dir(listing.get(name)?))))
+            .collect();
+        let Some((commit, path)) = self.base.zip(RepoPath::from_bytes(path).ok()).filter(|_| !names.is_empty()) else {
+            return Ok(HashSet::new());
+        };
+        let verdicts = self.upstream.client.call(AskHiddenRules {
+            fs: self.upstream.fs,
+            dir: Origin { commit, path },
+            names: names.clone(),
+        })?;
+        Ok(names
+            .into_iter()
+            .zip(verdicts)
+            .filter(|(_, ignored)| *ignored)
+            .map(|((name, _), _)| name.into_bytes().into())
+            .collect())
     }
 
     fn rule_file(&mut self, dir: Ino, name: &str) -> FsResult<Option<Vec<u8>>> {
@@ -81,10 +110,9 @@ impl Table {
     fn survey_name(
         &mut self,
         dir: Ino,
-        name: &Name,
-        mark: &Mark,
+        (name, mark): (&Name, &Mark),
         (parent, depth): (&[u8], usize),
-        rules: &Rules,
+        (rules, hidden_rules_ignore): (&Rules, bool),
         out: &mut Survey,
     ) -> FsResult<()> {
         let path = ignore_rules::join(parent, name);
@@ -96,7 +124,9 @@ impl Table {
         let child = self.dir(dir)?.get(name);
         let child_is_dir = child.is_some_and(|child| self.is_dir(child));
         let tracked = mark.shadow.is_some() || mark.carried;
-        let ignored = child.is_some() && (!tracked || child_is_dir) && rules.ignores(&path, child_is_dir);
+        let ignored = child.is_some()
+            && (!tracked || child_is_dir)
+            && rules.verdict(&path, child_is_dir).unwrap_or(hidden_rules_ignore);
         let is_special = child.is_some_and(|child| matches!(self.node(child).map(|it| &it.body), Ok(Body::Special(_))));
         if is_git_dir(name) || (!tracked && ignored) || (is_special && mark.shadow.is_none()) {
             out.ignored.push(path);

@@ -46,12 +46,14 @@ impl Upstream {
         sight
     }
 
-    pub fn list(&self, at: Option<Origin>) -> Result<Listing> {
+    /// With `whole`, it is refused unless all that could be beneath the directory may be read.
+    pub fn list(&self, at: Option<Origin>, whole: bool) -> Result<Listing> {
         match (at, &self.prefetcher) {
             (None, _) => Ok(Vec::new()),
-            (Some(at), Some(prefetcher)) => prefetcher.list(&at),
-            (Some(Origin { commit, path }), None) => {
-                let mut listed = self.client.call(ListDirs { fs: self.fs, commit, dirs: vec![path], more: 0 })?;
+            (Some(at), Some(prefetcher)) if !whole => prefetcher.list(&at),
+            (Some(Origin { commit, path }), _) => {
+                let mut listed =
+                    self.client.call(ListDirs { fs: self.fs, commit, dirs: vec![path], more: 0, whole })?;
                 Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
             }
         }

@@ -119,7 +119,7 @@ impl Prefetcher {
         let dirs = [at].into_iter().chain(frontier.iter().take(1000)).map(|dir| dir.path.clone()).collect();
         drop(state);
 
-        let listed = self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more })?;
+        let listed = self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more, whole: false })?;
         let wanted = listed.first().map(|(_, listing)| listing.clone()).unwrap_or_default();
         let mut state = self.state.lock();
         if state.listed_entries > LISTED_ENTRIES {

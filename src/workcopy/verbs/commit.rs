@@ -4,14 +4,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, HeldWork, Verb};
-use crate::authority::commit::{CheckChanges, Landed, check_summary};
+use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary};
 use crate::authority::content::{Diff, GetSight};
-use crate::authority::history::GetCommit;
+use crate::authority::history::{CommitView, GetCommit};
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
 use crate::base::text::{count, some_of};
 use crate::client::{Draft, NO_PROGRESS};
-use crate::records::PathRecord;
+use crate::records::{Materialization, PathRecord};
 use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
 use crate::store::{Change, Kind};
@@ -37,6 +37,8 @@ pub struct Commit {
 pub struct Committed {
     pub landed: Landed,
     pub paths: Vec<PathRecord>,
+    /// Between the commits that it was rebased onto and work that it left out.
+    pub conflicts: Vec<ConflictLine>,
     pub warnings: Vec<String>,
 }
 
@@ -99,7 +101,7 @@ impl Commit {
     fn attempt(&self, copy: &WorkingCopy) -> Result<Committed> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = client.call(GetSight(fs))?.head;
-        copy.finish_submitted()?;
+        let interrupted = copy.finish_submitted()?;
         copy.check_no_conflicts()?;
         let mut held = copy.hold_work(false)?;
         held.select(&self.only)?;
@@ -118,8 +120,11 @@ impl Commit {
         if let Some((_, refusal)) = client.call(CheckChanges { fs, changes: outlines.clone() })?.into_iter().next() {
             return Err(refusal);
         }
+        if outlines.is_empty() {
+            return copy.finish_interrupted(head, interrupted);
+        }
         let base = copy.table().base();
-        if head != base && !self.sync && !outlines.is_empty() {
+        if head != base && !self.sync {
             return Err(crate::authority::commit::stale_base(fs, base, head));
         }
 
@@ -136,7 +141,8 @@ impl Commit {
         let warning = finished
             .err()
             .map(|error| format!("the commit stands, but this working copy does not show it yet: {error}"));
-        Ok(Committed { landed, paths, warnings: warning.into_iter().collect() })
+        let conflicts = copy.conflict_lines().0;
+        Ok(Committed { landed, paths, conflicts, warnings: warning.into_iter().collect() })
     }
 }
 
@@ -234,12 +240,41 @@ impl WorkingCopy {
     }
 
     /// Finds out what became of a commit that was sent off without an answer being taken in, as after a crash.
-    pub(super) fn finish_submitted(&self) -> Result<()> {
-        let Some(commit) = self.table().submitted() else { return Ok(()) };
+    /// Gives it if it was accepted.
+    pub(super) fn finish_submitted(&self) -> Result<Option<CommitId>> {
+        let Some(commit) = self.table().submitted() else { return Ok(None) };
         match self.upstream.client.call(GetCommit { fs: self.record.fs_id, name: commit.to_string() }) {
-            Ok(accepted) => self.advance_over_own(commit, accepted.parent_commit_id),
-            Err(error) if error.code() == Code::UnknownCommit => Ok(self.table().set_submitted(None)?),
+            Ok(accepted) => self.advance_over_own(commit, accepted.parent_commit_id).map(|()| Some(commit)),
+            Err(error) if error.code() == Code::UnknownCommit => Ok(self.table().set_submitted(None).map(|()| None)?),
             Err(error) => Err(error),
         }
+    }
+
+    /// There is nothing to commit. If that is because this commit was cut short after it was accepted, sees it through.
+    fn finish_interrupted(&self, head: Option<CommitId>, interrupted: Option<CommitId>) -> Result<Committed> {
+        let (client, fs) = (&self.upstream.client, self.record.fs_id);
+        let view = |commit: CommitId| client.call(GetCommit { fs, name: commit.to_string() });
+        let is_own_and_pending = |head: &CommitView| {
+            head.actor_agent_id == self.record.agent_id && head.materialization_state == Materialization::Pending
+        };
+        let repaired = head
+            .map(view)
+            .transpose()?
+            .filter(is_own_and_pending)
+            .map(|head| client.call(Repair { fs, commit: Some(head.commit_id) }));
+        let (finished, displaced) = repaired.transpose()?.map_or((None, Vec::new()), |it| (it.commit_id, it.displaced));
+        let commit =
+            view(interrupted.or(finished).ok_or_else(|| Error::new(Code::EmptyCommit, "there is nothing to commit"))?)?;
+        let changes = client.call(Diff {
+            fs,
+            from: commit.parent_commit_id,
+            to: Some(commit.commit_id),
+            within: RepoPath::root(),
+        })?;
+        let (paths, warnings) = (
+            changes.iter().map(PathRecord::from).collect(),
+            vec!["this finishes an earlier try that was cut short".to_owned()],
+        );
+        Ok(Committed { landed: Landed { commit, displaced, failure: None }, paths, conflicts: Vec::new(), warnings })
     }
 }

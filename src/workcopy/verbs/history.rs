@@ -9,7 +9,7 @@ use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::change::compose;
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::Take;
+use crate::workcopy::table::{Take, in_the_way};
 use crate::{Error, RepoPath, Result};
 
 /// The base, and the changes from it. Files with local bytes may have a hash that matches nothing.
@@ -95,6 +95,15 @@ impl Verb for Resolve {
         if paths.is_empty() {
             return Err(Error::new(crate::Code::UnknownPath, format!("`{}` has no conflict", self.path))
                 .next("`section commit status` lists the conflicts"));
+        }
+        // Ignored files were never our side of anything, so giving up our side does not give them up.
+        let ignored =
+            if self.take == Take::Theirs { std::mem::take(&mut copy.hold_work(false)?.ignored) } else { Vec::new() };
+        for ignored in ignored.iter().filter_map(|path| String::from_utf8_lossy(path).parse::<RepoPath>().ok()) {
+            paths
+                .iter()
+                .find(|path| ignored.is_beneath(path))
+                .map_or(Ok(()), |path| Err(in_the_way(&ignored, path)))?;
         }
         // Children first: their directory may be what the conflict above them replaces.
         paths.iter().rev().try_for_each(|path| copy.table().resolve(path, self.take))?;

@@ -27,7 +27,8 @@ pub struct StatusReport {
     pub dirty_count: usize,
     pub paths: Vec<DirtyPath>,
     pub conflicts: Vec<ConflictLine>,
-    pub ignored_count: usize,
+    /// A directory stands for all that it holds.
+    pub ignored: Vec<String>,
     /// Dirty paths and conflicts that are not named, because the room may not see them.
     pub withheld_count: usize,
 }
@@ -115,6 +116,7 @@ impl HeldWork<'_> {
         }
         seen.reverse();
         self.work = seen;
+        self.ignored.retain(|path| table.room_allows(path, false));
         Ok(all - self.work.len())
     }
 }
@@ -139,7 +141,7 @@ impl Verb for Status {
     fn run(self, copy: &WorkingCopy) -> Result<StatusReport> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = match client.call(GetSight(fs)) {
-            Ok(sight) => copy.finish_submitted().map(|()| Some(sight.head))?,
+            Ok(sight) => copy.finish_submitted().map(|_| Some(sight.head))?,
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };
@@ -167,7 +169,7 @@ impl Verb for Status {
             stale: copy.record.at.is_none() && head.is_some_and(|head| head != base),
             dirty: paths.len() + withheld + all_conflicts > 0,
             dirty_count: paths.len(),
-            ignored_count: held.ignored.len(),
+            ignored: held.ignored.iter().map(printable).collect(),
             withheld_count: withheld + all_conflicts - conflicts.len(),
             paths,
             conflicts,

@@ -38,6 +38,7 @@ pub struct Access {
     floor: Option<Floor>,
     pub(super) readable: Region,
     pub(super) reads_everything: bool,
+    pub(super) reads_something: bool,
     /// Whether a directory outside the scope leads to something inside it.
     leads_inside: Cache<(Hash, RepoPath), bool>,
     delivered: Cache<Origin, ()>,
@@ -90,6 +91,7 @@ impl Access {
             floor,
             readable: Region::union([]),
             reads_everything: false,
+            reads_something: false,
             leads_inside: Cache::new(4096),
             delivered: Cache::new(64),
         };
@@ -100,7 +102,8 @@ impl Access {
                 return Err(access.denied(need, None, Rule::OtherTeam));
             }
         }
-        access.readable = access.region(Capability::Read);
+        access.readable = access.region(Capability::Read).with_shortcuts();
+        access.reads_something = access.check(Action::Read, Target::Anywhere).is_ok();
         access.reads_everything = access.readable.is_everything();
         let access = Arc::new(access);
         fs.access.insert(caller.clone(), access.clone());

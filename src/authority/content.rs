@@ -324,7 +324,12 @@ impl Call for Guard {
 
     fn run(self, cx: &Context<'_>) -> Result<Stamp> {
         cx.delivering(self.fs, |_, _, access, audit| {
-            if self.usage == Usage::Enter && (self.path.is_root() || access.readable.may_reach(&self.path)) {
+            let needs_no_permit = match self.usage {
+                Usage::Enter => self.path.is_root() || access.readable.may_reach(&self.path),
+                Usage::Read => access.readable.allows(Target::Path(&self.path)),
+                Usage::Open => false,
+            };
+            if needs_no_permit {
                 return Ok(access.stamp());
             }
             let permit = access.check(Action::Read, Target::Path(&self.path))?;

@@ -148,7 +148,9 @@ impl Context<'_> {
     fn admit(&self, tx: &Tx<'_>, fs: FsId, action: Action) -> Result<(Arc<OpenFs>, Arc<Access>)> {
         let fs = self.open(tx, fs)?;
         let access = Access::current(tx, &fs, self.caller)?;
-        access.check(action, Target::Anywhere)?;
+        if action != Action::Read || !access.reads_something {
+            access.check(action, Target::Anywhere)?;
+        }
         Ok((fs, access))
     }
 

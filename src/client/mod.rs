@@ -279,7 +279,7 @@ impl Client {
     /// Sending a commit again is safe, since it finds itself by its id. So a lost answer is simply asked for again.
     fn upload(&self, remote: &Remote, submit: &Submit, staging: &Staging) -> Result<Landed> {
         let description = Arc::new(remote::encode(submit)?);
-        let body = || -> Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send> {
+        let body = || -> remote::WriteBody {
             let (description, mut files) =
                 (description.clone(), staging.contents(if submit.adopt { &[] } else { &submit.changes }));
             Box::new(move |out| {

@@ -35,7 +35,8 @@ pub struct Http {
 }
 
 /// A body that can be made again, for a second try.
-pub type Upload<'a> = &'a dyn Fn() -> Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
+pub type Upload<'a> = &'a dyn Fn() -> WriteBody;
+pub type WriteBody = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
 impl Http {
     pub fn new(Endpoint { url, ca_file }: &Endpoint) -> Result<Self> {

@@ -93,6 +93,14 @@ impl Region {
         self.scopes().into_iter().filter(|scope| self.allows(Target::Scope(scope))).cloned().collect()
     }
 
+    /// The same paths. In a large intersection, most are then found without asking every part.
+    pub fn with_shortcuts(self) -> Self {
+        match self {
+            Self::Intersection(_) => Self::union(self.whole_scopes().into_iter().map(Self::Scope).chain([self])),
+            _ => self,
+        }
+    }
+
     /// Each scope that it is built from, once.
     pub fn scopes(&self) -> Vec<&Scope> {
         match self {

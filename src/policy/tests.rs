@@ -382,6 +382,13 @@ fn regions_stay_small_and_an_empty_one_allows_nothing() {
 }
 
 #[test]
+fn what_every_part_holds_whole_is_tried_first() {
+    let both = Region::of(&[scope("a/**"), scope("c/**")]).intersect(Region::of(&[scope("a/b/**"), scope("x.md")]));
+    assert_eq!(both.whole_scopes(), [scope("a/b/**")]);
+    assert_eq!(both.clone().with_shortcuts(), Region::union([Region::Scope(scope("a/b/**")), both]));
+}
+
+#[test]
 fn any_doubt_closes_a_room_that_would_otherwise_be_open() {
     let mut facts = facts();
     facts.grant(A, &[Read], "**");
@@ -430,7 +437,7 @@ fn for_random_questions(check: impl Fn(&Facts, &mut Rng, Capability, &str)) {
 fn a_floor_allows_exactly_what_every_member_may_so_a_joiner_never_widens_it() {
     for_random_questions(|facts, _, capability, at| {
         for present in [&[A][..], &[A, B], &[A, B, OWNER], &[A, B, OWNER, C]] {
-            let floor = facts.floor(present).unwrap().narrow(capability, Region::everything());
+            let floor = facts.floor(present).unwrap().narrow(capability, Region::everything()).with_shortcuts();
             assert_eq!(
                 floor.allows(Target::Path(&path(at))),
                 present.iter().all(|agent| facts.refusal(*agent, capability, at).is_none())

@@ -19,6 +19,9 @@ use crate::base::net::{self, wait};
 use crate::config::S3Options;
 use crate::{Code, Error, Result};
 
+/// Each with its key beneath the prefix.
+type Objects = Vec<(String, ObjectMeta)>;
+
 const KEY_BYTES: usize = 1024;
 /// A larger object is sent in parts, which cannot be conditional.
 const SINGLE_PUT: u64 = 16 << 20;
@@ -195,14 +198,14 @@ impl Bucket {
     }
 
     /// Every object beneath `dir`, page by page.
-    pub fn list(&self, dir: &str) -> Result<Vec<(String, ObjectMeta)>> {
+    pub fn list(&self, dir: &str) -> Result<Objects> {
         let found: Vec<ObjectMeta> =
             wait(self.store.list(Some(&self.path(dir)?)).try_collect()).map_err(|cause| self.failure(dir, &cause))?;
         Ok(found.into_iter().map(|meta| (self.key_of(&meta.location), meta)).collect())
     }
 
     /// The objects at the top, and the directories there.
-    pub fn list_top(&self) -> Result<(Vec<(String, ObjectMeta)>, Vec<String>)> {
+    pub fn list_top(&self) -> Result<(Objects, Vec<String>)> {
         let found =
             wait(self.store.list_with_delimiter(Some(&self.path("")?))).map_err(|cause| self.failure("", &cause))?;
         let objects = found

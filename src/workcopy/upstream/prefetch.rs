@@ -233,13 +233,16 @@ impl Prefetcher {
                 other if Hash::of(&bytes) != other.hash => {
                     Err(Error::malformed(format!("`{}` arrived damaged", other.at.path)).next("try again"))
                 }
-                _ if index == 0 => Ok(wanted = Some(bytes)),
+                _ if index == 0 => {
+                    wanted = Some(bytes);
+                    Ok(())
+                }
                 other => self.blocks.put((other.hash, 0), &bytes),
             })
         };
         // A neighbour that cannot be had must not stand in the way of the file that is needed.
         let outcome = fetch([file].into_iter().chain(&neighbours).collect()).or_else(|_| fetch(vec![file]));
-        wanted.ok_or(()).or_else(|()| outcome.map(|()| Vec::new()))
+        wanted.map_or_else(|| outcome.map(|()| Vec::new()), Ok)
     }
 
     /// Files that are not here yet, nearest first: the same directory, what lies beneath it, and then further out.

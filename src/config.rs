@@ -26,6 +26,15 @@ pub struct Config {
     pub credential_life: Millis,
     /// For each working copy of a remote authority.
     pub cache_bytes: u64,
+    pub run: RunTable,
+}
+
+/// What every run is let in, as if by `--expose` and `--env`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct RunTable {
+    pub expose: Vec<String>,
+    pub env: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +91,7 @@ pub struct Creator {
 #[serde(deny_unknown_fields, default)]
 struct ConfigFile {
     control_service: ServiceTable,
+    run: RunTable,
 }
 
 #[derive(Default, Deserialize)]
@@ -132,7 +142,7 @@ impl Config {
 
     fn parse(text: &str, home: &Path, file: &Path) -> Result<Self, String> {
         // The parser's own rendering quotes the line, which may hold a secret.
-        let ConfigFile { control_service: table } = toml::from_str(text).map_err(|cause| {
+        let ConfigFile { control_service: table, run } = toml::from_str(text).map_err(|cause| {
             let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             format!("line {}: {}", before.matches('\n').count() + 1, cause.message())
         })?;
@@ -162,6 +172,7 @@ impl Config {
             database: table.database,
             endpoint: url.map(|url| Endpoint { url, ca_file: table.ca_file.map(beside_file) }),
             profiles,
+            run,
             credential_life: table.credential_seconds.map_or(900, |seconds| Millis::from(seconds.get())) * 1000,
             cache_bytes: u64::from(table.cache_mb.unwrap_or(1024).max(64)) << 20,
         })

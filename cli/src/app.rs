@@ -8,10 +8,12 @@ use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
 use section::config::Config;
+use section::policy::rights::Rule;
 use section::{Code, Error, RepoPath, Result};
 use section_mountd::Handle;
 
 use crate::args::Global;
+use crate::commands::run::RUN_VARIABLE;
 use crate::output::Output;
 use crate::place;
 
@@ -22,6 +24,7 @@ pub struct App {
     pub agent: Option<String>,
     act_as: Option<String>,
     config_file: Option<PathBuf>,
+    is_in_run: bool,
 }
 
 /// An FS, and a client for it.
@@ -44,7 +47,25 @@ impl App {
             .map(|file| place::resolve(Path::new(&file), &mounts))
             .transpose()?;
         let given = |word: Option<String>| word.filter(|word| !word.is_empty());
-        Ok(Self { out, home, mounts, agent: given(global.as_agent), act_as: given(global.act_as), config_file })
+        let (agent, act_as, is_in_run) =
+            (given(global.as_agent), given(global.act_as), std::env::var_os(RUN_VARIABLE).is_some());
+        let app = Self { out, home, mounts, agent, act_as, config_file, is_in_run };
+        app.agent.iter().chain(&app.act_as).try_for_each(|_| app.check_outside_run()).map(|()| app)
+    }
+
+    /// Inside a run: its working copy, which is the only one there.
+    pub fn run_copy(&self) -> Option<&MountRecord> {
+        self.mounts.first().filter(|_| self.is_in_run)
+    }
+
+    /// Only says so plainly. What stops a run is that it has no login.
+    fn check_outside_run(&self) -> Result<()> {
+        if !self.is_in_run {
+            return Ok(());
+        }
+        Err(Error::new(Code::GrantDenied, Rule::OutsideRun.explanation())
+            .with("rule", Rule::OutsideRun)
+            .next("here you have `commit status`, `commit apply`, `fs sync`, `fs resolve`, `restore`, `diff`, `log` and `mcp`"))
     }
 
     pub fn resolve(&self, typed: &Path) -> Result<PathBuf> {
@@ -61,6 +82,7 @@ impl App {
     }
 
     pub fn config(&self) -> Result<Config> {
+        self.check_outside_run()?;
         Config::load(self.home.dir(), self.config_file().as_deref())
     }
 
@@ -74,6 +96,7 @@ impl App {
 
     /// In a working copy its agent, seat and room apply, and its mount is brought back if the daemon died.
     fn client_at(&self, copy: Option<&MountRecord>) -> Result<Client> {
+        self.check_outside_run()?;
         if let Some(copy) = copy {
             // What cannot be mounted again is reported by the commands that need the mount.
             let _ = Handle::revive(&self.home, copy);
@@ -149,7 +172,7 @@ impl App {
     /// The working copy around `dir`, or around the current directory. It takes orders from its own agent alone.
     pub fn copy_at(&self, dir: Option<&Path>) -> Result<&MountRecord> {
         let path = self.resolve(dir.unwrap_or(Path::new(".")))?;
-        let copy = place::copy_around(&path, &self.mounts);
+        let copy = place::copy_around(&path, &self.mounts).or(self.run_copy().filter(|_| dir.is_none()));
         let copy =
             copy.ok_or_else(|| Error::new(Code::NotAttached, format!("{} is in no working copy", path.display())))?;
         self.check_own(copy).map(|()| copy)

@@ -2,12 +2,18 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use section::base::ids::CommitId;
 
 use crate::commands::{
-    agent, attach, commit, create, drift, events, export, grants, history, rooms, shares, status, sync, teams,
+    agent, attach, commit, create, drift, events, export, grants, history, rooms, run, shares, status, sync, teams,
 };
+use crate::{examples, manual, mcp, sandbox};
+
+/// With the examples, which only help needs.
+pub fn described() -> clap::Command {
+    manual::with_examples(Cli::command(), "", examples::EXAMPLES)
+}
 
 /// A governed filesystem for AI agents.
 ///
@@ -42,6 +48,13 @@ pub struct Global {
 pub enum Command {
     /// Govern a directory that already has files
     Init(create::Init),
+    /// Run a command in a sandbox, with a working copy of its own
+    Run(run::Start),
+    /// See, commit or discard the work of runs
+    #[command(subcommand)]
+    Runs(run::kept::Command),
+    /// Serve a working copy to an MCP client, on standard input and output
+    Mcp(mcp::Mcp),
     /// Log in, and see who has
     #[command(subcommand)]
     Agent(agent::Command),
@@ -73,6 +86,14 @@ pub enum Command {
     /// Manage rooms: rosters of who sees an agent's output
     #[command(subcommand)]
     Room(rooms::Command),
+    /// Check this machine, and say what is not enforced on it
+    Doctor,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    WriteManual { dir: PathBuf },
+    #[command(name = sandbox::ENTRY_COMMAND, hide = true)]
+    SandboxEntry(sandbox::Entry),
     #[command(name = section_mountd::DAEMON_COMMAND, hide = true)]
     MountDaemon { state_dir: PathBuf, first_base: Option<CommitId> },
 }
@@ -85,7 +106,7 @@ pub enum FsCommand {
     List,
     /// Say where an FS and your working copy stand, and what to do next
     Status(status::Status),
-    /// Mount your working copy
+    /// Mount your working copy, or make it a plain directory
     Attach(attach::Attach),
     /// Unmount a working copy; its uncommitted work is kept
     Detach(attach::Detach),

@@ -3,10 +3,15 @@
 mod app;
 mod args;
 mod commands;
+mod comparison;
+mod examples;
 mod git;
+mod manual;
+mod mcp;
 mod output;
 mod patch;
 mod place;
+mod sandbox;
 
 use std::process::ExitCode;
 
@@ -24,17 +29,22 @@ fn main() -> ExitCode {
             let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             return Output { json: true }.fail(&Error::invalid(cause.split_whitespace().collect::<Vec<_>>().join(" ")));
         }
-        Err(usage) => usage.exit(),
+        Err(usage) => args::described().try_get_matches().err().unwrap_or(usage).exit(),
     };
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     if let Command::MountDaemon { state_dir, first_base } = &cli.command {
         log.init();
         return Output { json: false }.fail(&section_mountd::serve(state_dir, *first_base));
     }
-    log.without_time().init();
+    log.without_time().with_max_level(tracing::Level::WARN).init();
     let output = Output { json: cli.global.json };
-    match app::App::new(cli.global, output).and_then(|app| commands::run(&app, cli.command)) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => output.fail(&error),
-    }
+    let done = match cli.command {
+        Command::SandboxEntry(entry) => return entry.run(),
+        Command::Completions { shell } => {
+            output::write_out(|out| out.write_all(&manual::completions(args::described(), shell))).map(|()| 0)
+        }
+        Command::WriteManual { dir } => manual::write(args::described(), &dir).map(|()| 0),
+        command => app::App::new(cli.global, output).and_then(|app| commands::run(&app, command)),
+    };
+    done.map_or_else(|error| output.fail(&error), ExitCode::from)
 }

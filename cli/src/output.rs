@@ -22,7 +22,18 @@ pub struct Output {
 #[derive(Default)]
 pub struct Text(String);
 
+impl From<Text> for String {
+    fn from(text: Text) -> Self {
+        text.0
+    }
+}
+
 impl Text {
+    pub fn to_stderr(&self) {
+        // With nowhere left to write, the exit status still tells.
+        let _ = io::stderr().write_all(self.0.as_bytes());
+    }
+
     pub fn line(&mut self, line: impl Display) {
         self.0.push_str(printable(line.to_string()).trim_end());
         self.0.push('\n');

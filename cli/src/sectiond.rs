@@ -1,11 +1,13 @@
 //! The `sectiond` command: the authority as a service, and what its operator does beside it.
 
+mod manual;
+
 use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use section::authority::Authority;
 use section::base::error::Context;
 use section::base::text::printable;
@@ -48,35 +50,50 @@ enum Command {
     Installations,
     /// End an installation's login and credentials
     Revoke { installation_id: String },
+    #[command(hide = true)]
+    WriteManual { dir: PathBuf },
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn described() -> clap::Command {
+    let examples = [
+        "sectiond serve --addr 0.0.0.0:7373 --tls-cert chain.pem --tls-key key.pem",
+        "sectiond invite helper",
+        "sectiond installations",
+        "sectiond revoke INSTALLATION_ID",
+    ];
+    manual::with_examples(Cli::command(), "", &examples)
+}
+
+fn open(config: Option<PathBuf>) -> Result<(Home, Authority)> {
     let home = Home::locate()?;
-    let config = Config::load(
-        home.dir(),
-        cli.config.map(std::path::absolute).transpose().doing("the configuration")?.as_deref(),
-    )?;
+    let config =
+        Config::load(home.dir(), config.map(std::path::absolute).transpose().doing("the configuration")?.as_deref())?;
     if config.endpoint.is_some() {
         return Err(Error::new(Code::InvalidConfig, "`endpoint` is for clients")
             .next("pass the service's own configuration with `--config`"));
     }
-    let authority = Authority::for_service(config)?;
+    Ok((home, Authority::for_service(config)?))
+}
+
+fn run(cli: Cli) -> Result<()> {
     let say = |line: String| writeln!(std::io::stdout(), "{line}").doing("standard output");
     match cli.command {
         Command::Serve { addr, tls_cert, tls_key, behind_tls_proxy } => {
+            let (home, authority) = open(cli.config)?;
             service::serve(authority, home.dir(), &Listen { addr, tls: tls_cert.zip(tls_key), behind_tls_proxy })
         }
-        Command::Invite { name } => say(authority.invite(&name)?),
-        Command::Installations => authority.installations()?.into_iter().try_for_each(|(name, it)| {
+        Command::Invite { name } => say(open(cli.config)?.1.invite(&name)?),
+        Command::Installations => open(cli.config)?.1.installations()?.into_iter().try_for_each(|(name, it)| {
             let state = if it.revoked_at_ms.is_some() { "revoked" } else { "active " };
             say(format!("{}  {}  {state}  {name}", it.installation_id, time::display(it.created_at_ms)))
         }),
-        Command::Revoke { installation_id } => authority.revoke_installation(installation_id.trim().parse()?),
+        Command::Revoke { installation_id } => open(cli.config)?.1.revoke_installation(installation_id.trim().parse()?),
+        Command::WriteManual { dir } => manual::write(described(), &dir),
     }
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|usage| described().try_get_matches().err().unwrap_or(usage).exit());
     tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).init();
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     // With nowhere left to write, the exit status still tells.

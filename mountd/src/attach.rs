@@ -11,12 +11,14 @@ use section::base::path::RESERVED;
 use section::base::text::some_of;
 use section::client::Client;
 use section::client::home::Home;
-use section::client::mounts::MountRecord;
+use section::client::mounts::{Mode, MountRecord};
 use section::control::agents::CredentialBinding;
 use section::records::{Materialization, SchemaVersion};
+use section::workcopy::WorkingCopy;
 use section::workcopy::verbs::{Status, StatusReport, Sync};
 use section::{Code, Error, Result};
 
+use crate::daemon::NO_FUSE;
 use crate::handle::{Handle, Remote, start_daemon, take_turn};
 use crate::protocol::Message;
 use crate::unmount;
@@ -26,6 +28,8 @@ pub struct AttachOptions {
     pub root: PathBuf,
     pub at: Option<CommitId>,
     pub config: Option<PathBuf>,
+    /// If not given: FUSE where it works.
+    pub mode: Option<Mode>,
 }
 
 pub struct Attachment {
@@ -34,6 +38,8 @@ pub struct Attachment {
     /// The work that an earlier attachment left.
     pub resumed: Option<StatusReport>,
     pub moved_from: Option<PathBuf>,
+    /// Why copy mode was chosen, if it was not asked for.
+    pub no_fuse: Option<Error>,
     pub materialization: Materialization,
     pub credential: CredentialBinding,
 }
@@ -56,7 +62,7 @@ pub(crate) fn prepare_mount_point(root: &Path) -> Result<()> {
 }
 
 /// Decides by names first, so that no dead mount is ever touched.
-fn check_place(client: &Client, record: &MountRecord) -> Result<()> {
+fn check_place(client: &Client, record: &MountRecord, is_returning: bool) -> Result<()> {
     let (root, home) = (&record.local_root, &client.home);
     let overlaps = |other: &Path| root.starts_with(other) || other.starts_with(root);
     if root.to_str().is_none() {
@@ -77,7 +83,7 @@ fn check_place(client: &Client, record: &MountRecord) -> Result<()> {
         return Err(unusable(root, format_args!("it overlaps the working copy at {}", other.local_root.display()))
             .next("name another directory, or detach that working copy first"));
     }
-    let is_ours = mounts.iter().any(|other| other.attached && is_this_one(other));
+    let is_ours = is_returning || mounts.iter().any(|other| other.attached && is_this_one(other));
     let is_governed =
         |dir: &&Path| ["root.json", "agentfs/fs.json"].iter().any(|name| dir.join(RESERVED).join(name).exists());
     match root.ancestors().skip(is_ours.into()).find(is_governed) {
@@ -86,9 +92,13 @@ fn check_place(client: &Client, record: &MountRecord) -> Result<()> {
     }
 }
 
-/// Attaching again resumes the earlier work, wherever it was. A working copy with none moves on to the head.
-pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attachment> {
-    let (home, caller, ticket) = (&client.home, client.caller(), client.call(PrepareAttach(fs))?);
+/// With the head, and how far that is materialized.
+fn new_record(
+    client: &Client,
+    fs: FsId,
+    config: Option<PathBuf>,
+) -> Result<(MountRecord, Option<CommitId>, Materialization)> {
+    let (caller, ticket) = (client.caller(), client.call(PrepareAttach(fs))?);
     let record = MountRecord {
         schema_version: SchemaVersion,
         fs_id: fs,
@@ -98,21 +108,59 @@ pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attac
         installation_id: caller.installation,
         acting_as: caller.acting_as,
         room: caller.room.clone().map(|(_, room)| room),
-        at: options.at,
-        local_root: options.root,
-        attached: true,
+        at: None,
+        local_root: PathBuf::new(),
+        attached: false,
+        mode: Mode::Fuse,
         endpoint: client.remote.as_ref().map(|(url, _)| url.clone()),
-        config: options.config,
+        config,
     };
-    check_place(client, &record)?;
+    Ok((record, ticket.head, ticket.materialization))
+}
 
+/// The client's working copy as it is, or else a new one at the head that is attached nowhere.
+pub fn unattached(client: &Client, fs: FsId, config: Option<PathBuf>) -> Result<MountRecord> {
+    let (record, head, _) = new_record(client, fs, config)?;
+    let state_dir = record.state_dir(&client.home);
+    let _turn = take_turn(&state_dir)?;
+    if let Some(earlier) = MountRecord::load(&state_dir)? {
+        return Ok(earlier);
+    }
+    WorkingCopy::open(&client.home, record.clone(), head)?;
+    record.save(&client.home).map(|()| record)
+}
+
+/// Attaching again resumes the earlier work, wherever it was. A working copy with none moves on to the head.
+pub fn attach(client: &Client, fs: FsId, options: &AttachOptions) -> Result<Attachment> {
+    match attach_in(client, fs, options, options.mode) {
+        Err(error) if error.detail(NO_FUSE).is_some() && options.mode.is_none() && client.caller().room.is_none() => {
+            attach_in(client, fs, options, Some(Mode::Copy)).map(|it| Attachment { no_fuse: Some(error), ..it })
+        }
+        outcome => outcome,
+    }
+}
+
+fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mode>) -> Result<Attachment> {
+    let (home, (record, head, materialization)) = (&client.home, new_record(client, fs, options.config.clone())?);
+    let mut record = MountRecord { at: options.at, local_root: options.root.clone(), attached: true, ..record };
     let state_dir = record.state_dir(home);
+    let was_copied_here =
+        MountRecord::load(&state_dir)?.is_some_and(|it| it.mode == Mode::Copy && it.local_root == record.local_root);
+    record.mode = mode.unwrap_or(if was_copied_here { Mode::Copy } else { Mode::Fuse });
+    if record.mode == Mode::Copy && record.room.is_some() {
+        return Err(Error::invalid("a room checks each read, which a plain directory cannot")
+            .next("attach with FUSE, or use `section mcp --room`"));
+    }
+    // Copy mode leaves its files behind, and takes them up again.
+    let is_returning = was_copied_here && record.mode == Mode::Copy && record.local_root.join(RESERVED).exists();
+    check_place(client, &record, is_returning)?;
+
     let turn = take_turn(&state_dir)?;
     let earlier = MountRecord::load(&state_dir)?;
     let mounted = earlier.as_ref().filter(|earlier| earlier.attached);
-    let mut base = record.at.or(ticket.head);
+    let mut base = record.at.or(head);
     if mounted != Some(&record) {
-        if mounted.is_none_or(|mounted| mounted.local_root != record.local_root) {
+        if !is_returning && mounted.is_none_or(|it| it.local_root != record.local_root || it.mode == Mode::Copy) {
             unmount::clear_dead(&record.local_root)?;
             prepare_mount_point(&record.local_root)?;
         }
@@ -138,7 +186,7 @@ pub fn attach(client: &Client, fs: FsId, options: AttachOptions) -> Result<Attac
     let credential =
         client.call(Attached { fs, mount_id: record.mount_id(), base }).inspect_err(|_| _ = detach(home, &record))?;
     let moved_from = mounted.map(|mounted| mounted.local_root.clone()).filter(|old| *old != record.local_root);
-    Ok(Attachment { record, base, resumed, moved_from, materialization: ticket.materialization, credential })
+    Ok(Attachment { record, base, resumed, moved_from, no_fuse: None, materialization, credential })
 }
 
 /// Uncommitted work stays in the home, and returns with the next attach.
@@ -156,8 +204,12 @@ pub fn detach(home: &Home, record: &MountRecord) -> Result<()> {
 fn take_down(home: &Home, record: &MountRecord) -> Result<()> {
     let root = &record.local_root;
     let mut stopped = Ok(());
+    if record.mode == Mode::Copy && root.exists() && !Handle::is_up(home, record) {
+        // Only a daemon takes in what changed meanwhile. Failing that, the files are still in the directory.
+        start_daemon(home, record, None).unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
     if let Ok(mut daemon) = Remote::connect(home, record) {
-        if unmount::is_fuse(root) {
+        if record.mode == Mode::Fuse && unmount::is_fuse(root) {
             let writers = unmount::writers(root);
             if !writers.is_empty() {
                 let message =

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use section::base::error::Context;
 use section::base::ids::CommitId;
 use section::client::home::Home;
-use section::client::mounts::MountRecord;
+use section::client::mounts::{Mode, MountRecord};
 use section::workcopy::WorkingCopy;
 use section::workcopy::table::Stale;
 use section::{Code, Error, Result};
@@ -24,11 +24,14 @@ use crate::adapter::Adapter;
 use crate::protocol::{self, Connection, Message};
 use crate::{marker, unmount};
 
+/// The detail of an error that copy mode would get round.
+pub const NO_FUSE: &str = "no_fuse";
 pub const PID_FILE: &str = "daemon.pid";
 
 struct Daemon {
     copy: Arc<WorkingCopy>,
-    kernel: Notifier,
+    /// `None` in copy mode.
+    kernel: Option<Notifier>,
     mapped_writes: Arc<AtomicU64>,
     /// The base that `root.json` may be cached with. Locked while the kernel is told, so that no reply overtakes that.
     announced: Mutex<Option<CommitId>>,
@@ -53,6 +56,10 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
 
     daemon.spawn(move |daemon| daemon.accept(&listener));
     daemon.spawn(|daemon| daemon.maintain());
+    let Some(session) = session else {
+        let _ = stops.wait();
+        daemon.exit(None)
+    };
     daemon.spawn(move |daemon| {
         if stops.wait().is_ok() {
             // Unmounting ends the session below. With files still open it does not, and they get a moment to close.
@@ -67,7 +74,10 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
     daemon.exit(None)
 }
 
-fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>, Session<Adapter>, UnixListener)> {
+fn start(
+    state_dir: &Path,
+    first_base: Option<CommitId>,
+) -> Result<(Arc<Daemon>, Option<Session<Adapter>>, UnixListener)> {
     let record = MountRecord::load(state_dir)?
         .ok_or_else(|| Error::new(Code::NotAttached, "there is no working copy to serve"))?;
     let copy = Arc::new(WorkingCopy::open(&Home::locate()?, record, first_base)?);
@@ -75,22 +85,38 @@ fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<(Arc<Daemon>,
     // The mount is of use for local work even while the authority is away.
     copy.maintain().unwrap_or_else(|error| tracing::warn!("{error}"));
 
+    let (mapped_writes, base) = (Arc::<AtomicU64>::default(), copy.table().base());
+    let session = match copy.record.mode {
+        Mode::Fuse => {
+            Some(mount(Adapter::new(copy.clone(), state_dir.to_owned(), mapped_writes.clone()), &copy.record)?)
+        }
+        Mode::Copy => copy.settle().and_then(|()| marker::write(&copy.record, base)).map(|()| None)?,
+    };
+    let (kernel, listener) = (session.as_ref().map(Session::notifier), protocol::listen(state_dir).at(state_dir)?);
+    Ok((Arc::new(Daemon { kernel, mapped_writes, copy, announced: Mutex::new(base) }), session, listener))
+}
+
+fn mount(adapter: Adapter, record: &MountRecord) -> Result<Session<Adapter>> {
     let mut config = fuser::Config::default();
     config.mount_options = vec![
-        MountOption::FSName(format!("section-{}", copy.record.fs_name)),
+        MountOption::FSName(format!("section-{}", record.fs_name)),
         MountOption::Subtype("section".to_owned()),
         MountOption::DefaultPermissions,
         MountOption::NoAtime,
-        if copy.record.at.is_some() { MountOption::RO } else { MountOption::RW },
+        if record.at.is_some() { MountOption::RO } else { MountOption::RW },
     ];
-    let root = &copy.record.local_root;
-    let adapter = Adapter::new(copy.clone(), state_dir.to_owned());
-    let mapped_writes = adapter.mapped_writes.clone();
-    let session = Session::new(adapter, root, &config)
-        .map_err(|cause| Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", root.display())))?;
-    let listener = protocol::listen(state_dir).at(state_dir)?;
-    let announced = Mutex::new(copy.table().base());
-    Ok((Arc::new(Daemon { kernel: session.notifier(), mapped_writes, copy, announced }), session, listener))
+    Session::new(adapter, &record.local_root, &config).map_err(|cause| {
+        Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", record.local_root.display()))
+            .with(NO_FUSE, true)
+    })
+}
+
+/// Mounts an empty filesystem for a moment, to see whether this machine allows it.
+pub fn try_mount() -> io::Result<()> {
+    struct Empty;
+    impl fuser::Filesystem for Empty {}
+    let dir = tempfile::tempdir()?;
+    Session::new(Empty, dir.path(), &fuser::Config::default()).map(drop)
 }
 
 impl Daemon {
@@ -140,12 +166,17 @@ impl Daemon {
             let mut table = self.copy.table();
             (table.take_stale(), table.base())
         };
-        stale.extend((std::mem::replace(&mut *announced, base) != base).then_some(Stale::Listing(marker::FILE)));
+        let has_moved = std::mem::replace(&mut *announced, base) != base;
+        let Some(kernel) = &self.kernel else {
+            let written = if has_moved { marker::write(&self.copy.record, base) } else { Ok(()) };
+            return written.unwrap_or_else(|error| tracing::warn!("{error}"));
+        };
+        stale.extend(has_moved.then_some(Stale::Listing(marker::FILE)));
         for stale in stale {
             let told = match &stale {
-                Stale::Entry(dir, name) => self.kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
-                Stale::Listing(ino) => self.kernel.inval_inode(INodeNo(ino.0), 0, 0),
-                Stale::Attr(ino) => self.kernel.inval_inode(INodeNo(ino.0), -1, 0),
+                Stale::Entry(dir, name) => kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
+                Stale::Listing(ino) => kernel.inval_inode(INodeNo(ino.0), 0, 0),
+                Stale::Attr(ino) => kernel.inval_inode(INodeNo(ino.0), -1, 0),
             };
             told.unwrap_or_else(|error| tracing::warn!("the kernel may still cache {stale:?}: {error}"));
         }
@@ -153,6 +184,8 @@ impl Daemon {
 
     /// Keeps the table locked to the end, so that nothing is acknowledged after the last sync.
     fn exit(&self, client: Option<&mut Connection>) -> ! {
+        // What cannot be taken in stays in the directory.
+        self.copy.settle().unwrap_or_else(|error| tracing::warn!("{error}"));
         let mut table = self.copy.table();
         let closed = table.close();
         if let Some((client, reply)) = client.zip(serde_json::to_vec(&closed).ok()) {

@@ -11,7 +11,7 @@ use section::base::disk;
 use section::base::error::Context;
 use section::base::ids::CommitId;
 use section::client::home::Home;
-use section::client::mounts::MountRecord;
+use section::client::mounts::{Mode, MountRecord};
 use section::workcopy::WorkingCopy;
 use section::workcopy::verbs::Verb;
 use section::{Code, Error, Result};
@@ -79,12 +79,14 @@ impl Handle {
         Remote::settled(home, record).map(|remote| Self(Route::Daemon(remote))).or_else(|_| Self::direct(home, record))
     }
 
+    pub fn is_up(home: &Home, record: &MountRecord) -> bool {
+        Remote::connect(home, record).and_then(|mut remote| remote.exchange::<u64>(&Message::CountMappedWrites)).is_ok()
+            && (record.mode == Mode::Copy || unmount::is_fuse(&record.local_root))
+    }
+
     /// Brings the mount back if its daemon died.
     pub fn revive(home: &Home, record: &MountRecord) -> Result<()> {
-        let is_alive = Remote::connect(home, record)
-            .and_then(|mut remote| remote.exchange::<u64>(&Message::CountMappedWrites))
-            .is_ok();
-        if is_alive && unmount::is_fuse(&record.local_root) { Ok(()) } else { Self::open(home, record).map(drop) }
+        if Self::is_up(home, record) { Ok(()) } else { Self::open(home, record).map(drop) }
     }
 
     /// Has a running mount show a change of rights now, and not at its daemon's next look.
@@ -104,6 +106,15 @@ impl Handle {
     }
 }
 
+impl Drop for Handle {
+    /// With no daemon, nobody else makes the journal durable.
+    fn drop(&mut self) {
+        if let Route::Direct(copy) = &self.0 {
+            copy.table().close().unwrap_or_else(|error| tracing::warn!("{error}"));
+        }
+    }
+}
+
 impl Remote {
     pub fn connect(home: &Home, record: &MountRecord) -> Result<Self> {
         let state_dir = record.state_dir(home);
@@ -114,6 +125,9 @@ impl Remote {
 
     fn settled(home: &Home, record: &MountRecord) -> Result<Self> {
         let mut remote = Self::connect(home, record)?;
+        if record.mode == Mode::Copy {
+            return remote.exchange::<u64>(&Message::CountMappedWrites).map(|_| remote);
+        }
         if !unmount::is_fuse(&remote.root) {
             // It was unmounted by hand while in use. Its daemon must make way for one that can be reached.
             let _ = remote.exchange::<Result<()>>(&Message::Stop);
@@ -186,7 +200,9 @@ pub(crate) fn start_daemon(home: &Home, record: &MountRecord, first_base: Option
     // A daemon that was killed a moment ago may not have let go of its mount yet.
     section::workcopy::take_ownership(&state_dir, Duration::from_secs(10))?;
     unmount::clear_dead(root)?;
-    crate::attach::prepare_mount_point(root)?;
+    if record.mode == Mode::Fuse || !root.exists() {
+        crate::attach::prepare_mount_point(root)?;
+    }
 
     let log_path = state_dir.join("daemon.log");
     if log_path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {

@@ -10,6 +10,8 @@ mod protocol;
 mod room;
 mod unmount;
 
-pub use attach::{AttachOptions, Attachment, attach, detach};
-pub use daemon::serve;
+pub use attach::{AttachOptions, Attachment, attach, detach, unattached};
+pub use daemon::{serve, try_mount};
 pub use handle::{DAEMON_COMMAND, Handle};
+pub use protocol::SOCKET;
+pub use unmount::mounted;

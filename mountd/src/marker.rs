@@ -1,5 +1,9 @@
 //! `.section/root.json`: made up on demand, absent from listings, and read-only.
 
+use std::io::Write;
+
+use section::base::beneath::Dir;
+use section::base::error::Context;
 use section::base::ids::{AgentId, CommitId, FsId, InstallationId, ProfileId};
 use section::base::path::RESERVED;
 use section::client::mounts::MountRecord;
@@ -56,6 +60,15 @@ pub fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
     bytes.resize(encode(Some(CommitId([0; 16]))).len(), b' ');
     bytes.push(b'\n');
     bytes
+}
+
+/// In copy mode it is a real file.
+pub fn write(record: &MountRecord, base: Option<CommitId>) -> section::Result<()> {
+    let written = Dir::open(&record.local_root).and_then(|root| root.make_dirs(RESERVED)).and_then(|dir| {
+        dir.unlink(FILE_NAME)?;
+        dir.create(FILE_NAME, 0o444)?.write_all(&content(record, base))
+    });
+    written.at(&record.local_root)
 }
 
 pub fn node(ino: Ino, record: &MountRecord, table: &Table) -> Node {

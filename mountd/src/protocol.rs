@@ -9,8 +9,9 @@ use std::path::Path;
 use section::workcopy::verbs::Request;
 use serde::{Deserialize, Serialize};
 
-/// Room for a command line's worth of paths.
-const REQUEST_BYTES: u64 = 16 << 20;
+/// Room for the largest file that may be written in one request, however it is escaped.
+const REQUEST_BYTES: u64 = 64 << 20;
+pub const SOCKET: &str = "socket";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,12 +28,12 @@ pub enum Message {
 /// A socket's path may be 107 bytes at most, and the home's may be longer, so it is reached through a descriptor.
 fn with_socket_path<T>(state_dir: &Path, act: impl FnOnce(&str) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(state_dir)?;
-    act(&format!("/proc/self/fd/{}/socket", dir.as_raw_fd()))
+    act(&format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))
 }
 
 /// The caller owns the working copy, so any socket there is a dead daemon's.
 pub fn listen(state_dir: &Path) -> io::Result<UnixListener> {
-    section::base::disk::if_exists(std::fs::remove_file(state_dir.join("socket")))?;
+    section::base::disk::if_exists(std::fs::remove_file(state_dir.join(SOCKET)))?;
     with_socket_path(state_dir, |path| UnixListener::bind(path))
 }
 

@@ -1,7 +1,7 @@
 //! Taking mounts down, as root or through `fusermount3`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::errno::Errno;
@@ -64,18 +64,23 @@ pub fn abort(root: &Path) -> Result<()> {
     if umount2(root, MntFlags::MNT_FORCE | MntFlags::MNT_DETACH).is_ok() {
         return Ok(());
     }
-    let escaped = root
-        .to_string_lossy()
-        .replace('\\', "\\134")
-        .replace(' ', "\\040")
-        .replace('\t', "\\011")
-        .replace('\n', "\\012");
-    let mounts = fs::read_to_string("/proc/self/mountinfo").at("/proc/self/mountinfo")?;
-    let fields = mounts
-        .lines()
-        .map(|line| line.split(' ').collect::<Vec<_>>())
-        .rfind(|fields| fields.get(4) == Some(&&*escaped));
-    let Some(minor) = fields.and_then(|fields| fields[2].strip_prefix("0:")) else { return Ok(()) };
+    let Some((_, minor)) = mounted()?.into_iter().rfind(|(point, _)| point == root) else { return Ok(()) };
     let switch = format!("/sys/fs/fuse/connections/{minor}/abort");
     fs::write(&switch, "1").at(&switch)
+}
+
+/// Every Section mount in sight, of any home, with the number of its connection.
+pub fn mounted() -> Result<Vec<(PathBuf, String)>> {
+    let table = fs::read("/proc/self/mountinfo").at("/proc/self/mountinfo")?;
+    let read = |line: &str| {
+        let fields: Vec<&str> = line.split(' ').collect();
+        let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+        let point = escapes.iter().fold(fields.get(4)?.to_string(), |point, (code, plain)| point.replace(code, plain));
+        Some((point.into(), fields[2].strip_prefix("0:")?.to_owned()))
+    };
+    Ok(String::from_utf8_lossy(&table)
+        .lines()
+        .filter(|line| line.contains(" - fuse.section "))
+        .filter_map(read)
+        .collect())
 }

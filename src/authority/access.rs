@@ -16,6 +16,7 @@ use crate::policy::capability::Capability;
 use crate::policy::floor::{Closed, Floor};
 use crate::policy::region::{Region, Target};
 use crate::policy::rights::{Permit, Rights, Rule};
+use crate::policy::run::Bounds;
 use crate::policy::scope::Scope;
 use crate::staging::Origin;
 use crate::store::Change;
@@ -36,6 +37,7 @@ pub struct Access {
     /// The caller's own rights, while it acts as another seat.
     actor: Option<Rights>,
     floor: Option<Floor>,
+    run: Option<Bounds>,
     pub(super) readable: Region,
     pub(super) reads_everything: bool,
     pub(super) reads_something: bool,
@@ -73,9 +75,12 @@ impl Access {
         if let Some(access) = fs.access.get(caller).filter(is_fresh) {
             return Ok(access);
         }
-        tx.installation(caller.installation)?
-            .filter(|it| it.revoked_at_ms.is_none())
-            .ok_or_else(super::identity::not_logged_in)?;
+        let logged_in = |id| {
+            tx.installation(id)?.filter(|it| it.revoked_at_ms.is_none()).ok_or_else(super::identity::not_logged_in)
+        };
+        let loan = logged_in(caller.installation)?.run;
+        loan.iter().try_for_each(|loan| logged_in(loan.starter_installation).map(drop))?;
+        let holder = loan.as_ref().map_or(caller.agent, |loan| loan.starter);
         let mut ledger = Ledger::open(tx, fs)?;
         let room = caller.room.as_ref().filter(|(room_fs, _)| *room_fs == fs.id);
         let floor =
@@ -86,8 +91,14 @@ impl Access {
             caller: caller.clone(),
             policy_version,
             principal: ledger.rights(caller.principal(), now)?,
-            actor: caller.acting_as.map(|_| ledger.rights(caller.agent, now)).transpose()?,
-            valid_until: ledger.facts.next_expiry(now),
+            actor: (holder != caller.principal()).then(|| ledger.rights(holder, now)).transpose()?,
+            valid_until: ledger
+                .facts
+                .next_expiry(now)
+                .into_iter()
+                .chain(loan.as_ref().map(|it| it.expires_at_ms))
+                .min(),
+            run: loan.as_ref().map(|loan| loan.bounds.clone()),
             floor,
             readable: Region::union([]),
             reads_everything: false,
@@ -95,6 +106,14 @@ impl Access {
             leads_inside: Cache::new(4096),
             delivered: Cache::new(64),
         };
+        if let Some(loan) = &loan {
+            if (loan.fs_id, loan.principal, &loan.room) != (fs.id, caller.principal(), &caller.room) {
+                return Err(access.denied(Capability::Read, None, Rule::OutsideRun));
+            }
+            if loan.expires_at_ms <= now {
+                return Err(access.denied(Capability::Read, None, Rule::Expired));
+            }
+        }
         if let Some(actor) = &access.actor {
             let need = Action::ActAs.needs();
             actor.decide(need, Target::Anywhere).map_err(|rule| access.denied(need, None, rule))?;
@@ -118,7 +137,9 @@ impl Access {
     fn own_region(&self, capability: Capability) -> Region {
         let shared =
             self.actor.iter().flat_map(|actor| [actor.region(capability), actor.region(Action::ActAs.needs())]);
-        shared.fold(self.principal.region(capability), Region::intersect)
+        shared
+            .chain(self.run.iter().map(|run| run.region(capability)))
+            .fold(self.principal.region(capability), Region::intersect)
     }
 
     pub(super) fn region(&self, capability: Capability) -> Region {
@@ -129,7 +150,12 @@ impl Access {
         let capability = action.needs();
         let path = if let Target::Path(path) | Target::Beneath(path) = target { Some(path) } else { None };
         let refuse = |rule| self.denied(capability, path, rule);
-        let permit = self.principal.decide(capability, target).map_err(refuse)?;
+        self.run.iter().try_for_each(|run| run.decide(capability, target)).map_err(refuse)?;
+        let mut permit = self.principal.decide(capability, target).map_err(refuse)?;
+        if let Some(run) = self.run.as_ref().filter(|_| permit.scope == Scope::everything()) {
+            let used = run.scope.iter().find(|scope| Region::Scope(Scope::clone(scope)).allows(target));
+            permit.scope = used.cloned().unwrap_or(permit.scope);
+        }
         if let Some(actor) = &self.actor {
             actor
                 .decide(capability, target)
@@ -149,7 +175,14 @@ impl Access {
     pub(super) fn denied(&self, capability: Capability, path: Option<&RepoPath>, rule: Rule) -> Error {
         let (agent, fs) = &self.names;
         let place = path.filter(|path| !path.is_root()).map_or_else(|| fs.clone(), |path| format!("`{path}` in {fs}"));
-        Error::new(Code::GrantDenied, format!("{agent} has no `{capability}` on {place}: {}", rule.explanation()))
+        let error =
+            Error::new(Code::GrantDenied, format!("{agent} has no `{capability}` on {place}: {}", rule.explanation()));
+        let error = if rule == Rule::OutsideRun {
+            error.next("the work is kept; whoever started the run can commit it")
+        } else {
+            error
+        };
+        error
             .with("fs_id", self.fs)
             .with("agent_id", self.caller.agent)
             .with("capability", capability)
@@ -204,7 +237,7 @@ impl Access {
     pub(super) fn may_name(&self, scope: &Scope) -> bool {
         let is_own = || {
             let own = self.principal.own.iter().filter_map(|held| held.record.grant());
-            self.floor.is_none() && own.flat_map(|grant| &grant.scope).any(|own| own == scope)
+            self.floor.is_none() && self.run.is_none() && own.flat_map(|grant| &grant.scope).any(|own| own == scope)
         };
         *scope == Scope::everything()
             || self.readable.allows(Target::Scope(scope))

@@ -58,9 +58,10 @@ fn agent_called(tx: &Tx<'_>, name: &str) -> Result<Agent> {
 
 /// The agent comes from the installation's record, never from the caller's word.
 fn caller(tx: &Tx<'_>, installation: &Installation, acting_as: Option<&str>) -> Result<Caller> {
-    let (agent, seat) = (installation.agent_id, acting_as.map(|word| tx.agent(word)).transpose()?);
-    let acting_as = seat.map(|seat| seat.agent_id).filter(|seat| *seat != agent);
-    Ok(Caller { agent, installation: installation.installation_id, acting_as, room: None })
+    let (agent, run) = (installation.agent_id, installation.run.as_ref());
+    let seat = acting_as.map(|word| tx.agent(word)).transpose()?.map(|seat| seat.agent_id);
+    let acting_as = run.map(|run| run.principal).or(seat).filter(|seat| *seat != agent);
+    Ok(Caller { agent, installation: installation.installation_id, acting_as, room: None, is_run: run.is_some() })
 }
 
 fn logged_in(tx: &Tx<'_>, installation: InstallationId, token: &str) -> Result<Installation> {
@@ -100,6 +101,7 @@ impl Authority {
                 token_hash,
                 created_at_ms: now,
                 revoked_at_ms: None,
+                run: None,
             })?;
             Ok(Registered { agent, installation_id })
         })
@@ -151,7 +153,11 @@ impl Authority {
     /// Each with its agent's name.
     pub fn installations(&self) -> Result<Vec<(String, Installation)>> {
         let mut all = self.control.read(|tx| {
-            tx.installations()?.into_iter().map(|it| Ok((tx.agent_name(it.agent_id)?, it))).collect::<Result<Vec<_>>>()
+            tx.installations()?
+                .into_iter()
+                .filter(|it| it.run.is_none())
+                .map(|it| Ok((tx.agent_name(it.agent_id)?, it)))
+                .collect::<Result<Vec<_>>>()
         })?;
         all.sort_by_key(|(name, installation)| (name.clone(), installation.created_at_ms));
         Ok(all)

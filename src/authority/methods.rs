@@ -7,14 +7,43 @@ use serde_json::value::RawValue;
 
 use super::governance::{listing, rooms, teams};
 use super::{
-    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, shares,
+    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, runs, shares,
 };
 use crate::base::error::Context as _;
-use crate::{Error, Result};
+use crate::policy::rights::Rule;
+use crate::{Code, Error, Result};
 
 pub trait Method: Call {
     const NAME: &'static str;
+
+    fn answer(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        if cx.caller.is_run && !FOR_RUNS.contains(&Self::NAME) {
+            let rule = Rule::OutsideRun;
+            return Err(Error::new(Code::GrantDenied, rule.explanation()).with("rule", rule));
+        }
+        self.run(cx)
+    }
 }
+
+/// All that a working copy needs, and nothing that governs.
+const FOR_RUNS: [&str; 16] = [
+    "ask_hidden_rules",
+    "attached",
+    "broker_file",
+    "check_changes",
+    "diff",
+    "get_commit",
+    "get_fs_state",
+    "get_sight",
+    "guard",
+    "list_backing_dirs",
+    "list_dirs",
+    "list_events",
+    "log",
+    "lookup",
+    "prepare_attach",
+    "repair",
+];
 
 pub fn params<T: serde::de::DeserializeOwned>(params: Option<&RawValue>) -> Result<T> {
     serde_json::from_str(params.map_or("null", RawValue::get))
@@ -32,7 +61,7 @@ macro_rules! methods {
         /// The reply, as JSON.
         pub fn dispatch(method: &str, given: Option<&RawValue>, cx: &Context<'_>) -> Result<Vec<u8>> {
             match method {
-                $($name => serde_json::to_vec(&params::<$call>(given)?.run(cx)?).doing("encoding a reply"),)*
+                $($name => serde_json::to_vec(&params::<$call>(given)?.answer(cx)?).doing("encoding a reply"),)*
                 _ => Err(Error::invalid("there is no such method").next("see the protocol")),
             }
         }
@@ -71,12 +100,14 @@ methods! {
     "lookup" => content::Lookup,
     "plan_change" => governance::PlanChange,
     "prepare_attach" => filesystems::PrepareAttach,
+    "renew_run" => runs::RenewRun,
     "repair" => commit::Repair,
     "resolve_fs" => filesystems::ResolveFs,
     "set_room" => rooms::SetRoom,
     "set_tag" => history::SetTag,
     "share_fs" => shares::ShareFs,
     "stage_drift" => drift::StageDrift,
+    "start_run" => runs::StartRun,
     "stop_seat" => teams::StopSeat,
     "unshare_fs" => shares::UnshareFs,
 }

@@ -15,6 +15,7 @@ pub mod identity;
 mod ledger;
 pub mod methods;
 mod mirror;
+pub mod runs;
 pub mod shares;
 
 use std::path::Path;
@@ -53,6 +54,7 @@ pub struct Caller {
     pub acting_as: Option<AgentId>,
     /// The room that sees its output in one FS.
     pub room: Option<(FsId, String)>,
+    pub is_run: bool,
 }
 
 impl Caller {

@@ -37,6 +37,7 @@ pub enum Code {
     NotAttached,
     RemoteDrift,
     ReservedMetadataPath,
+    SandboxFailed,
     ServiceUnavailable,
     StaleBase,
     UnknownAgent,
@@ -80,6 +81,7 @@ impl Code {
             }
             Code::NotAttached => "run `section fs attach FS DIR`, or name a working copy",
             Code::RemoteDrift => "run `section fs drift FS`, then adopt or discard the outside edits",
+            Code::SandboxFailed => "`section doctor` says what is missing",
             Code::StaleBase => "run `section fs sync`, or commit with `--sync`",
             Code::UnknownAgent => "run `section agent login NAME`",
             Code::UnknownCommit => "`section log` lists commits and their tags",

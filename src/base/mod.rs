@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares.
 
+pub mod beneath;
 pub mod disk;
 pub mod error;
 pub mod hash;

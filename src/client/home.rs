@@ -14,6 +14,7 @@ use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, InstallationId};
 use crate::base::time::{self, Millis};
 use crate::config::Config;
+use crate::control::agents::Agent;
 use crate::policy::signing::PrivateKey;
 use crate::records::SchemaVersion;
 use crate::{Code, Error, Result, wire};
@@ -107,9 +108,26 @@ impl Home {
     /// A login that has ended is found too, so that its working copies can still be exported.
     pub fn login_of(&self, installation: InstallationId) -> Result<Login> {
         let file = self.login_file(installation);
-        let login = disk::read_json(&file)?
-            .map_or_else(|| disk::read_json(&file.with_extension("ended")), |login| Ok(Some(login)))?;
+        let mut kinds = ["json", "run", "ended"].into_iter();
+        let login = kinds.find_map(|kind| disk::read_json(&file.with_extension(kind)).transpose()).transpose()?;
         login.ok_or_else(|| Error::new(Code::UnknownAgent, format!("the login {installation} is gone from this home")))
+    }
+
+    pub(super) fn keep_run_login(
+        &self,
+        starter: &Login,
+        run: Registered,
+        token: String,
+        key: PrivateKey,
+    ) -> Result<()> {
+        let Registered { agent: Agent { agent_id, name, created_at_ms }, installation_id } = run;
+        let login = Login { agent_id, name, installation_id, created_at_ms, token, key, ..starter.clone() };
+        disk::write_json(&self.login_file(installation_id).with_extension("run"), &login)
+    }
+
+    pub(super) fn forget_run_login(&self, run: InstallationId) -> Result<()> {
+        let files = [self.login_file(run).with_extension("run"), self.credential_file(run)];
+        files.iter().try_for_each(|file| if_exists(std::fs::remove_file(file)).map(drop).at(file))
     }
 
     /// The named agent's login, or else the first.

@@ -6,6 +6,7 @@ pub mod merge;
 pub mod mounts;
 mod remote;
 mod revert;
+pub mod runs;
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::PathBuf;
@@ -66,6 +67,15 @@ pub struct Draft<'a> {
     pub adopt: bool,
 }
 
+/// Needs no login.
+pub fn check_authority(config: Config) -> Result<()> {
+    let Some(endpoint) = &config.endpoint else { return Authority::open(config)?.check_health() };
+    match remote::Http::new(endpoint)?.call_anonymously::<()>(wire::ISSUE_CREDENTIAL, (), None) {
+        Err(error) if error.code() == Code::UnknownAgent => Ok(()),
+        other => other,
+    }
+}
+
 impl Client {
     /// A service is not contacted yet, unless `acting_as` is a name.
     pub fn connect(home: Home, config: Config, login: Login, acting_as: Option<&str>) -> Result<Self> {
@@ -84,7 +94,13 @@ impl Client {
         };
         let route =
             Route::Remote(Arc::new(Remote::new(endpoint, login.clone(), home.credential_file(login.installation_id))?));
-        let caller = Caller { agent: login.agent_id, installation: login.installation_id, acting_as: None, room: None };
+        let caller = Caller {
+            agent: login.agent_id,
+            installation: login.installation_id,
+            acting_as: None,
+            room: None,
+            is_run: false,
+        };
         let mut client = Self {
             route,
             caller,
@@ -134,7 +150,7 @@ impl Client {
 
     fn call_with<C: Method>(&self, call: C, progress: Progress<'_>) -> Result<C::Reply> {
         match &self.route {
-            Route::Embedded(authority) => call.run(&self.context(authority, progress)),
+            Route::Embedded(authority) => call.answer(&self.context(authority, progress)),
             Route::Remote(remote) => self.ask(remote, || self.probe(call)),
         }
     }

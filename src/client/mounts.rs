@@ -18,6 +18,16 @@ use crate::records::SchemaVersion;
 const COPIES: &str = "agentfs/copies";
 const RECORD: &str = "mount.json";
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::EnumString)]
+#[serde(rename_all = "snake_case")]
+#[strum(ascii_case_insensitive)]
+pub enum Mode {
+    #[default]
+    Fuse,
+    /// A plain directory.
+    Copy,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MountRecord {
     pub schema_version: SchemaVersion,
@@ -33,6 +43,8 @@ pub struct MountRecord {
     /// Where it is attached, or last was.
     pub local_root: PathBuf,
     pub attached: bool,
+    #[serde(default)]
+    pub mode: Mode,
     /// The service's address, unless the authority is embedded.
     pub endpoint: Option<String>,
     /// The configuration file named when it was attached.

@@ -7,6 +7,7 @@ use super::{Json, Row, Tx};
 use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CredentialId, FsId, InstallationId};
 use crate::base::time::Millis;
+use crate::policy::run::Bounds;
 use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
@@ -25,6 +26,21 @@ pub struct Installation {
     pub token_hash: Hash,
     pub created_at_ms: Millis,
     pub revoked_at_ms: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Loan>,
+}
+
+/// What makes an installation a run's: whose rights it borrows, and how far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Loan {
+    pub fs_id: FsId,
+    pub starter: AgentId,
+    pub starter_installation: InstallationId,
+    /// The starter, or the seat that it acted as.
+    pub principal: AgentId,
+    pub room: Option<(FsId, String)>,
+    pub bounds: Bounds,
+    pub expires_at_ms: Millis,
 }
 
 /// Notes that an installation was let in to an FS, or to a service. It holds no secret.
@@ -62,8 +78,9 @@ impl Tx<'_> {
         Ok(self.find_agent(&agent.to_string())?.map_or_else(|| agent.to_string(), |agent| agent.name))
     }
 
+    /// Runs are left out.
     pub fn agents(&self) -> Result<Vec<Agent>> {
-        self.all("SELECT body FROM agents ORDER BY name_key", &[], Row::body)
+        self.all("SELECT body FROM agents WHERE name_key NOT LIKE 'run:%' ORDER BY name_key", &[], Row::body)
     }
 
     pub fn insert_agent(&self, agent: &Agent) -> Result<()> {

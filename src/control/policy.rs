@@ -101,7 +101,7 @@ impl Tx<'_> {
         version?.ok_or_else(|| unknown_fs(fs))
     }
 
-    fn policy_changed(&self, fs: FsId) -> Result<()> {
+    pub fn policy_changed(&self, fs: FsId) -> Result<()> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1 WHERE fs_id = ?1", values![fs])
     }
 

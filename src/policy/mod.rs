@@ -7,6 +7,7 @@ pub mod record;
 pub mod region;
 pub mod resolve;
 pub mod rights;
+pub mod run;
 pub mod scope;
 pub mod signing;
 

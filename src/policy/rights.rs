@@ -52,6 +52,8 @@ pub enum Rule {
     OwnerFixed,
     #[strum(message = "the delegation does not cover that")]
     OutsideDelegation,
+    #[strum(message = "a run only reads and edits its own working copy, and commits only with `--commit`")]
+    OutsideRun,
 }
 
 impl Rule {

@@ -389,6 +389,20 @@ fn what_every_part_holds_whole_is_tried_first() {
 }
 
 #[test]
+fn a_run_never_governs_and_commits_only_when_told() {
+    for may_commit in [false, true] {
+        let bounds = super::run::Bounds { scope: vec![scope("a/**")], may_commit };
+        let refusal = |capability, at| bounds.decide(capability, Target::Path(&path(at))).err();
+        let allowed: Vec<_> = Capability::iter().filter(|it| refusal(*it, "a/x").is_none()).collect();
+        assert_eq!(
+            allowed,
+            if may_commit { vec![Read, Commit, Write, UseBroker] } else { vec![Read, Write, UseBroker] }
+        );
+        assert_eq!([refusal(Read, "x"), refusal(Manage, "a/x")], [Some(Rule::OutsideScope), Some(Rule::OutsideRun)]);
+    }
+}
+
+#[test]
 fn any_doubt_closes_a_room_that_would_otherwise_be_open() {
     let mut facts = facts();
     facts.grant(A, &[Read], "**");

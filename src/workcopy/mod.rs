@@ -1,10 +1,11 @@
 //! A working copy: an inode table over a base commit, plus local changes in a journal. No FUSE in here.
 //!
-//! Lock order: `verbs`, then `table`. Nothing waits on the kernel while holding `table`, which every file operation
+//! Lock order: `verbs`, `mirror`, then `table`. Nothing waits on the kernel while holding `table`, which every file operation
 //! needs.
 
 mod host_files;
 mod journal;
+mod mirror;
 pub mod node;
 pub mod table;
 pub mod upstream;
@@ -16,12 +17,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use self::mirror::Mirror;
 use self::table::Table;
 use self::upstream::Upstream;
+use self::verbs::Effect;
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
-use crate::client::mounts::MountRecord;
+use crate::client::mounts::{Mode, MountRecord};
 use crate::{Code, Error, Result};
 
 pub struct WorkingCopy {
@@ -30,6 +33,8 @@ pub struct WorkingCopy {
     table: Mutex<Table>,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
+    /// Only while it is attached in copy mode.
+    mirror: Option<Mutex<Mirror>>,
     _owner: File,
 }
 
@@ -46,7 +51,15 @@ impl WorkingCopy {
         let owner = take_ownership(&dir, Duration::from_secs(10))?.ok_or_else(busy)?;
         let upstream = Upstream::new(record.connect(home)?, record.fs_id, &dir)?;
         let table = Table::open(&dir, upstream.clone(), first_base)?;
-        Ok(Self { record, upstream, table: Mutex::new(table), verbs: Mutex::default(), _owner: owner })
+        let mirror = (record.attached && record.mode == Mode::Copy).then(|| Mirror::open(&record.local_root, &dir));
+        Ok(Self {
+            mirror: mirror.transpose()?.map(Mutex::new),
+            record,
+            upstream,
+            table: Mutex::new(table),
+            verbs: Mutex::default(),
+            _owner: owner,
+        })
     }
 
     pub fn table(&self) -> MutexGuard<'_, Table> {
@@ -58,8 +71,17 @@ impl WorkingCopy {
     pub fn maintain(&self) -> Result<()> {
         let sight = self.upstream.sight();
         let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
-        let mut table = self.table();
-        table.tidy()?;
-        table.follow_rights(sight)
+        self.table().tidy()?;
+        self.table().follow_rights(sight)?;
+        self.mirrored(Mirror::after, Effect::Looks)
+    }
+
+    fn mirrored(&self, step: fn(&mut Mirror, &mut Table, Effect) -> Result<()>, effect: Effect) -> Result<()> {
+        self.mirror.iter().try_for_each(|mirror| step(&mut mirror.lock(), &mut self.table(), effect))
+    }
+
+    /// In copy mode, brings the directory and the table into step.
+    pub fn settle(&self) -> Result<()> {
+        self.mirrored(Mirror::before, Effect::Reads)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use section::Result;
 use section::authority::history::GetCommit;
 use section::base::text::count;
+use section::client::mounts::Mode;
 use section::records::Materialization;
 use section_mountd::AttachOptions;
 use serde_json::json;
@@ -13,19 +14,15 @@ use serde_json::json;
 use crate::app::App;
 use crate::args::{DirArg, FsArg};
 
-#[derive(Clone, ValueEnum)]
-enum Mode {
-    Fuse,
-}
-
 #[derive(Args)]
 pub struct Attach {
     #[command(flatten)]
     fs: FsArg,
     /// A new or empty directory
     dir: PathBuf,
-    #[arg(long, value_enum, default_value = "fuse")]
-    mode: Mode,
+    /// `copy` makes a plain directory [default: FUSE, where it works]
+    #[arg(long, value_name = "fuse|copy")]
+    mode: Option<Mode>,
     /// Mount a read-only view of this commit or tag
     #[arg(long, value_name = "COMMIT")]
     at: Option<String>,
@@ -49,10 +46,11 @@ impl Attach {
         let attached = section_mountd::attach(
             &target.client,
             target.fs,
-            AttachOptions { root: app.resolve(&self.dir)?, at, config },
+            &AttachOptions { root: app.resolve(&self.dir)?, at, config, mode: self.mode },
         )?;
 
         let (record, resumed) = (&attached.record, attached.resumed.as_ref());
+        let no_fuse = attached.no_fuse.as_ref().map(|why| format!("FUSE is unavailable, so this is copy mode: {why}"));
         let warnings: Vec<&str> = [
             (
                 attached.materialization == Materialization::Pending,
@@ -62,6 +60,7 @@ impl Attach {
         ]
         .into_iter()
         .filter_map(|(applies, warning)| applies.then_some(warning))
+        .chain(no_fuse.as_deref())
         .collect();
         let report = json!({
             "fs": { "fs_id": record.fs_id, "name": record.fs_name, "materialization_state": attached.materialization },
@@ -70,18 +69,23 @@ impl Attach {
                 "mount_id": record.mount_id(),
                 "local_root": record.local_root,
                 "base_commit_id": attached.base,
-                "mode": "fuse",
-                "read_only": record.at.is_some(),
+                "mode": record.mode,
+                "read_only": record.at.is_some() && record.mode == Mode::Fuse,
                 "room": record.room,
             },
             "moved_from": attached.moved_from,
             "dirty_count": resumed.map_or(0, |status| status.dirty_count),
             "conflicts": resumed.map_or(&[][..], |status| &status.conflicts),
-        "credential_binding": attached.credential,
+            "credential_binding": attached.credential,
             "warnings": warnings,
         });
         app.out.print(&report, |text| {
             let view = record.at.map(|at| format!(", read-only at {}", at.short())).unwrap_or_default();
+            let view = if record.mode == Mode::Copy {
+                format!(", as a plain copy{}", view.replace(", read-only at", " of"))
+            } else {
+                view
+            };
             let room = record.room.as_ref().map(|room| format!(", in room {room}")).unwrap_or_default();
             text.line(format_args!(
                 "Attached {} at {} as {}{view}{room}",
@@ -112,7 +116,8 @@ impl Detach {
         let mount = json!({ "attached": false, "mount_id": copy.mount_id(), "local_root": copy.local_root });
         app.out.print(&json!({ "fs": { "fs_id": copy.fs_id, "name": copy.fs_name }, "mount": mount }), |text| {
             let kept = if copy.at.is_none() { " Any uncommitted work returns with the next attach." } else { "" };
-            text.line(format_args!("Detached {}.{kept}", copy.local_root.display()));
+            let left = if copy.mode == Mode::Copy { " Its files stay there." } else { "" };
+            text.line(format_args!("Detached {}.{left}{kept}", copy.local_root.display()));
         })
     }
 }

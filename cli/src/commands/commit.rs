@@ -94,27 +94,36 @@ pub fn describe_landed(text: &mut Text, Landed { commit, displaced, .. }: &Lande
 fn status(app: &App, args: &DirArg) -> Result<()> {
     let copy = app.copy_at(args.dir.as_deref())?;
     let report = app.open(copy)?.perform(verbs::Status)?;
-    app.out.print(&report, |text| {
-        let behind =
-            if report.stale { format!(", behind the head ({})", short(report.head_commit_id)) } else { String::new() };
-        text.line(format_args!("{} at {}{behind}", copy.fs_name, short(report.base_commit_id)));
-        for dirty in &report.paths {
-            text.change(dirty.op, dirty.kind, &dirty.path);
-            if let Some(why) = &dirty.refused {
-                text.line(format_args!("          would be refused: {}", crate::output::cause(why)));
-            }
+    app.out.print(&report, |text| describe_status(text, &copy.fs_name, &report))
+}
+
+pub fn describe_committed(text: &mut Text, done: &verbs::Committed) {
+    describe_landed(text, &done.landed);
+    text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
+    describe_conflicts(text, &done.conflicts);
+    done.warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
+}
+
+pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusReport) {
+    let behind =
+        if report.stale { format!(", behind the head ({})", short(report.head_commit_id)) } else { String::new() };
+    text.line(format_args!("{fs_name} at {}{behind}", short(report.base_commit_id)));
+    for dirty in &report.paths {
+        text.change(dirty.op, dirty.kind, &dirty.path);
+        if let Some(why) = &dirty.refused {
+            text.line(format_args!("          would be refused: {}", crate::output::cause(why)));
         }
-        describe_conflicts(text, &report.conflicts);
-        if report.withheld_count > 0 {
-            text.line(format_args!("{} not shown in this room.", count(report.withheld_count, "more path")));
-        }
-        if !report.dirty {
-            text.line("Nothing to commit.");
-        }
-        if !report.ignored.is_empty() {
-            text.line(format_args!("Ignored: {}", some_of(&report.ignored)));
-        }
-    })
+    }
+    describe_conflicts(text, &report.conflicts);
+    if report.withheld_count > 0 {
+        text.line(format_args!("{} not shown in this room.", count(report.withheld_count, "more path")));
+    }
+    if !report.dirty {
+        text.line("Nothing to commit.");
+    }
+    if !report.ignored.is_empty() {
+        text.line(format_args!("Ignored: {}", some_of(&report.ignored)));
+    }
 }
 
 impl Apply {
@@ -129,12 +138,7 @@ impl Apply {
             commit["paths"] = json!(done.paths);
             json!({ "commit": commit, "displaced": done.landed.displaced, "conflicts": done.conflicts, "warnings": done.warnings })
         });
-        app.out.print(&report, |text| {
-            describe_landed(text, &done.landed);
-            text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
-            describe_conflicts(text, &done.conflicts);
-            done.warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
-        })
+        app.out.print(&report, |text| describe_committed(text, &done))
     }
 }
 

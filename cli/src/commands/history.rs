@@ -1,30 +1,21 @@
 //! `section log`, `show`, `diff`, `revert` and `tag`.
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use section::authority::content;
 use section::authority::history::{self, CommitView, GetCommit, SetTag};
-use section::base::disk::if_exists;
-use section::base::error::Context;
-use section::base::ids::CommitId;
-use section::base::text::count;
 use section::base::time;
 use section::records::{Materialization, PathRecord};
-use section::staging::Origin;
-use section::store::Change;
-use section::store::change::compose;
-use section::workcopy::verbs::{self, ListChanges};
+use section::workcopy::verbs;
 use section::{Code, Error, RepoPath, Result};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::commit::{check_landed, describe_landed};
 use super::sync::describe_synced;
 use crate::app::{App, Target};
 use crate::args::FsArg;
-use crate::output::{self, Text};
-use crate::patch::{self, FilePatch, Look, Side};
+use crate::comparison::Comparison;
+use crate::output::Text;
 
 #[derive(Args)]
 struct Which {
@@ -89,102 +80,28 @@ impl Log {
     }
 
     pub fn run(self, app: &App) -> Result<()> {
-        let (target, path) = self.locate(app)?;
-        let from = target.copy.as_ref().and_then(|copy| copy.at);
-        let commits = target.client.call(history::Log {
-            fs: target.fs,
-            from,
-            path,
-            agent: self.agent,
-            limit: self.limit.unwrap_or(u64::MAX),
-        })?;
-        app.out.print(&app.out.json.then(|| json!({ "commits": commits })), |text| {
-            for commit in &commits {
-                let (id, when, first_line) =
-                    (commit.commit_id.short(), time::display(commit.created_at_ms), summary(commit).lines().next());
-                text.line(format_args!(
-                    "{id}  {when}  {}  {}{}",
-                    author(commit),
-                    labels(commit),
-                    first_line.unwrap_or_default()
-                ));
-            }
-            if commits.is_empty() {
-                text.line("No commits.");
-            }
-        })
+        let (agent, limit) = (self.agent.clone(), self.limit.unwrap_or(u64::MAX));
+        let commits = if let Some(copy) = app.run_copy() {
+            let path =
+                self.path.map(|typed| app.path_in(Some(&copy.local_root), &typed)).transpose()?.unwrap_or_default();
+            app.open(copy)?.perform(verbs::Log { path, agent, limit })?
+        } else {
+            let (target, path) = self.locate(app)?;
+            let from = target.copy.as_ref().and_then(|copy| copy.at);
+            target.client.call(history::Log { fs: target.fs, from, path, agent, limit })?
+        };
+        app.out.print(&app.out.json.then(|| json!({ "commits": commits })), |text| describe_log(text, &commits))
     }
 }
 
-/// The mount is live, so a file may have gone since it was listed. It then reads as empty.
-fn read_working_file(file: &Path) -> Result<Vec<u8>> {
-    if_exists(std::fs::read(file)).map(Option::unwrap_or_default).at(file)
-}
-
-/// Changes, and where the bytes of each side are.
-struct Comparison<'a> {
-    target: &'a Target,
-    changes: Vec<Change>,
-    from: Option<CommitId>,
-    to: Option<CommitId>,
-    /// If set, the new side is the working copy here.
-    working_root: Option<&'a Path>,
-}
-
-impl<'a> Comparison<'a> {
-    fn between(target: &'a Target, from: Option<CommitId>, to: Option<CommitId>) -> Result<Self> {
-        let changes = target.client.call(content::Diff { fs: target.fs, from, to, within: RepoPath::root() })?;
-        Ok(Self { target, changes, from, to, working_root: None })
+pub fn describe_log(text: &mut Text, commits: &[CommitView]) {
+    for commit in commits {
+        let (id, when) = (commit.commit_id.short(), time::display(commit.created_at_ms));
+        let first_line = summary(commit).lines().next().unwrap_or_default();
+        text.line(format_args!("{id}  {when}  {}  {}{first_line}", author(commit), labels(commit)));
     }
-
-    fn read(&self, side: Side, path: &RepoPath, size: u64) -> Result<Vec<u8>> {
-        match (side, self.working_root, if side == Side::Old { self.from } else { self.to }) {
-            (Side::New, Some(root), _) => read_working_file(&root.join(path.as_str())),
-            (_, _, Some(commit)) => {
-                self.target.client.read(self.target.fs, &Origin { commit, path: path.clone() }, size)
-            }
-            (_, _, None) => Ok(Vec::new()),
-        }
-    }
-
-    fn each_patch(&self, mut each: impl FnMut(FilePatch) -> Result<()>) -> Result<()> {
-        let read = |side, path: &RepoPath, size| self.read(side, path, size);
-        self.changes.iter().try_for_each(|change| patch::split(change, read)?.into_iter().try_for_each(&mut each))
-    }
-
-    fn print(&self, app: &App, stat: bool, mut report: Value, heading: impl FnOnce(&mut Text)) -> Result<()> {
-        if !stat && !app.out.json {
-            app.out.print(&(), heading)?;
-            let look = Look { terminal: std::io::stdout().is_terminal(), colour: output::colour() };
-            return self.each_patch(|patch| output::write_out(|out| patch.write(out, look)));
-        }
-        let (mut files, mut text) = (Vec::new(), Vec::new());
-        self.each_patch(|patch| {
-            files.push(patch.stat());
-            if stat {
-                Ok(())
-            } else {
-                patch.write(&mut text, Look { terminal: false, colour: false }).doing("writing a patch")
-            }
-        })?;
-        report["files"] = json!(files);
-        report["patch"] = json!((!stat).then(|| String::from_utf8_lossy(&text)));
-        app.out.print(&report, |text| {
-            heading(text);
-            let width = files.iter().map(|file| file.path.as_str().chars().count()).max().unwrap_or(0);
-            for file in &files {
-                let size = if file.binary { "binary".to_owned() } else { format!("+{} -{}", file.added, file.removed) };
-                text.line(format_args!(" {:width$} | {size}", file.path.as_str()));
-            }
-            let (added, removed) =
-                files.iter().fold((0, 0), |(added, removed), file| (added + file.added, removed + file.removed));
-            text.line(format_args!(
-                " {} changed, {}(+), {}(-)",
-                count(files.len(), "file"),
-                count(added, "insertion"),
-                count(removed, "deletion")
-            ));
-        })
+    if commits.is_empty() {
+        text.line("No commits.");
     }
 }
 
@@ -236,30 +153,27 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, app: &App) -> Result<()> {
+        if let Some(copy) = app.run_copy().filter(|_| self.from.is_none()) {
+            return self.print(app, Comparison::uncommitted(app.open(copy)?)?, Some(&copy.local_root));
+        }
         let target = self.which.target(app)?;
         let id = |name: &str| find(&target, name).map(|commit| commit.commit_id);
         let from = self.from.as_deref().map(id).transpose()?;
-        let mut comparison = match (&target.copy, &self.to) {
-            (Some(copy), None) => {
-                let (base, local) = app.open(copy)?.perform(ListChanges)?;
-                let committed = Comparison::between(&target, from.or(base), base)?;
-                Comparison {
-                    changes: compose(committed.changes, local),
-                    to: None,
-                    working_root: Some(&copy.local_root),
-                    ..committed
-                }
-            }
+        let comparison = match (&target.copy, &self.to) {
+            (Some(copy), None) => Comparison::with_attached(&target, from, app.open(copy)?, &copy.local_root)?,
             _ if from.is_some() => Comparison::between(&target, from, Some(id(self.to.as_deref().unwrap_or("HEAD"))?))?,
             _ => {
                 return Err(Error::new(Code::NotAttached, "there is no working copy of yours here to compare")
                     .next("name two commits, or see outside edits with `section fs drift`"));
             }
         };
-        let only =
-            self.paths.iter().map(|typed| app.path_in(target.root.as_deref(), typed)).collect::<Result<Vec<_>>>()?;
-        comparison.changes.retain(|change| only.is_empty() || only.iter().any(|path| change.path.is_within(path)));
-        comparison.print(app, self.stat, json!({ "from": comparison.from, "to": comparison.to }), |_| {})
+        self.print(app, comparison, target.root.as_deref())
+    }
+
+    fn print(&self, app: &App, comparison: Comparison<'_>, root: Option<&Path>) -> Result<()> {
+        let only = self.paths.iter().map(|typed| app.path_in(root, typed)).collect::<Result<Vec<_>>>()?;
+        let sides = json!({ "from": comparison.from, "to": comparison.to });
+        comparison.within(&only).print(app, self.stat, sides, |_| {})
     }
 }
 

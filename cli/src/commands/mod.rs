@@ -4,12 +4,14 @@ pub mod agent;
 pub mod attach;
 pub mod commit;
 pub mod create;
+pub mod doctor;
 pub mod drift;
 pub mod events;
 pub mod export;
 pub mod grants;
 pub mod history;
 pub mod rooms;
+pub mod run;
 pub mod shares;
 pub mod status;
 pub mod sync;
@@ -20,8 +22,13 @@ use section::{Error, Result};
 use crate::app::App;
 use crate::args::{Command, FsCommand};
 
-pub fn run(app: &App, command: Command) -> Result<()> {
-    match command {
+/// Gives the exit status.
+pub fn run(app: &App, command: Command) -> Result<u8> {
+    let done = match command {
+        Command::Run(args) => return args.run(app),
+        Command::Doctor => return doctor::run(app),
+        Command::Runs(command) => command.run(app),
+        Command::Mcp(args) => args.run(app),
         Command::Init(args) => args.run(app),
         Command::Agent(command) => command.run(app),
         Command::Fs(command) => run_fs(app, command),
@@ -36,8 +43,12 @@ pub fn run(app: &App, command: Command) -> Result<()> {
         Command::Team(command) => command.run(app),
         Command::Delegate(args) => args.run(app),
         Command::Room(command) => command.run(app),
-        Command::MountDaemon { .. } => Err(Error::invalid("the daemon is started by `section fs attach`")),
-    }
+        Command::MountDaemon { .. }
+        | Command::SandboxEntry(_)
+        | Command::Completions { .. }
+        | Command::WriteManual { .. } => Err(Error::invalid("that command needs no home")),
+    };
+    done.map(|()| 0)
 }
 
 fn run_fs(app: &App, command: FsCommand) -> Result<()> {

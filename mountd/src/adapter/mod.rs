@@ -35,7 +35,7 @@ pub struct Adapter {
     state_dir: PathBuf,
     room: Option<Room>,
     /// How many times the kernel has written out pages of mapped files.
-    pub mapped_writes: Arc<AtomicU64>,
+    mapped_writes: Arc<AtomicU64>,
     /// What waits on the disk or on the network is answered from other threads, so that the rest goes on.
     syncs: Workers,
     fetches: Workers,
@@ -62,11 +62,11 @@ impl Workers {
 type Line<'a> = (u64, &'a [u8], Ino);
 
 impl Adapter {
-    pub fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf) -> Self {
+    pub fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf, mapped_writes: Arc<AtomicU64>) -> Self {
         let (syncs, fetches) = (Workers::new(2), Workers::new(if copy.record.endpoint.is_some() { 4 } else { 0 }));
         Self {
             room: copy.record.room.as_ref().map(|_| Room::default()),
-            mapped_writes: Arc::default(),
+            mapped_writes,
             copy,
             state_dir,
             syncs,

@@ -3,23 +3,12 @@
 use std::io::{self, Read};
 
 use nix::errno::Errno;
-use nix::sys::stat::{FileStat, SFlag};
+use nix::sys::stat::SFlag;
 
-use super::beneath::{Dir, errno, file_type, is_executable};
-use crate::base::hash::Hash;
-use crate::base::time;
+use crate::base::beneath::{Dir, errno, file_type, is_executable, settled_state};
 use crate::source::Found;
 use crate::source::scan::{Folder, Probe};
 use crate::store::Entry;
-
-/// `None` while a later write could still get the same timestamp.
-fn state(stat: &FileStat) -> Option<u128> {
-    let tick = if stat.st_ctime_nsec == 0 { 2000 } else { 20 };
-    let settled = stat.st_ctime * 1000 + stat.st_ctime_nsec / 1_000_000 + tick < time::now();
-    let fields =
-        [stat.st_ino as i64, stat.st_size, stat.st_mtime, stat.st_mtime_nsec, stat.st_ctime, stat.st_ctime_nsec];
-    settled.then(|| u128::from_le_bytes(Hash::of(fields.map(i64::to_le_bytes).as_flattened()).truncated()))
-}
 
 impl Folder for Dir {
     const HOLDS_EMPTY_DIRS: bool = true;
@@ -31,7 +20,7 @@ impl Folder for Dir {
     fn probe(&self, name: &[u8]) -> io::Result<Option<Probe>> {
         Ok(self.stat(name)?.map(|stat| match file_type(&stat) {
             SFlag::S_IFDIR => Probe::Dir,
-            SFlag::S_IFREG | SFlag::S_IFLNK => Probe::Leaf(state(&stat)),
+            SFlag::S_IFREG | SFlag::S_IFLNK => Probe::Leaf(settled_state(&stat)),
             _ => Probe::Special,
         }))
     }

@@ -15,8 +15,8 @@ use nix::sys::stat::{FileStat, SFlag};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::beneath::{Dir, errno, file_type, is_executable};
 use super::{Directory, TEMPORARY};
+use crate::base::beneath::{Dir, errno, file_type, is_executable};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;

@@ -1,6 +1,5 @@
 //! A backing source in a directory.
 
-mod beneath;
 mod folder;
 mod materialize;
 
@@ -13,9 +12,9 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 
-use self::beneath::{Dir, errno, split};
 use super::scan::Top;
 use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use crate::base::beneath::{Dir, errno, split};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;

@@ -84,7 +84,7 @@ impl Table {
     }
 
     /// For files that are known to be small enough to hold.
-    pub(super) fn read_whole(&mut self, ino: Ino) -> FsResult<Vec<u8>> {
+    pub fn read_whole(&mut self, ino: Ino) -> FsResult<Vec<u8>> {
         let parts = (0..self.file(ino)?.0).step_by(CHUNK as usize).map(|offset| self.read(ino, offset, CHUNK));
         Ok(parts.collect::<FsResult<Vec<_>>>()?.concat())
     }

@@ -7,6 +7,7 @@ mod data;
 mod marks;
 mod metadata;
 mod namespace;
+mod paths;
 mod record;
 mod rights;
 mod survey;
@@ -18,7 +19,7 @@ use foldhash::HashMap;
 use nix::errno::Errno;
 
 pub use self::conflicts::{Conflict, ConflictKind, Take, in_the_way};
-pub use self::data::{Allocation, Durable};
+pub use self::data::{Allocation, CHUNK, Durable};
 pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
 use self::record::Record;

@@ -91,7 +91,7 @@ impl Table {
         Ok(())
     }
 
-    fn readable(&self) -> FsResult<&Region> {
+    pub fn readable(&self) -> FsResult<&Region> {
         self.sight.as_ref().map(|(_, readable)| readable).ok_or(Errno::EACCES.into())
     }
 

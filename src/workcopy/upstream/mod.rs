@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::prefetch::Prefetcher;
 use crate::Result;
-use crate::authority::content::{GetSight, ListDirs, Listing, Sight};
+use crate::authority::content::{FileRange, GetSight, ListDirs, Listing, Sight};
 use crate::base::hash::Hash;
 use crate::base::ids::FsId;
 use crate::client::Client;
@@ -62,6 +62,22 @@ impl Upstream {
     /// Whether reading there would wait on the network.
     pub fn is_far(&self, file: &Committed, offset: u64, len: u64) -> bool {
         self.prefetcher.as_ref().is_some_and(|prefetcher| !prefetcher.has(file, offset, len))
+    }
+
+    /// Whole files, each small enough to hold.
+    pub fn read_each(&self, files: &[&Committed], mut each: impl FnMut(usize, &[u8])) -> Result<()> {
+        let mut deliver = |index, bytes: Vec<u8>| {
+            each(index, &bytes);
+            Ok(())
+        };
+        if self.prefetcher.is_some() && files.iter().all(|file| !self.is_far(file, 0, file.size)) {
+            return files
+                .iter()
+                .enumerate()
+                .try_for_each(|(index, file)| deliver(index, self.read(file, 0, file.size)?));
+        }
+        let ranges = files.iter().map(|file| FileRange { at: file.at.clone(), offset: 0, len: file.size });
+        self.client.read_ranges(self.fs, ranges.collect(), deliver)
     }
 
     pub fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {

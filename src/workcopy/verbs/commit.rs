@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{ConflictLine, HeldWork, Verb};
+use super::{ConflictLine, Effect, HeldWork, Verb};
 use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary};
 use crate::authority::content::{Diff, GetSight};
 use crate::authority::history::{CommitView, GetCommit};
@@ -148,6 +148,7 @@ impl Commit {
 
 impl Verb for Commit {
     type Reply = Committed;
+    const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Committed> {
         check_summary(&self.summary)?;
@@ -182,6 +183,7 @@ pub struct Synced {
 
 impl Verb for Sync {
     type Reply = Synced;
+    const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Synced> {
         copy.check_writable()?;

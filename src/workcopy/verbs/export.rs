@@ -3,7 +3,7 @@
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
-use super::Verb;
+use super::{Effect, Verb};
 use crate::Result;
 use crate::staging::Origin;
 use crate::store::Entry;
@@ -56,6 +56,7 @@ pub struct ListExport;
 
 impl Verb for ListExport {
     type Reply = Vec<ExportItem>;
+    const EFFECT: Effect = Effect::Reads;
 
     fn run(self, copy: &WorkingCopy) -> Result<Vec<ExportItem>> {
         let mut held = copy.hold_work(true)?;

@@ -1,10 +1,15 @@
 //! Verbs that set the working copy against a commit: what differs, bringing a version back, and settling a conflict.
+//! Also the history itself, for callers that have no login.
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConflictLine, Verb};
+use super::{ConflictLine, Effect, Verb};
 use crate::authority::content::Lookup;
+use crate::authority::events::{Cursor, ListEvents};
+use crate::authority::filesystems::GetFsState;
+use crate::authority::history::{self, CommitView};
 use crate::base::ids::CommitId;
+use crate::records::Event;
 use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::change::compose;
@@ -42,6 +47,7 @@ pub struct Restore {
 impl Verb for Restore {
     /// The paths that changed.
     type Reply = Vec<RepoPath>;
+    const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Vec<RepoPath>> {
         copy.check_writable()?;
@@ -82,6 +88,7 @@ pub struct Resolve {
 impl Verb for Resolve {
     /// The paths resolved, and the conflicts that remain.
     type Reply = (Vec<RepoPath>, Vec<ConflictLine>);
+    const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
         let mut paths: Vec<RepoPath> = copy
@@ -108,5 +115,38 @@ impl Verb for Resolve {
         // Children first: their directory may be what the conflict above them replaces.
         paths.iter().rev().try_for_each(|path| copy.table().resolve(path, self.take))?;
         Ok((paths, copy.conflict_lines().0))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Log {
+    pub path: RepoPath,
+    pub agent: Option<String>,
+    pub limit: u64,
+}
+
+impl Verb for Log {
+    type Reply = Vec<CommitView>;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Vec<CommitView>> {
+        let Self { path, agent, limit } = self;
+        copy.upstream.client.call(history::Log { fs: copy.record.fs_id, from: copy.record.at, path, agent, limit })
+    }
+}
+
+/// With no cursor, the latest.
+#[derive(Serialize, Deserialize)]
+pub struct Events {
+    pub after: Option<Cursor>,
+    pub limit: u64,
+}
+
+impl Verb for Events {
+    type Reply = Vec<Event>;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Vec<Event>> {
+        let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
+        let latest = || client.call(GetFsState(fs)).map(|it| Cursor::Seq(it.last_seq.saturating_sub(self.limit)));
+        client.call(ListEvents { fs, after: self.after.map_or_else(latest, Ok)?, limit: self.limit, validate: false })
     }
 }

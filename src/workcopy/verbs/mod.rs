@@ -2,7 +2,9 @@
 
 mod commit;
 mod export;
+mod files;
 mod history;
+mod search;
 mod status;
 
 use std::io::{self, Read};
@@ -12,15 +14,30 @@ use serde::{Deserialize, Serialize};
 
 pub use self::commit::{Commit, Committed, Sync, Synced};
 pub use self::export::{ExportItem, ExportSource, ListExport, ReadLocal};
-pub use self::history::{ListChanges, Resolve, Restore};
+pub use self::files::{DeleteFile, EditFile, MoveFile, ReadCommitted, ReadFile, WriteFile};
+pub use self::history::{Events, ListChanges, Log, Resolve, Restore};
+pub use self::search::{ListFiles, Listed, Search};
 pub use self::status::{ConflictLine, DirtyPath, Status, StatusReport};
 use super::WorkingCopy;
+use super::mirror::Mirror;
 use super::node::Ino;
 use super::table::{Current, Work};
 use crate::Result;
 
+/// How much copy mode must do around a verb.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Effect {
+    /// The changes that were heard of will do.
+    Looks,
+    /// Work could be lost by a change that went unheard, so the whole directory is scanned first.
+    Reads,
+    /// As `Reads`, and the directory must follow afterwards.
+    Changes,
+}
+
 pub trait Verb: Serialize + DeserializeOwned + Into<Request> {
     type Reply: Serialize + DeserializeOwned;
+    const EFFECT: Effect = Effect::Looks;
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply>;
 }
@@ -50,7 +67,26 @@ macro_rules! requests {
     };
 }
 
-requests!(Commit, ListChanges, ListExport, ReadLocal, Resolve, Restore, Status, Sync);
+requests!(
+    Commit,
+    DeleteFile,
+    EditFile,
+    Events,
+    ListChanges,
+    ListExport,
+    ListFiles,
+    Log,
+    MoveFile,
+    ReadCommitted,
+    ReadFile,
+    ReadLocal,
+    Resolve,
+    Restore,
+    Search,
+    Status,
+    Sync,
+    WriteFile
+);
 
 impl WorkingCopy {
     pub fn perform<V: Verb>(&self, verb: V) -> Result<V::Reply> {
@@ -59,7 +95,12 @@ impl WorkingCopy {
         if let Err(error) = self.table().follow_rights(sight) {
             tracing::debug!("the rights cannot be read: {error}");
         }
-        verb.run(self)
+        self.mirrored(Mirror::before, V::EFFECT)?;
+        let outcome = verb.run(self);
+        let shown = self.mirrored(Mirror::after, V::EFFECT);
+        outcome.and_then(|reply| {
+            shown.map(|()| reply).map_err(|error| error.next("it was done, but the directory does not show it yet: fix the cause, and run `section commit status`"))
+        })
     }
 }
 
@@ -80,8 +121,10 @@ impl Drop for HeldWork<'_> {
 
 impl WorkingCopy {
     fn hold_work(&self, despite_denial: bool) -> Result<HeldWork<'_>> {
+        let mirror = self.mirror.as_ref().map(|mirror| mirror.lock());
         let mut table = self.table();
-        let survey = table.survey(despite_denial)?;
+        let mut survey = table.survey(despite_denial)?;
+        mirror.iter().for_each(|mirror| mirror.complete(&mut survey.work, &mut survey.ignored));
         let local = |work: &Work| if let Some(Current::Local { ino, .. }) = work.new { Some(ino) } else { None };
         let held: Vec<Ino> = survey.work.iter().filter_map(local).collect();
         held.iter().for_each(|ino| table.hold(*ino));

@@ -11,7 +11,9 @@ use nix::fcntl::{self, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag};
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::unistd::{self, UnlinkatFlags};
 
-use crate::base::disk::if_exists;
+use super::disk::if_exists;
+use super::hash::Hash;
+use super::time;
 
 /// An open directory. Arguments called `name` are single segments; those called `path` may be deeper.
 pub struct Dir(OwnedFd);
@@ -22,6 +24,15 @@ pub fn file_type(stat: &FileStat) -> SFlag {
 
 pub fn is_executable(stat: &FileStat) -> bool {
     stat.st_mode & 0o100 != 0
+}
+
+/// Identifies a file as it is now. `None` while a later write could still get the same timestamp.
+pub fn settled_state(stat: &FileStat) -> Option<u128> {
+    let tick = if stat.st_ctime_nsec == 0 { 2000 } else { 20 };
+    let settled = stat.st_ctime * 1000 + stat.st_ctime_nsec / 1_000_000 + tick < time::now();
+    let fields =
+        [stat.st_ino as i64, stat.st_size, stat.st_mtime, stat.st_mtime_nsec, stat.st_ctime, stat.st_ctime_nsec];
+    settled.then(|| u128::from_le_bytes(Hash::of(fields.map(i64::to_le_bytes).as_flattened()).truncated()))
 }
 
 impl Dir {

@@ -1,0 +1,307 @@
+//! The tools. Their doc comments are what a model reads.
+
+use rmcp::handler::server::wrapper::Parameters;
+use rmcp::model::{CallToolResult, Implementation, ServerCapabilities, ServerConfig};
+use rmcp::schemars::JsonSchema;
+use rmcp::{ServerHandler, schemars, tool, tool_handler, tool_router};
+use section::authority::events::Cursor;
+use section::base::limits;
+use section::base::text::{count, printable, some_of};
+use section::store::Kind;
+use section::workcopy::table::Take;
+use section::workcopy::verbs;
+use section::{Error, Result};
+use serde::Deserialize;
+
+use super::{Answer, OUTPUT_BYTES, Server};
+use crate::commands::commit::{check_landed, describe_committed, describe_status};
+use crate::commands::history::describe_log;
+use crate::commands::sync::describe_synced;
+use crate::comparison::{Comparison, from_hex};
+use crate::output::Text;
+
+const WRITE_BYTES: usize = 8 << 20;
+const MOST_RECORDS: u64 = 500;
+
+macro_rules! arguments {
+    ($($name:ident { $($fields:tt)* })*) => {
+        $(#[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        struct $name { $($fields)* })*
+    };
+}
+
+arguments! {
+    ListFiles {
+        /// A directory; the root if left out
+        path: Option<String>,
+        /// Whether to go into subdirectories; true if left out
+        recursive: Option<bool>,
+        /// 1000 if left out
+        limit: Option<usize>,
+    }
+    ReadFile {
+        path: String,
+        /// The first line to read, counting from 1
+        offset: Option<usize>,
+        /// How many lines
+        limit: Option<usize>,
+    }
+    Search {
+        /// A regular expression, as for ripgrep
+        pattern: String,
+        /// A file or directory; the root if left out
+        path: Option<String>,
+        /// Only files that match this, such as `*.rs`
+        glob: Option<String>,
+        ignore_case: Option<bool>,
+        /// 200 lines if left out
+        limit: Option<usize>,
+    }
+    WriteFile { path: String, content: String }
+    EditFile {
+        path: String,
+        /// Must occur exactly once, unless `replace_all` is set
+        old_text: String,
+        new_text: String,
+        replace_all: Option<bool>,
+    }
+    MoveFile { from: String, to: String }
+    OnePath { path: String }
+    Within {
+        /// Only this file or directory
+        path: Option<String>,
+    }
+    Log {
+        /// Only commits that changed this file or directory
+        path: Option<String>,
+        /// 20 if left out
+        limit: Option<u64>,
+    }
+    Resolve {
+        path: String,
+        /// `ours`, `theirs`, or `edited` for the file as it is now
+        take: String,
+    }
+    Commit {
+        /// What changed, and why
+        message: String,
+        /// Whether to merge with a head that has moved; true if left out
+        sync: Option<bool>,
+        /// Commit only these files or directories
+        paths: Option<Vec<String>>,
+    }
+    Events {
+        /// The `seq` of the last event that you saw; the latest events if left out
+        after: Option<u64>,
+        /// 50 if left out
+        limit: Option<u64>,
+    }
+}
+
+fn lines(describe: impl FnOnce(&mut Text)) -> Result<Answer> {
+    let mut text = Text::default();
+    describe(&mut text);
+    Ok((text.into(), None))
+}
+
+fn say(line: String) -> Result<Answer> {
+    lines(|text| text.line(line))
+}
+
+fn more(applies: bool) -> Option<String> {
+    applies.then(|| "There are more. Narrow the request, or raise `limit`.".to_owned())
+}
+
+/// Whole lines, as far as the bound on output allows.
+fn excerpt(text: &str, first: usize, limit: usize) -> Answer {
+    let (mut shown, mut last) = (String::new(), first - 1);
+    for line in text.split_inclusive('\n').skip(first - 1).take(limit) {
+        if !shown.is_empty() && shown.len() + line.len() > OUTPUT_BYTES {
+            break;
+        }
+        shown.push_str(line);
+        last += 1;
+    }
+    let all = text.split_inclusive('\n').count();
+    let remark = format!("The file has {}. Go on with `offset` {}.", count(all, "line"), last + 1);
+    (shown, (last < all).then_some(remark))
+}
+
+#[tool_router]
+impl Server {
+    /// List files, one a line with its size. Ignored files are left out.
+    #[tool(annotations(read_only_hint = true))]
+    async fn list_files(&self, Parameters(it): Parameters<ListFiles>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let (path, recursive) = (place.path(&it.path.unwrap_or_default())?, it.recursive.unwrap_or(true));
+            let page = copy.perform(verbs::ListFiles { path, recursive, limit: it.limit.unwrap_or(1000) })?;
+            let line = |verbs::Listed { path, kind, size }: &verbs::Listed| match kind {
+                Kind::Dir => format!("{}/\n", printable(path.as_str())),
+                Kind::File => format!("{}\t{size}\n", printable(path.as_str())),
+                Kind::Symlink => format!("{}\tsymlink\n", printable(path.as_str())),
+            };
+            Ok((page.items.iter().map(line).collect(), more(page.more)))
+        })
+        .await
+    }
+
+    /// Read a text file, or some of its lines.
+    #[tool(annotations(read_only_hint = true))]
+    async fn read_file(&self, Parameters(it): Parameters<ReadFile>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let text = String::from_utf8(from_hex(copy.perform(verbs::ReadFile(place.path(&it.path)?))?)?);
+            let text = text
+                .map_err(|_| Error::invalid(format!("`{}` is not UTF-8 text", it.path)).next("read it in a mount"))?;
+            Ok(excerpt(&text, it.offset.unwrap_or(1).max(1), it.limit.unwrap_or(usize::MAX)))
+        })
+        .await
+    }
+
+    /// Find the lines that match a pattern, as `path:line:text`. Ignored and binary files are left out.
+    #[tool(annotations(read_only_hint = true))]
+    async fn search(&self, Parameters(it): Parameters<Search>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let (path, ignore_case) = (place.path(&it.path.unwrap_or_default())?, it.ignore_case.unwrap_or_default());
+            let search =
+                verbs::Search { pattern: it.pattern, path, glob: it.glob, ignore_case, limit: it.limit.unwrap_or(200) };
+            let (page, too_large) = copy.perform(search)?;
+            let found =
+                page.items.iter().map(|it| format!("{}:{}:{}\n", printable(it.path.as_str()), it.line, it.text));
+            let passed_over = (!too_large.is_empty()).then(|| format!("Too large to search: {}", some_of(&too_large)));
+            Ok((
+                if page.items.is_empty() { "No matches.\n".to_owned() } else { found.collect() },
+                more(page.more).or(passed_over),
+            ))
+        })
+        .await
+    }
+
+    /// Create or replace a file, and any directories that lead to it. Nobody else sees it before a commit.
+    #[tool]
+    async fn write_file(&self, Parameters(it): Parameters<WriteFile>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            limits::check("bytes in a file to write", it.content.len(), WRITE_BYTES)?;
+            copy.perform(verbs::WriteFile { path: place.path(&it.path)?, content: it.content })?;
+            say(format!("Wrote {}.", it.path))
+        })
+        .await
+    }
+
+    /// Replace some exact text in a file.
+    #[tool]
+    async fn edit_file(&self, Parameters(it): Parameters<EditFile>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            limits::check("bytes in an edit", it.old_text.len() + it.new_text.len(), WRITE_BYTES)?;
+            let (path, everywhere) = (place.path(&it.path)?, it.replace_all.unwrap_or_default());
+            let places = copy.perform(verbs::EditFile { path, old: it.old_text, new: it.new_text, everywhere })?;
+            say(format!("Changed {} in {}.", count(places, "place"), it.path))
+        })
+        .await
+    }
+
+    /// Move a file or a directory to a path where there is nothing yet.
+    #[tool]
+    async fn move_file(&self, Parameters(it): Parameters<MoveFile>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            copy.perform(verbs::MoveFile { from: place.path(&it.from)?, to: place.path(&it.to)? })?;
+            say(format!("Moved {} to {}.", it.from, it.to))
+        })
+        .await
+    }
+
+    /// Delete a file, a symlink or an empty directory.
+    #[tool]
+    async fn delete_file(&self, Parameters(it): Parameters<OnePath>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            copy.perform(verbs::DeleteFile(place.path(&it.path)?))?;
+            say(format!("Deleted {}.", it.path))
+        })
+        .await
+    }
+
+    /// List the uncommitted changes and conflicts, and any change that a commit would refuse.
+    #[tool(annotations(read_only_hint = true))]
+    async fn status(&self) -> CallToolResult {
+        self.call(|place, mut copy| {
+            let report = copy.perform(verbs::Status)?;
+            lines(|text| describe_status(text, &place.copy.fs_name, &report))
+        })
+        .await
+    }
+
+    /// Show the uncommitted changes as a unified diff.
+    #[tool(annotations(read_only_hint = true))]
+    async fn diff(&self, Parameters(it): Parameters<Within>) -> CallToolResult {
+        self.call(move |place, copy| {
+            let within = place.path(&it.path.unwrap_or_default())?;
+            Ok((Comparison::uncommitted(copy)?.within(&[within]).text(OUTPUT_BYTES)?, None))
+        })
+        .await
+    }
+
+    /// List commits, newest first.
+    #[tool(annotations(read_only_hint = true))]
+    async fn log(&self, Parameters(it): Parameters<Log>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let (path, limit) = (place.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
+            let commits = copy.perform(verbs::Log { path, agent: None, limit })?;
+            lines(|text| describe_log(text, &commits))
+        })
+        .await
+    }
+
+    /// Bring in what others have committed, merging it with your uncommitted work.
+    #[tool]
+    async fn sync(&self) -> CallToolResult {
+        self.call(|_, mut copy| {
+            let synced = copy.perform(verbs::Sync)?;
+            lines(|text| describe_synced(text, &synced))
+        })
+        .await
+    }
+
+    /// Settle a conflict, as `section fs resolve` does.
+    #[tool]
+    async fn resolve(&self, Parameters(it): Parameters<Resolve>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let unknown =
+                |_| Error::invalid(format!("`{}` is not a side", it.take)).next("take `ours`, `theirs` or `edited`");
+            let take: Take = it.take.trim().parse().map_err(unknown)?;
+            let (_, left) = copy.perform(verbs::Resolve { path: place.path(&it.path)?, take })?;
+            say(format!("Resolved {}; {} left.", it.path, count(left.len(), "conflict")))
+        })
+        .await
+    }
+
+    /// Share your uncommitted changes, if your grants allow them.
+    #[tool]
+    async fn commit(&self, Parameters(it): Parameters<Commit>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
+            let done = copy.perform(verbs::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
+            check_landed(&done.landed).and_then(|()| lines(|text| describe_committed(text, &done)))
+        })
+        .await
+    }
+
+    /// List what happened in the FS, one JSON record a line.
+    #[tool(annotations(read_only_hint = true))]
+    async fn events(&self, Parameters(it): Parameters<Events>) -> CallToolResult {
+        self.call(move |_, mut copy| {
+            let limit = it.limit.unwrap_or(50).min(MOST_RECORDS);
+            let events = copy.perform(verbs::Events { after: it.after.map(Cursor::Seq), limit })?;
+            Ok((events.iter().map(|event| format!("{}\n", serde_json::json!(event))).collect(), None))
+        })
+        .await
+    }
+}
+
+#[tool_handler]
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("section", env!("CARGO_PKG_VERSION")))
+            .with_instructions("These tools work on your own copy of a shared filesystem. Paths start at its root. Your changes stay private until `commit`.")
+    }
+}

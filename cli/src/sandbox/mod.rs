@@ -1,0 +1,151 @@
+//! Runs one command in bubblewrap, with the caller's terminal and signals, or does not run it at all.
+
+mod entry;
+mod environment;
+mod terminal;
+mod toolchains;
+mod view;
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::Pid;
+use section::base::disk;
+use section::base::error::Context;
+use section::{Code, Error, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+pub use self::entry::{ENTRY_COMMAND, Entry};
+pub use self::environment::Environment;
+use self::terminal::Terminal;
+pub use self::view::View;
+
+/// Where the sandbox sees what Section gives it.
+pub const INSIDE: &str = "/run/section";
+const DOOR: &str = "door";
+
+pub struct Sandbox {
+    pub view: View,
+    pub environment: Environment,
+    pub directory: PathBuf,
+    /// Keeps standard output for Section's own report.
+    pub output_to_stderr: bool,
+    /// Shown at [`INSIDE`].
+    given: tempfile::TempDir,
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::new(Code::SandboxFailed, format!("the sandbox cannot start, so nothing was run: {cause}"))
+}
+
+/// Not under TMPDIR, which may lie where other sandboxes can look.
+pub fn scratch_dir() -> Result<tempfile::TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    tempfile::Builder::new()
+        .prefix("section-run-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in("/tmp")
+        .at("/tmp")
+}
+
+impl Sandbox {
+    pub fn new(hidden: Vec<PathBuf>) -> Result<Self> {
+        let environment = Environment::allowed();
+        let (mut view, given) = (View::of_host(&environment.home, hidden)?, scratch_dir()?);
+        toolchains::find(&environment.home, |path| view.hides(path))
+            .iter()
+            .for_each(|path| view.show(path, path, false));
+        view.show(given.path(), Path::new(INSIDE), false);
+        let mut sandbox = Self { view, environment, directory: "/".into(), output_to_stderr: false, given };
+        sandbox.give(&std::env::current_exe().doing("finding this program")?, "bin/section")?;
+        Ok(sandbox)
+    }
+
+    /// The host's side of a path beneath [`INSIDE`].
+    pub fn given(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.given.path().join(name)
+    }
+
+    /// Shows a file or a directory, read-only, beneath [`INSIDE`].
+    pub fn give(&mut self, source: &Path, name: impl AsRef<Path>) -> Result<()> {
+        let point = self.given(&name);
+        disk::create_private_dir(if source.is_dir() { &point } else { point.parent().unwrap_or(&point) })?;
+        if !source.is_dir() {
+            disk::open_private(&point)?;
+        }
+        self.view.show(source, &Path::new(INSIDE).join(name), false);
+        Ok(())
+    }
+
+    fn command(&self, words: &[OsString], has_terminal: bool) -> Command {
+        // Bubblewrap alone would let in what the host mounts later, such as another agent's working copy.
+        let mut command = Command::new("unshare");
+        command.args(["--user", "--map-current-user", "--mount", "--propagation", "private", "bwrap"]);
+        command.args(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]);
+        command.args(["--cap-drop", "ALL", "--die-with-parent", "--new-session"]);
+        command.args(self.view.arguments()).arg("--chdir").arg(&self.directory);
+        command.args(self.environment.arguments());
+        command.arg("--").arg(Path::new(INSIDE).join("bin/section")).arg(ENTRY_COMMAND);
+        command.args(has_terminal.then_some("--terminal")).arg("--").args(words);
+        // In its own group, it is not ended by a signal that is meant for the command.
+        command.env_clear().envs(self.environment.variables()).current_dir("/").process_group(0);
+        if self.output_to_stderr {
+            command.stdout(Stdio::from(std::io::stderr()));
+        }
+        command
+    }
+
+    /// Gives the command's exit status, as a shell would.
+    pub fn run(&self, words: &[OsString]) -> Result<u8> {
+        let door = self.given(DOOR);
+        let listener = UnixListener::bind(&door).at(&door)?;
+        let mut signals =
+            Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]).doing("catching signals")?;
+        let stop_signals = signals.handle();
+        let mut terminal = if self.output_to_stderr { None } else { Terminal::open().doing("opening a terminal")? };
+        let mut command = self.command(words, terminal.is_some());
+        terminal.iter_mut().try_for_each(|terminal| terminal.connect(&mut command)).doing("opening a terminal")?;
+        let mut child = command.spawn().map_err(|cause| failed(format_args!("`unshare`: {cause}")))?;
+        drop(command);
+
+        std::thread::scope(|threads| {
+            let waiting = threads.spawn(|| {
+                let status = child.wait();
+                // Nobody else will knock now.
+                let _ = UnixStream::connect(&door);
+                stop_signals.close();
+                status
+            });
+            let entered = admit(&listener);
+            drop(listener);
+            for signal in signals.forever() {
+                match (&terminal, &entered, Signal::try_from(signal)) {
+                    (Some(terminal), _, Ok(Signal::SIGWINCH)) => terminal.copy_size(),
+                    (_, Ok(command), Ok(signal)) => _ = killpg(*command, signal),
+                    _ => {}
+                }
+            }
+            let status =
+                waiting.join().map_err(|_| failed("it was lost track of"))?.doing("waiting for the command")?;
+            entered.map(|_| status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8)
+        })
+    }
+}
+
+/// Hears from [`Entry`], which gives the command's process id or the reason that it did not start.
+fn admit(listener: &UnixListener) -> Result<Pid> {
+    let (mut caller, mut said) = (listener.accept().map_err(failed)?.0, Vec::new());
+    let pid = Pid::from_raw(getsockopt(&caller, sockopt::PeerCredentials).map_err(failed)?.pid());
+    if pid == Pid::this() {
+        return Err(failed("bubblewrap is missing, or gave up"));
+    }
+    caller.read_to_end(&mut said).map_err(failed)?;
+    if said.is_empty() { Ok(pid) } else { Err(serde_json::from_slice(&said).map_err(failed)?) }
+}

@@ -1,0 +1,179 @@
+//! Copy mode: a plain directory, kept in step with the table where there is no FUSE.
+//!
+//! The table stays the working copy. Before a verb, what changed in the directory is taken in; after it, what changed
+//! in the table is put out. An index of what both last agreed on tells which side moved. Ignored files stay on disk.
+
+mod put_out;
+mod take_in;
+mod watch;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::sys::stat::SFlag;
+use serde::{Deserialize, Serialize};
+
+use self::watch::Watch;
+use super::table::{Current, Table, Work};
+use super::verbs::Effect;
+use crate::base::beneath::{self, Dir};
+use crate::base::disk::{self, if_exists};
+use crate::base::error::Context;
+use crate::base::hash::Hash;
+use crate::base::ids::CommitId;
+use crate::base::path::RESERVED;
+use crate::policy::region::Region;
+use crate::store::{Entry, Kind};
+use crate::{RepoPath, Result};
+
+const HEADER: &[u8; 8] = b"SECTIDX1";
+/// Without this file the directory is a new or a wiped one, and what it lacks was not deleted on purpose.
+const WITNESS: &str = "filled";
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Item {
+    entry: Entry,
+    /// Vouches for `entry` while the file's `stat` gives the same.
+    state: Option<u128>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Folder {
+    items: BTreeMap<String, Item>,
+    #[serde(skip)]
+    watched: bool,
+}
+
+/// What one directory holds that the table does not.
+#[derive(Default)]
+struct LeftOut {
+    ignored: Vec<Vec<u8>>,
+    not_utf8: Vec<Vec<u8>>,
+}
+
+pub struct Mirror {
+    root: PathBuf,
+    index_file: PathBuf,
+    folders: HashMap<RepoPath, Folder>,
+    unsaved: bool,
+    left_out: BTreeMap<RepoPath, LeftOut>,
+    /// The table's base and sight when it was last put out, unless it has changed otherwise since.
+    shown: Option<(Option<CommitId>, Option<Region>)>,
+    watch: Watch,
+}
+
+/// What is at a name now. `None` for nothing, and for a socket or the like.
+fn observe(dir: &Dir, name: &str, known: Option<&Item>) -> io::Result<Option<Item>> {
+    let Some(stat) = dir.stat(name.as_bytes())? else { return Ok(None) };
+    let state = beneath::settled_state(&stat);
+    let entry = match (beneath::file_type(&stat), known) {
+        (SFlag::S_IFDIR, _) => return Ok(Some(Item { entry: Entry::Dir, state: None })),
+        (_, Some(known)) if state.is_some() && known.state == state => Some(known.entry.clone()),
+        (SFlag::S_IFLNK, _) => if_exists(dir.read_link(name))?.map(|target| Entry::Symlink { target: target.into() }),
+        (SFlag::S_IFREG, _) => if_exists(dir.file(name).and_then(Hash::of_reader))?.map(|(hash, size)| Entry::File {
+            hash,
+            size,
+            executable: beneath::is_executable(&stat),
+        }),
+        _ => None,
+    };
+    Ok(entry.map(|entry| Item { entry, state }))
+}
+
+impl Mirror {
+    pub fn open(root: &Path, state_dir: &Path) -> Result<Self> {
+        let index_file = state_dir.join("index");
+        let read = |bytes: Vec<u8>| {
+            let body =
+                bytes.strip_prefix(HEADER).ok_or_else(|| disk::corrupt(&index_file, "its version is unknown"))?;
+            postcard::from_bytes(body).map_err(|cause| disk::corrupt(&index_file, cause))
+        };
+        let folders = if_exists(std::fs::read(&index_file)).at(&index_file)?.map(read).transpose()?.unwrap_or_default();
+        let (root, watch) = (root.to_owned(), Watch::start(root, state_dir));
+        Ok(Self { root, index_file, folders, unsaved: false, left_out: BTreeMap::new(), shown: None, watch })
+    }
+
+    /// Makes the table show the directory, ahead of a verb.
+    pub fn before(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
+        let root = Dir::open(&self.root).at(&self.root)?;
+        let witness = format!("{RESERVED}/{WITNESS}");
+        let is_filled = root.file(&witness).is_ok();
+        if is_filled || self.shown.is_none() {
+            self.after(table, Effect::Looks)?;
+        }
+        self.take_in(table, &root, effect >= Effect::Reads || !is_filled, is_filled)?;
+        if !is_filled {
+            self.after(table, Effect::Changes)?;
+            root.make_dirs(RESERVED)
+                .and_then(|dir| dir.unlink(WITNESS).and_then(|()| dir.create(WITNESS, 0o444)))
+                .at(&self.root)?;
+        }
+        self.save()
+    }
+
+    /// Makes the directory show the table.
+    pub fn after(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
+        let current = Some((table.base(), table.readable().ok().cloned()));
+        if effect >= Effect::Changes || self.shown != current {
+            self.shown = None;
+            self.put_out(table, &Dir::open(&self.root).at(&self.root)?)?;
+            self.shown = current;
+        }
+        self.save()
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.unsaved {
+            let body = postcard::to_stdvec(&self.folders).map_err(io::Error::other).at(&self.index_file)?;
+            disk::replace(&self.index_file, |out| out.write_all(HEADER).and_then(|()| out.write_all(&body)))?;
+        }
+        self.unsaved = false;
+        Ok(())
+    }
+
+    fn known(&self, path: &RepoPath) -> Option<&Item> {
+        self.folders.get(&path.parent())?.items.get(path.name())
+    }
+
+    fn names_in(&self, dir: &RepoPath) -> Vec<String> {
+        self.folders.get(dir).iter().flat_map(|folder| folder.items.keys()).cloned().collect()
+    }
+
+    fn agree(&mut self, path: &RepoPath, item: Option<Item>) {
+        self.unsaved = true;
+        if !item.as_ref().is_some_and(|item| item.entry.is_dir()) {
+            self.folders.remove(path);
+            self.left_out.remove(path);
+        }
+        let items = &mut self.folders.entry(path.parent()).or_default().items;
+        match item {
+            Some(item) => items.insert(path.name().to_owned(), item),
+            None => items.remove(path.name()),
+        };
+    }
+
+    /// Adds to a survey what only the directory holds.
+    pub fn complete(&self, work: &mut Vec<Work>, ignored: &mut Vec<Vec<u8>>) {
+        ignored.extend(self.left_out.values().flat_map(|it| &it.ignored).cloned());
+        ignored.sort();
+        // As in a mount, a new directory that holds only ignored files is no more wanted than they are.
+        let mut wanted: Vec<Work> = Vec::new();
+        for item in std::mem::take(work).into_iter().rev() {
+            let inside = [&item.path[..], b"/"].concat();
+            let holds_ignored = || {
+                ignored
+                    .get(ignored.partition_point(|path| *path < inside))
+                    .is_some_and(|path| path.starts_with(&inside))
+            };
+            let holds_work = wanted.last().is_some_and(|next| next.path.starts_with(&inside));
+            if item.old.is_some() || item.kind() != Kind::Dir || holds_work || !holds_ignored() {
+                wanted.push(item);
+            }
+        }
+        // These are refused by name, whatever they hold.
+        let refused =
+            |path: &Vec<u8>| Work { path: path.clone(), old: None, new: Some(Current::Known(Entry::Dir, None)) };
+        work.extend(wanted.into_iter().rev().chain(self.left_out.values().flat_map(|it| &it.not_utf8).map(refused)));
+    }
+}

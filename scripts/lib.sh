@@ -26,7 +26,7 @@ need() {
 }
 
 need_build_tools() {
-    need build-essential:cc fuse3:fusermount3 git:git
+    need build-essential:cc fuse3:fusermount3 git:git bubblewrap:bwrap
     if ! command -v cargo > /dev/null; then
         need curl:curl ca-certificates:update-ca-certificates
         echo "Installing Rust, with rustup"

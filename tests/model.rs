@@ -242,7 +242,7 @@ fn no_edit_is_ever_lost() {
     for seed in 0..std::env::var("SECTION_MODEL_SEEDS").map_or(6, |count| count.parse().unwrap()) {
         println!("seed {seed}");
         let world = World::shared(":");
-        world.sh("section fs grant p carol --role writer; section --as carol fs attach p C");
+        world.sh("section fs grant p carol --role writer; section --as carol fs attach p C --mode copy");
         let (head, disk, bases, copies) = Default::default();
         let mut model = Model { world, random: Rng::with_seed(seed), next_value: 0, head, disk, bases, copies };
         (0..250).for_each(|_| model.step());

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import governance, memory, mount, remote, team, workflow
+from . import agents, governance, memory, mount, remote, team, workflow
 from .harness import Bench
 from .trees import Trees
 
@@ -15,6 +15,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "team": team.run,
     "governance": governance.run,
     "remote": remote.run,
+    "agents": agents.run,
 }
 
 

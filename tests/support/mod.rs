@@ -40,7 +40,11 @@ impl World {
 
     /// For what only the embedded authority does, or does in a process that the test kills.
     pub fn embedded() -> Self {
-        let dir = tempfile::Builder::new().prefix("section-test-").tempdir().unwrap();
+        Self::embedded_in(std::env::temp_dir())
+    }
+
+    pub fn embedded_in(parent: impl AsRef<Path>) -> Self {
+        let dir = tempfile::Builder::new().prefix("section-test-").tempdir_in(parent).unwrap();
         let (alive, watch) = mpsc::channel();
         let root = dir.path().to_owned();
         // A call that hangs on a mount fails once its daemon is gone.
@@ -247,9 +251,12 @@ fn tear_down(root: &Path) {
         }
     }
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-    for mount in
-        mounts.lines().rev().filter_map(|line| line.split(' ').nth(1)).filter(|mount| mount.starts_with(&state))
-    {
+    // A run's mount lies elsewhere.
+    let copies = fs::read_dir(root.join("home/agentfs/copies")).into_iter().flatten().flatten();
+    let records: String = copies.filter_map(|copy| fs::read_to_string(copy.path().join("mount.json")).ok()).collect();
+    for mount in mounts.lines().rev().filter_map(|line| line.split(' ').nth(1)).filter(|mount| {
+        mount.starts_with(&state) || (mount.starts_with("/tmp/section-run-") && records.contains(mount))
+    }) {
         let _ = umount2(mount.replace("\\040", " ").as_str(), MntFlags::MNT_DETACH);
     }
 }

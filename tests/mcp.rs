@@ -1,0 +1,159 @@
+//! `section mcp`, through the official Python client.
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::support::service::server_setting;
+use crate::support::*;
+
+struct Client {
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+    tools: Vec<String>,
+}
+
+impl Client {
+    fn start(w: &World, server: &str) -> Self {
+        let driver = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/support/mcp_client.py");
+        let script = format!("exec {} {driver} {server}", server_setting("SECTION_TEST_PYTHON"));
+        let mut child = w.command(&script).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut answers = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self { tools: serde_json::from_str(&answers.next().unwrap().unwrap()).unwrap(), child, answers }
+    }
+
+    /// Whether it failed, and all that it said.
+    fn call(&mut self, tool: &str, arguments: Value) -> (bool, String) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{}", json!([tool, arguments])).unwrap();
+        let answer: Value = serde_json::from_str(&self.answers.next().unwrap().unwrap()).unwrap();
+        (answer["isError"] == true, field(&answer["content"], "text").join("|"))
+    }
+
+    #[track_caller]
+    fn ok(&mut self, tool: &str, arguments: Value) -> String {
+        let (failed, said) = self.call(tool, arguments);
+        assert!(!failed, "{tool}: {said}");
+        said
+    }
+
+    #[track_caller]
+    fn refused(&mut self, tool: &str, arguments: Value, cause: &str) {
+        let (failed, said) = self.call(tool, arguments);
+        assert!(failed && said.contains(cause), "{tool}: {said}");
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn an_agent_works_with_no_mount_and_shares_the_working_copy_with_one() {
+    let w = World::with_fs(
+        "mkdir src; seq 3 > src/a; printf 'x\\r\\ny\\r\\n' > dos; printf '2\\0' > blob; echo '*.log' > .gitignore",
+    );
+    let mut mcp = Client::start(&w, "section mcp p");
+    let expected = "commit delete_file diff edit_file events list_files log move_file read_file resolve search status sync write_file";
+    assert_eq!(mcp.tools.join(" "), expected);
+    mcp.ok("write_file", json!({ "path": "new/b", "content": "two 2\n" }));
+    mcp.ok("write_file", json!({ "path": "x.log", "content": "2\n" }));
+    mcp.ok("edit_file", json!({ "path": "./dos", "old_text": "x\ny", "new_text": "y\nx" }));
+    mcp.ok("delete_file", json!({ "path": "blob" }));
+    assert_eq!(mcp.ok("list_files", json!({})), ".gitignore\t6\ndos\t6\nnew/\nnew/b\t6\nsrc/\nsrc/a\t6\n");
+    assert_eq!(mcp.ok("search", json!({ "pattern": "2$" })), "new/b:1:two 2\nsrc/a:2:2\n");
+    assert_eq!(mcp.ok("search", json!({ "pattern": "^X$", "ignore_case": true, "glob": "d*" })), "dos:2:x\n");
+    assert!(mcp.ok("diff", json!({ "path": "new" })).ends_with("+two 2\n"));
+
+    w.sh("section fs attach p A; cat A/dos A/src/a; ls A/src; test ! -e A/lib; echo mount > A/m");
+    assert_eq!(mcp.ok("read_file", json!({ "path": "m" })), "mount\n");
+    mcp.ok("edit_file", json!({ "path": "src/a", "old_text": "2", "new_text": "longer" }));
+    mcp.ok("move_file", json!({ "from": "new/b", "to": "lib/b" }));
+    assert_eq!(w.sh("cat A/src/a A/dos A/lib/b; ls A/new"), "1\nlonger\n3\ny\r\nx\r\ntwo 2");
+    assert!(mcp.ok("status", json!({})).contains("update  src/a"));
+
+    w.sh("section fs grant p bob --role writer; section --as bob fs attach p B; echo other > B/m; section commit apply B -m bob");
+    mcp.refused("commit", json!({ "message": "mine" }), "merge_conflict");
+    mcp.ok("resolve", json!({ "path": "m", "take": "ours" }));
+    w.sh("section fs attach p C --mode copy");
+    mcp.ok("write_file", json!({ "path": "m", "content": "last\n" }));
+    assert_eq!(w.read("C/m"), "last\n");
+    mcp.ok("commit", json!({ "message": "mine" }));
+    w.sh("rm C/x.log");
+    w.assert_same("C", SOURCE);
+    assert!(
+        mcp.ok("sync", json!({})).starts_with("Already")
+            && mcp.ok("log", json!({ "limit": 1 })).ends_with("alice  mine\n")
+    );
+    assert!(mcp.ok("events", json!({ "limit": 1 })).contains("commit.materialized"));
+}
+
+#[test]
+fn no_call_leaves_the_fs_and_no_answer_is_unbounded() {
+    let w = World::with_fs(
+        "echo outside > ../outside; ln -s $PWD/.. up; ln -s ../outside link; seq 100000 > long; printf '\\377' > blob",
+    );
+    let mut mcp = Client::start(&w, "section mcp p");
+    let absolute = w.path("outside").display().to_string();
+    for path in ["../outside", "up/outside", "link", "a/../../outside", &absolute, ".section/root.json", ".git/config"]
+    {
+        mcp.refused("read_file", json!({ "path": path }), "next: ");
+        mcp.refused("write_file", json!({ "path": path, "content": "evil" }), "next: ");
+        mcp.refused("move_file", json!({ "from": "long", "to": path }), "next: ");
+    }
+    assert_eq!(
+        (mcp.ok("search", json!({ "pattern": "outside" })), w.read("outside")),
+        ("No matches.\n".to_owned(), "outside\n".to_owned())
+    );
+    assert!(mcp.ok("status", json!({})).contains("Nothing to commit"));
+
+    let start = mcp.ok("read_file", json!({ "path": "long" }));
+    assert!(
+        start.len() < 101_000 && start.ends_with("18517\n|The file has 100000 lines. Go on with `offset` 18518."),
+        "{}",
+        &start[99_900..]
+    );
+    assert_eq!(mcp.ok("read_file", json!({ "path": "long", "offset": 99999 })), "99999\n100000\n");
+    assert!(
+        mcp.ok("search", json!({ "pattern": "7", "limit": 2 })).starts_with("long:7:7\nlong:17:17\n|There are more")
+    );
+    mcp.refused("read_file", json!({ "path": "blob" }), "not UTF-8");
+    mcp.refused("read_file", json!({ "file": "long" }), "file");
+    mcp.refused("search", json!({ "pattern": "(" }), "invalid_arguments");
+    mcp.refused("edit_file", json!({ "path": "long", "old_text": "9999", "new_text": "" }), "occurs 19 times");
+    mcp.refused("write_file", json!({ "path": "big", "content": "x".repeat(9 << 20) }), "limit_exceeded");
+    mcp.ok("delete_file", json!({ "path": "long" }));
+    assert!(mcp.ok("diff", json!({})).ends_with("Ask for less."));
+}
+
+#[test]
+fn scopes_rooms_and_runs_bind_each_call() {
+    let w = World::with_fs("mkdir docs src; echo word > docs/a; echo word > src/b");
+    w.sh("section fs grant p bob --role writer --scope docs/; section fs grant p carol --role writer; section room set p r carol");
+    let (mut scoped, mut room) =
+        (Client::start(&w, "section --as bob mcp p"), Client::start(&w, "section mcp p --room r"));
+    scoped.refused("read_file", json!({ "path": "src/b" }), "unknown_path");
+    scoped.ok("write_file", json!({ "path": "src/b", "content": "" }));
+    scoped.refused("commit", json!({ "message": "no" }), "outside-scope");
+
+    room.ok("write_file", json!({ "path": "src/own", "content": "word" }));
+    assert_eq!(room.ok("search", json!({ "pattern": "word" })).lines().count(), 3);
+    w.sh("section room set p r carol bob");
+    assert_eq!(room.ok("search", json!({ "pattern": "word" })), "docs/a:1:word\n");
+    assert_eq!(room.ok("list_files", json!({})), "docs/\ndocs/a\t5\n");
+    assert_eq!(room.ok("diff", json!({})), "");
+    room.refused("read_file", json!({ "path": "src/own" }), "unknown_path");
+    room.refused("move_file", json!({ "from": "src/own", "to": "docs/own" }), "unknown_path");
+    room.refused("write_file", json!({ "path": "src/own", "content": "" }), "audience_denied");
+    w.sh("section fs attach p A");
+    room.refused("read_file", json!({ "path": "src/b" }), "audience_closed");
+    w.sh("section fs attach p A --room r; section room set p r nobody");
+    room.refused("list_files", json!({}), "audience_closed");
+
+    let mut run = Client::start(&w, "section run p --scope src/ -- section mcp");
+    assert_eq!(run.ok("search", json!({ "pattern": "word" })), "src/b:1:word\n");
+    run.ok("delete_file", json!({ "path": "src/b" }));
+    run.refused("commit", json!({ "message": "no" }), "outside-run");
+}

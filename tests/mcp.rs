@@ -145,6 +145,9 @@ fn scopes_rooms_and_runs_bind_each_call() {
     assert_eq!(room.ok("list_files", json!({})), "docs/\ndocs/a\t5\n");
     assert_eq!(room.ok("diff", json!({})), "");
     room.refused("read_file", json!({ "path": "src/own" }), "unknown_path");
+    w.sh("section fs attach p A; mv A/src/b A/docs/moved; section fs detach A");
+    assert_eq!(room.ok("search", json!({ "pattern": "word" })) + &room.ok("diff", json!({})), "docs/a:1:word\n");
+    room.refused("read_file", json!({ "path": "docs/moved" }), "unknown_path");
     room.refused("move_file", json!({ "from": "src/own", "to": "docs/own" }), "unknown_path");
     room.refused("write_file", json!({ "path": "src/own", "content": "" }), "audience_denied");
     w.sh("section fs attach p A");

@@ -23,7 +23,7 @@ fn runs(w: &World) -> Vec<String> {
 fn a_run_works_at_the_projects_own_path_with_its_latest_edits_and_a_private_git() {
     let w = project();
     let said = w.sh(
-        "cd app/docs; echo mine >> d
+        "cd app/docs; git config user.name test; git config user.email test@localhost; echo mine >> d
         section run --name one -- sh -c 'pwd; cat d; git log --format=%s; echo theirs >> d; git diff --stat | tail -1
                                          git commit -qam inside; section commit status | grep -v refused | tail -2; section log | wc -l'",
     );
@@ -39,8 +39,52 @@ fn a_run_works_at_the_projects_own_path_with_its_latest_edits_and_a_private_git(
 
     let commit = w.json("sed -i 1s/d/top/ app/docs/d; section runs commit one -m done")["commit"].take();
     assert!(commit["agent_name"] == "alice" && commit["actor_name"].as_str().unwrap().starts_with("run:one:"));
-    assert_eq!((w.read("app/docs/d"), runs(&w)), ("top\nmine\ntheirs\n".to_owned(), vec![]));
+    assert_eq!((w.read("app/docs/d"), runs(&w)), ("top\nmine\ntheirs\n".to_owned(), vec!["one".to_owned()]));
+    w.sh("section runs discard one");
     assert_eq!(w.sh("ls home/agentfs/copies; section agent list | grep -c run: || :"), "0");
+}
+
+#[test]
+fn a_stash_keeps_a_run_and_an_untouched_git_follows_the_real_one() {
+    let w = project();
+    w.sh("cd app; git config user.name test; git config user.email test@localhost
+          section run --name stash -- sh -c 'echo work >> a; git stash'; section run --name plain -- touch new
+          echo mine >> a; git commit -qam second");
+    assert_eq!(
+        w.sh("section run --name plain -- sh -c 'git log -1 --format=%s; git status --short'"),
+        "second\n?? new"
+    );
+    assert!(w.sh("section run --name stash -- git stash show -p").ends_with("+work"));
+    w.error("mkdir other; cd other; section init >&2; section run --name plain --json -- true #", 1, "name_taken");
+}
+
+#[test]
+fn changing_the_ignore_rules_lays_nothing_open() {
+    let w = project();
+    w.sh(
+        "cd app; echo secret > key.log; section run --commit -- sh -c 'echo \"!*.log\" > .gitignore'; echo mine > new",
+    );
+    assert_eq!(w.sh("section run app -- ls | xargs"), "a docs new");
+    assert_eq!(w.sh("git -C app add key.log; section run app -- ls | xargs"), "a docs key.log new");
+    assert_eq!(w.sh("section fs drift app --adopt -m all >&2; section run app -- ls node_modules"), "m");
+}
+
+#[test]
+fn a_run_whose_work_cannot_be_listed_can_still_be_resumed_and_mended() {
+    let w = World::with_fs("echo 1 > f");
+    w.sh("section run p --name one -- sh -c 'echo mine > mine; truncate -s 33M .gitignore'");
+    assert_eq!(w.sh("section run --name one -- sh -c 'rm .gitignore; cat f mine'"), "1\nmine");
+}
+
+#[test]
+fn with_no_fuse_a_run_keeps_all_that_its_directory_holds() {
+    let w = World::with_fs("echo '*.log' > .gitignore");
+    let run = "unshare -m sh -c 'mount --bind -o ro,nodev /dev/null /dev/fuse; exec \"$@\"' - section run p --name one";
+    w.sh(&format!("{run} -- touch a.log b $'caf\\xe9'"));
+    w.error("section runs commit one -m no", 1, "non_utf8_path");
+    assert_eq!(w.sh(&format!("{run} --commit -- sh -c 'rm caf*; ls' | xargs")), "a.log b");
+    let directory = w.sh("grep -oh '/var/tmp/section-run-[^\"]*' home/agentfs/copies/*/mount.json");
+    w.sh(&format!("test -e {SOURCE}/b -a -e {directory}/a.log; section runs discard one; test ! -e {directory}"));
 }
 
 #[test]
@@ -161,7 +205,12 @@ fn only_what_is_named_is_let_in() {
     assert_eq!((w.read("user/.agent/key"), runs(&w)), ("new\n".to_owned(), vec![]));
     assert_eq!(w.sh(&format!("{user} --scope docs/ -- ls -A | xargs")), "docs node_modules");
 
-    w.sh("ln -s ../user/.agent app/planted");
+    w.sh("echo private > app/own.env; echo own.env >> app/.git/info/exclude");
+    assert!(
+        w.sh(&format!("{user} --expose own.env -- sh -c 'test -s own.env && section commit status'"))
+            .contains("Nothing to commit")
+    );
+    w.sh("rm app/own.env; ln -s ../user/.agent app/planted");
     for bad in [
         "--expose ../home/installations",
         "--expose a:rw",

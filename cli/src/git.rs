@@ -21,7 +21,7 @@ pub fn scan_options(dir: &Path, no_ignore: bool) -> Result<ScanOptions> {
         return Ok(ScanOptions::default());
     }
     let exclude = list(dir, &["--others", "--ignored", "--exclude-standard", "--directory"])?;
-    Ok(ScanOptions { no_ignore, include: list(dir, &["--recurse-submodules"])?, exclude })
+    Ok(ScanOptions { no_ignore, include: list(dir, &["--recurse-submodules"])?, exclude, withhold: Vec::new() })
 }
 
 /// Asking must not run the repository's hooks, write to it, or be pointed at another.
@@ -57,6 +57,23 @@ fn list(dir: &Path, which: &[&str]) -> Result<Vec<RepoPath>> {
 pub fn storage_of(dot_git: PathBuf) -> Vec<PathBuf> {
     let pointed_at = dot_git.parent().filter(|_| dot_git.is_file()).and_then(|dir| Repository::of(dir).ok());
     pointed_at.map_or_else(|| vec![dot_git], |it| vec![it.own, it.common])
+}
+
+/// A run's private `.git`. The agent may have put anything in it, so git is never run there from outside.
+pub struct Fork {
+    pub dir: PathBuf,
+}
+
+impl Fork {
+    pub fn has_objects(&self) -> bool {
+        let names = |dir| fs::read_dir(self.dir.join(dir)).into_iter().flatten().flatten().map(|it| it.file_name());
+        names("objects").any(|name| name != "info" && name != "pack") || names("objects/pack").next().is_some()
+    }
+
+    /// Staging makes objects too, but only a ref that moves is logged.
+    pub fn has_commits(&self) -> bool {
+        self.has_objects() && ["logs", "reftable"].iter().any(|name| self.dir.join(name).exists())
+    }
 }
 
 pub struct Repository {

@@ -176,12 +176,18 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
     let mut resumed = None;
     if earlier.is_some() {
         let mut handle = Handle::open(home, &record)?;
-        let mut status = handle.perform(Status)?;
-        if status.stale && !status.dirty {
-            status = handle.perform(Sync).and_then(|_| handle.perform(Status))?;
+        match handle.perform(Status) {
+            // What is in the way of a status can only be mended from inside.
+            Err(error) if error.code() == Code::LimitExceeded => tracing::warn!("{error}"),
+            status => {
+                let mut status = status?;
+                if status.stale && !status.dirty {
+                    status = handle.perform(Sync).and_then(|_| handle.perform(Status))?;
+                }
+                base = status.base_commit_id;
+                resumed = Some(status).filter(|status| status.dirty);
+            }
         }
-        base = status.base_commit_id;
-        resumed = Some(status).filter(|status| status.dirty);
     }
     let credential =
         client.call(Attached { fs, mount_id: record.mount_id(), base }).inspect_err(|_| _ = detach(home, &record))?;

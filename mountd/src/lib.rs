@@ -11,7 +11,7 @@ mod room;
 mod unmount;
 
 pub use attach::{AttachOptions, Attachment, attach, detach, unattached};
-pub use daemon::{serve, try_mount};
+pub use daemon::{NO_FUSE, serve, try_mount};
 pub use handle::{DAEMON_COMMAND, Handle};
 pub use protocol::SOCKET;
 pub use unmount::mounted;

@@ -1,25 +1,34 @@
 //! Commits made from files on disk: an import, a directory taken over, and adopted outside edits.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::{Client, Draft};
-use crate::Result;
 use crate::authority::commit::{Landed, check_summary};
 use crate::authority::create::{Backing, BeginCreate, EndCreate};
 use crate::authority::drift::{StageDrift, StagedDrift};
 use crate::authority::governance::owner_grant;
 use crate::base::ids::FsId;
-use crate::base::time;
+use crate::base::{disk, time};
 use crate::control::filesystems::FsDefinition;
 use crate::policy::signing::Domain;
-use crate::source::{LeftOut, Progress, ScanOptions, directory};
+use crate::records::SchemaVersion;
+use crate::source::{Exclusion, LeftOut, Progress, ScanOptions, directory};
 use crate::staging::Staging;
+use crate::{RepoPath, Result};
 
 #[derive(Default)]
 pub struct Imported {
     /// `None` if there was nothing to commit.
     pub landed: Option<Landed>,
     pub left_out: Vec<LeftOut>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Ignored {
+    schema_version: SchemaVersion,
+    paths: Vec<RepoPath>,
 }
 
 impl Client {
@@ -66,7 +75,22 @@ impl Client {
         let StagedDrift { commit, base, changes, left_out } =
             self.call_with(StageDrift { fs, options: options.clone() }, progress)?;
         let staging = Staging::open(self.home.dir(), fs, commit)?;
+        let ignored = left_out.iter().filter(|it| it.reason == Exclusion::Ignored);
+        let mut paths: Vec<RepoPath> = ignored.filter_map(|it| it.path.trim_end_matches('/').parse().ok()).collect();
+        paths.sort();
+        if paths != self.last_ignored(fs)? {
+            disk::write_json(&self.ignored_file(fs), &Ignored { schema_version: SchemaVersion, paths })?;
+        }
         self.submit_any(Draft { staging, base, summary, changes, rebase: true, adopt: true }, left_out, progress)
+    }
+
+    fn ignored_file(&self, fs: FsId) -> PathBuf {
+        self.home.dir().join(format!("agentfs/ignored/{fs}.json"))
+    }
+
+    /// What the last adoption ignored. A commit may have changed the rules since, and must not lay a secret open by that.
+    pub fn last_ignored(&self, fs: FsId) -> Result<Vec<RepoPath>> {
+        Ok(disk::read_json(&self.ignored_file(fs))?.map_or_else(Vec::new, |it: Ignored| it.paths))
     }
 
     fn submit_any(&self, draft: Draft<'_>, left_out: Vec<LeftOut>, progress: Progress<'_>) -> Result<Imported> {

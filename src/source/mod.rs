@@ -151,6 +151,8 @@ pub struct ScanOptions {
     pub include: Vec<RepoPath>,
     /// Paths to leave out unless a rule takes them, in tree order.
     pub exclude: Vec<RepoPath>,
+    /// Paths to leave out whatever the ignore rules say, in tree order. `include` still takes them.
+    pub withhold: Vec<RepoPath>,
 }
 
 #[derive(Default)]

@@ -207,8 +207,10 @@ impl Scanner<'_> {
         let probe = dir.map(|dir| dir.probe(name)).transpose().map_err(&failed)?.flatten().or(implied);
         let is_dir = probe == Some(Probe::Dir);
         let path = RepoPath::from_bytes(&bytes).ok().filter(|path| path.check_committable().is_ok());
-        let is_excluded = || path.as_ref().is_some_and(|path| self.options.exclude.binary_search(path).is_ok());
-        let ignored = (old.is_none() || is_dir) && rules.verdict(&bytes, is_dir).unwrap_or_else(is_excluded);
+        let is_in = |paths: &[RepoPath]| path.as_ref().is_some_and(|path| paths.binary_search(path).is_ok());
+        let ignored = (old.is_none() || is_dir)
+            && (is_in(&self.options.withhold)
+                || rules.verdict(&bytes, is_dir).unwrap_or_else(|| is_in(&self.options.exclude)));
         let exclusion = match &path {
             _ if old.is_some() => None,
             _ if probe == Some(Probe::Special) || is_git_dir(name) || bytes == RESERVED.as_bytes() => {

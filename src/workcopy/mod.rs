@@ -35,6 +35,8 @@ pub struct WorkingCopy {
     verbs: Mutex<()>,
     /// Only while it is attached in copy mode.
     mirror: Option<Mutex<Mirror>>,
+    /// What stands there only for a sandbox to mount on.
+    mount_points: Mutex<Vec<crate::RepoPath>>,
     _owner: File,
 }
 
@@ -58,6 +60,7 @@ impl WorkingCopy {
             upstream,
             table: Mutex::new(table),
             verbs: Mutex::default(),
+            mount_points: Mutex::default(),
             _owner: owner,
         })
     }

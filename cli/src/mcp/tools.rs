@@ -124,8 +124,8 @@ fn excerpt(text: &str, first: usize, limit: usize) -> Answer {
         last += 1;
     }
     let all = text.split_inclusive('\n').count();
-    let remark = format!("The file has {}. Go on with `offset` {}.", count(all, "line"), last + 1);
-    (shown, (last < all).then_some(remark))
+    let way_on = if last < all { format!(" Go on with `offset` {}.", last + 1) } else { String::new() };
+    (shown, (last != all).then(|| format!("The file has {}.{way_on}", count(all, "line"))))
 }
 
 #[tool_router]

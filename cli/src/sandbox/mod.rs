@@ -45,20 +45,20 @@ fn failed(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::SandboxFailed, format!("the sandbox cannot start, so nothing was run: {cause}"))
 }
 
-/// Not under TMPDIR, which may lie where other sandboxes can look.
-pub fn scratch_dir() -> Result<tempfile::TempDir> {
+/// `parent` must be one that no sandbox sees, which TMPDIR may not be.
+pub fn scratch_dir(parent: &str) -> Result<tempfile::TempDir> {
     use std::os::unix::fs::PermissionsExt;
     tempfile::Builder::new()
         .prefix("section-run-")
         .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir_in("/tmp")
-        .at("/tmp")
+        .tempdir_in(parent)
+        .at(parent)
 }
 
 impl Sandbox {
     pub fn new(hidden: Vec<PathBuf>) -> Result<Self> {
         let environment = Environment::allowed();
-        let (mut view, given) = (View::of_host(&environment.home, hidden)?, scratch_dir()?);
+        let (mut view, given) = (View::of_host(&environment.home, hidden)?, scratch_dir("/tmp")?);
         toolchains::find(&environment.home, |path| view.hides(path))
             .iter()
             .for_each(|path| view.show(path, path, false));

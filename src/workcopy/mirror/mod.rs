@@ -8,14 +8,14 @@ mod take_in;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use nix::sys::stat::SFlag;
 use serde::{Deserialize, Serialize};
 
 use self::watch::Watch;
-use super::table::{Current, Table, Work};
+use super::table::{Current, Table, Work, drop_new};
 use super::verbs::Effect;
 use crate::base::beneath::{self, Dir};
 use crate::base::disk::{self, if_exists};
@@ -24,12 +24,13 @@ use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
 use crate::base::path::RESERVED;
 use crate::policy::region::Region;
-use crate::store::{Entry, Kind};
+use crate::store::Entry;
 use crate::{RepoPath, Result};
 
 const HEADER: &[u8; 8] = b"SECTIDX1";
 /// Without this file the directory is a new or a wiped one, and what it lacks was not deleted on purpose.
-const WITNESS: &str = "filled";
+/// It keeps git out of `.section` too.
+const WITNESS: &str = ".gitignore";
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Item {
@@ -96,7 +97,7 @@ impl Mirror {
 
     /// Makes the table show the directory, ahead of a verb.
     pub fn before(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
-        let root = Dir::open(&self.root).at(&self.root)?;
+        let root = self.open_root()?;
         let witness = format!("{RESERVED}/{WITNESS}");
         let is_filled = root.file(&witness).is_ok();
         if is_filled || self.shown.is_none() {
@@ -106,10 +107,10 @@ impl Mirror {
         if !is_filled {
             self.after(table, Effect::Changes)?;
             root.make_dirs(RESERVED)
-                .and_then(|dir| dir.unlink(WITNESS).and_then(|()| dir.create(WITNESS, 0o444)))
+                .and_then(|dir| dir.unlink(WITNESS).and_then(|()| dir.create(WITNESS, 0o444)?.write_all(b"*\n")))
                 .at(&self.root)?;
         }
-        self.save()
+        self.save(table)
     }
 
     /// Makes the directory show the table.
@@ -117,14 +118,20 @@ impl Mirror {
         let current = Some((table.base(), table.readable().ok().cloned()));
         if effect >= Effect::Changes || self.shown != current {
             self.shown = None;
-            self.put_out(table, &Dir::open(&self.root).at(&self.root)?)?;
+            self.put_out(table, &self.open_root()?)?;
             self.shown = current;
         }
-        self.save()
+        self.save(table)
     }
 
-    fn save(&mut self) -> Result<()> {
+    fn open_root(&self) -> Result<Dir> {
+        Dir::open(&self.root).at(&self.root).map_err(|error| error.next("if it was moved, move it back; if it was deleted, attach elsewhere, and the work that was seen returns"))
+    }
+
+    fn save(&mut self, table: &mut Table) -> Result<()> {
         if self.unsaved {
+            // An index ahead of the journal would have an edit taken for outdated.
+            table.close()?;
             let body = postcard::to_stdvec(&self.folders).map_err(io::Error::other).at(&self.index_file)?;
             disk::replace(&self.index_file, |out| out.write_all(HEADER).and_then(|()| out.write_all(&body)))?;
         }
@@ -158,22 +165,13 @@ impl Mirror {
         ignored.extend(self.left_out.values().flat_map(|it| &it.ignored).cloned());
         ignored.sort();
         // As in a mount, a new directory that holds only ignored files is no more wanted than they are.
-        let mut wanted: Vec<Work> = Vec::new();
-        for item in std::mem::take(work).into_iter().rev() {
+        drop_new(work, |item| {
             let inside = [&item.path[..], b"/"].concat();
-            let holds_ignored = || {
-                ignored
-                    .get(ignored.partition_point(|path| *path < inside))
-                    .is_some_and(|path| path.starts_with(&inside))
-            };
-            let holds_work = wanted.last().is_some_and(|next| next.path.starts_with(&inside));
-            if item.old.is_some() || item.kind() != Kind::Dir || holds_work || !holds_ignored() {
-                wanted.push(item);
-            }
-        }
+            ignored.get(ignored.partition_point(|path| *path < inside)).is_some_and(|path| path.starts_with(&inside))
+        });
         // These are refused by name, whatever they hold.
         let refused =
             |path: &Vec<u8>| Work { path: path.clone(), old: None, new: Some(Current::Known(Entry::Dir, None)) };
-        work.extend(wanted.into_iter().rev().chain(self.left_out.values().flat_map(|it| &it.not_utf8).map(refused)));
+        work.extend(self.left_out.values().flat_map(|it| &it.not_utf8).map(refused));
     }
 }

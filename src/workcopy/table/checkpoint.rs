@@ -47,7 +47,7 @@ impl Table {
         Ok(())
     }
 
-    /// Leaves the working copy small and durable, as before the daemon stops.
+    /// Leaves the working copy small and durable, as before the daemon stops. It stays usable.
     pub fn close(&mut self) -> Result<()> {
         self.tidied.seen = self.journal.len();
         if let Err(error) = self.tidy() {

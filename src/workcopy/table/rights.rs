@@ -102,6 +102,17 @@ impl Table {
 
     fn sees(&self, ino: Ino, path: &RepoPath, depth: usize) -> FsResult<bool> {
         let (readable, node) = (self.readable()?, self.node(ino)?);
+        // What was moved here is still read from where it was.
+        if let Some(Anchor::Pinned(from)) = node.anchor()
+            && from.path != *path
+            && !readable.allows(if node.dir().is_some() {
+                Target::Beneath(&from.path)
+            } else {
+                Target::Path(&from.path)
+            })
+        {
+            return Ok(false);
+        }
         let Some(dir) = node.dir() else { return Ok(readable.allows(Target::Path(path))) };
         if readable.allows_dir(path) || !readable.may_reach(path) || depth > PATH_DEPTH {
             return Ok(readable.allows_dir(path));

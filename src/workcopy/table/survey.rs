@@ -42,6 +42,17 @@ impl Work {
     }
 }
 
+/// Takes out the new paths that are unwanted, unless other work lies beneath them.
+pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
+    for item in std::mem::take(work).into_iter().rev() {
+        let holds = |next: &Work| next.path.strip_prefix(&item.path[..]).is_some_and(|rest| rest.starts_with(b"/"));
+        if item.old.is_some() || work.last().is_some_and(holds) || !is_unwanted(&item) {
+            work.push(item);
+        }
+    }
+    work.reverse();
+}
+
 #[derive(Default)]
 pub struct Survey {
     /// In tree order.

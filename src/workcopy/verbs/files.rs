@@ -1,5 +1,6 @@
 //! Reading and changing single files with no mount. In a room each passes the same guards as the mount's calls do.
 
+use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
@@ -24,10 +25,16 @@ impl WorkingCopy {
     /// What a room may not see is not there.
     pub(super) fn locate(&self, table: &mut Table, path: &RepoPath) -> Result<Ino> {
         self.guard(table, &RepoPath::root(), Usage::Enter)?;
-        match table.find(path)? {
-            Some(ino) if self.shows(table, ino, path)? => Ok(ino),
-            _ => Err(path.unknown("this working copy").next("check the spelling; symlinks are not followed")),
+        let mut found = Ino::ROOT;
+        for step in path.ancestors().chain([path.clone()]) {
+            found = match table.find(&step)? {
+                Some(ino) if self.shows(table, ino, &step)? => ino,
+                _ => {
+                    return Err(path.unknown("this working copy").next("check the spelling; symlinks are not followed"));
+                }
+            };
         }
+        Ok(found)
     }
 
     fn read_file(&self, table: &mut Table, path: &RepoPath) -> Result<Vec<u8>> {
@@ -63,6 +70,9 @@ impl WorkingCopy {
     }
 
     fn check_changeable(&self, path: &RepoPath) -> Result<()> {
+        if path.is_root() {
+            return Err(Error::invalid("that is the root of the FS").next("name a path inside it"));
+        }
         self.check_writable().and_then(|()| path.check_committable())
     }
 }
@@ -73,6 +83,10 @@ fn not_a_file(path: &RepoPath, what: &str) -> Error {
 
 fn refused(fault: Fault, act: &str, path: &RepoPath) -> Error {
     match fault {
+        Fault::Errno(errno @ (Errno::EEXIST | Errno::ENOTEMPTY | Errno::ENOTDIR | Errno::EINVAL)) => {
+            Error::invalid(format!("cannot {act} `{path}`: {}", errno.desc()))
+                .next("delete what is in the way, or name another path")
+        }
         Fault::Errno(errno) => Error::io(format_args!("cannot {act} `{path}`"), errno),
         Fault::Section(error) => error,
     }

@@ -17,11 +17,11 @@ pub use self::export::{ExportItem, ExportSource, ListExport, ReadLocal};
 pub use self::files::{DeleteFile, EditFile, MoveFile, ReadCommitted, ReadFile, WriteFile};
 pub use self::history::{Events, ListChanges, Log, Resolve, Restore};
 pub use self::search::{ListFiles, Listed, Search};
-pub use self::status::{ConflictLine, DirtyPath, Status, StatusReport};
+pub use self::status::{ConflictLine, DirtyPath, SetMountPoints, Status, StatusReport};
 use super::WorkingCopy;
 use super::mirror::Mirror;
 use super::node::Ino;
-use super::table::{Current, Work};
+use super::table::{Current, Work, drop_new};
 use crate::Result;
 
 /// How much copy mode must do around a verb.
@@ -83,6 +83,7 @@ requests!(
     Resolve,
     Restore,
     Search,
+    SetMountPoints,
     Status,
     Sync,
     WriteFile
@@ -125,6 +126,10 @@ impl WorkingCopy {
         let mut table = self.table();
         let mut survey = table.survey(despite_denial)?;
         mirror.iter().for_each(|mirror| mirror.complete(&mut survey.work, &mut survey.ignored));
+        let points = self.mount_points.lock();
+        if !points.is_empty() {
+            drop_new(&mut survey.work, |work| points.iter().any(|point| point.as_str().as_bytes() == work.path));
+        }
         let local = |work: &Work| if let Some(Current::Local { ino, .. }) = work.new { Some(ino) } else { None };
         let held: Vec<Ino> = survey.work.iter().filter_map(local).collect();
         held.iter().for_each(|ino| table.hold(*ino));

@@ -110,7 +110,8 @@ impl HeldWork<'_> {
             let leads_on = seen
                 .last()
                 .is_some_and(|next| next.path.strip_prefix(&work.path[..]).is_some_and(|rest| rest.starts_with(b"/")));
-            if table.room_allows(&work.path, is_dir) || (is_dir && leads_on) {
+            let came_from_unseen = matches!(&work.new, Some(Current::Known(_, Some(from))) if !table.room_allows(from.path.as_str().as_bytes(), false));
+            if (table.room_allows(&work.path, is_dir) && !came_from_unseen) || (is_dir && leads_on) {
                 seen.push(work);
             }
         }
@@ -174,5 +175,18 @@ impl Verb for Status {
             paths,
             conflicts,
         })
+    }
+}
+
+/// Until it is detached, these paths are not work: they only stand there for a sandbox to mount on.
+#[derive(Serialize, Deserialize)]
+pub struct SetMountPoints(pub Vec<RepoPath>);
+
+impl Verb for SetMountPoints {
+    type Reply = ();
+
+    fn run(self, copy: &WorkingCopy) -> Result<()> {
+        *copy.mount_points.lock() = self.0;
+        Ok(())
     }
 }

@@ -7,11 +7,15 @@ use section::authority::filesystems::ListBackingDirs;
 use section::base::beneath::Dir;
 use section::base::disk;
 use section::base::error::Context;
+use section::base::path::RESERVED;
+use section::base::text::printable;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
 use section::config::{Config, Storage};
+use section::workcopy::verbs::SetMountPoints;
 use section::{Error, RepoPath, Result};
+use section_mountd::Handle;
 
 use super::Start;
 use super::kept::OpenRun;
@@ -41,7 +45,7 @@ pub fn hidden_paths(app: &App, config: &Config, client: Option<&Client>) -> Resu
         paths.push(source.root);
     }
     let mut paths: Vec<PathBuf> = paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let has_files = |copy: &&MountRecord| copy.attached || copy.local_root.join(section::base::path::RESERVED).is_dir();
+    let has_files = |copy: &&MountRecord| copy.attached || copy.local_root.join(RESERVED).is_dir();
     paths.extend(
         app.mounts.iter().filter(has_files).map(|copy| copy.local_root.clone()).filter(|root| root.is_absolute()),
     );
@@ -159,6 +163,11 @@ impl Start {
         let (sandbox, root) = (Sandbox::new(hidden)?, Dir::open(&record.local_root).at(&record.local_root)?);
         let mut confined = Confined { sandbox, root, inside: inside.clone(), mount_points: Vec::new() };
         confined.sandbox.view.show(&record.local_root, &inside, true);
+        if !self.scope.is_empty()
+            && confined.root.names().at(&record.local_root)?.iter().all(|name| name == RESERVED.as_bytes())
+        {
+            tracing::warn!("no file lies in the scope yet; its globs start at the FS's root");
+        }
         confined.give_socket(&app.home, record)?;
 
         let beneath = here
@@ -169,6 +178,9 @@ impl Start {
         confined.sandbox.output_to_stderr = app.out.json;
         confined.sandbox.environment.set(RUN_VARIABLE, &run.name);
         config.run.env.iter().chain(&self.env).try_for_each(|typed| confined.sandbox.environment.pass(typed))?;
+        for name in self.env.iter().filter(|typed| !typed.contains('=') && std::env::var_os(typed.trim()).is_none()) {
+            tracing::warn!("{} is not set, so the run does not get it", printable(name));
+        }
         config
             .run
             .expose
@@ -179,9 +191,12 @@ impl Start {
         // History holds every file, so it is only for a run that may read them all.
         let sees_all = run.room.is_none() && client.call(GetSight(run.fs_id))?.readable.is_everything();
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
-            let (private, objects) = (app.home.run_dir(&run.name).join("git"), "git-objects");
+            let (private, objects) = (open.git().dir, "git-objects");
             let repository = git::Repository::of(project)?;
-            if !private.exists() {
+            if open.git().has_objects() {
+                tracing::warn!("the run keeps its own .git, which lacks what you have committed to git since it began");
+            } else {
+                disk::remove_tree(&private)?;
                 repository
                     .fork(&private, &Path::new(INSIDE).join(objects))
                     .inspect_err(|_| _ = disk::remove_tree(&private))?;
@@ -189,6 +204,7 @@ impl Start {
             confined.sandbox.give(&repository.objects(), objects)?;
             confined.mount_in_copy(&private, &".git".parse()?, true)?;
         }
+        Handle::open(&app.home, record)?.perform(SetMountPoints(confined.mount_points.clone()))?;
         Ok(confined)
     }
 }

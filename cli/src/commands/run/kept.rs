@@ -1,6 +1,7 @@
 //! What becomes of a run's work: the end of a run, and `section runs`.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use clap::Subcommand;
@@ -11,7 +12,8 @@ use section::base::{disk, time};
 use section::client::mounts::{Mode, MountRecord};
 use section::client::runs::Run;
 use section::client::{Client, NO_PROGRESS};
-use section::workcopy::verbs::{self, Committed, ListExport, Status, StatusReport};
+use section::source::ScanOptions;
+use section::workcopy::verbs::{self, Committed, Status, StatusReport};
 use section::{Code, Error, Result};
 use section_mountd::Handle;
 use serde_json::json;
@@ -19,7 +21,7 @@ use serde_json::json;
 use crate::app::App;
 use crate::commands::commit::{check_landed, describe_committed, describe_conflicts};
 use crate::comparison::Comparison;
-use crate::git::scan_options;
+use crate::git::{Fork, scan_options};
 use crate::output::Text;
 
 /// A run that this command has to itself. Its rights end with it.
@@ -53,13 +55,25 @@ impl<'a> OpenRun<'a> {
     /// A starter that may not commit them works from the head.
     pub fn adopt_outside_edits(&self) -> Result<()> {
         let Some(project) = &self.project else { return Ok(()) };
-        let options = scan_options(project, false)?;
+        if !project.is_dir() {
+            return Err(Error::new(Code::IoError, format!("the project is no longer at {}", project.display()))
+                .next("move it back there"));
+        }
+        let options =
+            ScanOptions { withhold: self.starter.last_ignored(self.run.fs_id)?, ..scan_options(project, false)? };
         let adopt = || self.starter.adopt(self.run.fs_id, "Adopt edits made in the project", &options, NO_PROGRESS);
         // Runs that start together find the same edits, and all but one are too late.
         let is_late = |error: &Error| matches!(error.code(), Code::StaleBase | Code::EmptyCommit | Code::RemoteDrift);
         match adopt().or_else(|error| if is_late(&error) { adopt() } else { Err(error) }) {
             Err(error) if error.is_denial() => Ok(tracing::warn!("edits made in the project are left out: {error}")),
-            adopted => adopted?.landed.as_ref().map_or(Ok(()), check_landed),
+            adopted => adopted?.landed.iter().try_for_each(|landed| {
+                let (id, paths) =
+                    (landed.commit.commit_id.short(), count(landed.commit.path_count.unwrap_or(0), "path"));
+                let mut text = Text::default();
+                text.line(format_args!("Adopted your edits to {paths}: `section show {id} --stat` lists them."));
+                text.to_stderr();
+                check_landed(landed)
+            }),
         }
     }
 
@@ -67,8 +81,13 @@ impl<'a> OpenRun<'a> {
         put_away(self.app, &self.run)
     }
 
+    pub fn git(&self) -> Fork {
+        Fork { dir: self.app.home.run_dir(&self.run.name).join("git") }
+    }
+
     fn handle(&self) -> Result<Option<Handle>> {
-        self.put_away()?.map(|copy| Handle::open(&self.app.home, &copy)).transpose()
+        let with_directory = |copy| MountRecord { attached: has_directory(&copy), ..copy };
+        self.put_away()?.map(|copy| Handle::open_quietly(&self.app.home, &with_directory(copy))).transpose()
     }
 
     /// `None` if there was nothing to commit.
@@ -86,10 +105,14 @@ impl<'a> OpenRun<'a> {
 
     /// Removes a run that holds nothing, and gives what any other holds.
     fn tidy(&self) -> Result<Option<StatusReport>> {
-        let status = self.handle()?.map(|mut handle| handle.perform(Status)).transpose()?;
-        let held = status.filter(|status| status.dirty || !status.ignored.is_empty());
+        let mut status = self.handle()?.map(|mut handle| handle.perform(Status)).transpose()?;
+        if self.git().dir.exists() {
+            // A run that was killed left its mount point.
+            status.iter_mut().for_each(|status| status.ignored.retain(|path| path != ".git"));
+        }
+        let held = status.filter(|status| status.dirty || !status.ignored.is_empty() || self.git().has_commits());
         if held.is_none() {
-            self.run.remove(&self.app.home)?;
+            remove(self.app, &self.run)?;
         }
         Ok(held)
     }
@@ -103,6 +126,9 @@ impl<'a> OpenRun<'a> {
         text.some(&held.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
         if !held.ignored.is_empty() {
             text.line(format_args!("Ignored files: {}", some_of(&held.ignored)));
+        }
+        if self.git().has_commits() {
+            text.line("Its private .git holds commits or stashes. Section commits only the files as they stand.");
         }
         describe_conflicts(text, &held.conflicts);
         if held.dirty {
@@ -131,7 +157,7 @@ impl<'a> OpenRun<'a> {
         let is_kept = !matches!(held, Ok(None));
         let about_run = |error: Error| error.with("run", is_kept.then_some(name));
         let (exit, committed) =
-            (exit.map_err(about_run)?, committed.map_err(|error| about_run(resolve_inside(error, name)))?);
+            (exit.map_err(about_run)?, committed.map_err(|error| about_run(with_way_on(error, name)))?);
         let report = json!({
             "run": { "name": name, "kept": is_kept },
             "exit_status": exit,
@@ -142,11 +168,13 @@ impl<'a> OpenRun<'a> {
     }
 }
 
-fn resolve_inside(error: Error, name: &str) -> Error {
+fn with_way_on(error: Error, name: &str) -> Error {
     match error.code() {
         Code::MergeConflict => {
             error.next(format!("section run --name {name} -- section fs resolve PATH --take ours|theirs|edited"))
         }
+        Code::GrantDenied if error.detail("rule").is_some_and(|rule| rule == "outside-scope") => error
+            .next(format!("resume with `section run --name {name}`, to remove that path or with a wider `--scope`")),
         _ => error,
     }
 }
@@ -155,15 +183,25 @@ fn resolve_inside(error: Error, name: &str) -> Error {
 fn put_away(app: &App, run: &Run) -> Result<Option<MountRecord>> {
     let Some(copy) = run.working_copy(&app.home)? else { return Ok(None) };
     if copy.attached {
-        if copy.local_root.exists() && (copy.mode == Mode::Copy || Handle::is_up(&app.home, &copy)) {
-            let mut handle = Handle::open(&app.home, &copy)?;
-            // The directory is about to go, so all that it holds must have been taken in.
-            (copy.mode == Mode::Copy).then(|| handle.perform(ListExport)).transpose()?;
+        if copy.mode == Mode::Fuse && Handle::is_up(&app.home, &copy) {
+            // This waits for what was stored into mapped files.
+            Handle::open(&app.home, &copy)?;
         }
         section_mountd::detach(&app.home, &copy)?;
-        disk::remove_tree(&copy.local_root)?;
+        let _ = std::fs::remove_dir(&copy.local_root);
     }
     Ok(Some(MountRecord { attached: false, ..copy }))
+}
+
+/// In copy mode the directory stays as long as the run does, since ignored files are nowhere else.
+pub fn has_directory(copy: &MountRecord) -> bool {
+    copy.mode == Mode::Copy
+        && copy.local_root.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw())
+}
+
+fn remove(app: &App, run: &Run) -> Result<()> {
+    put_away(app, run)?.filter(has_directory).map_or(Ok(()), |copy| disk::remove_tree(&copy.local_root))?;
+    run.remove(&app.home)
 }
 
 fn find(app: &App, name: &str) -> Result<Run> {
@@ -226,7 +264,7 @@ impl Command {
                 check_summary(&message)?;
                 let open = OpenRun::claim(app, &run)?;
                 open.run.lend(&open.starter, true)?;
-                let done = open.commit(message).map_err(|error| resolve_inside(error, &run))?;
+                let done = open.commit(message).map_err(|error| with_way_on(error, &run))?;
                 let done = done.ok_or_else(|| {
                     Error::new(Code::EmptyCommit, "there is nothing to commit")
                         .next(format!("section runs discard {run}"))
@@ -242,9 +280,8 @@ impl Command {
             }
             Self::Discard { run: name } => {
                 let (run, _claim) = (find(app, &name)?, app.home.claim_run(&name)?);
-                put_away(app, &run)?;
                 run.connect_starter(&app.home).iter().for_each(|starter| run.take_back(starter));
-                run.remove(&app.home)?;
+                remove(app, &run)?;
                 app.out.print(&json!({ "run": { "name": name, "kept": false } }), |text| {
                     text.line(format_args!("Discarded run {name}."))
                 })

@@ -12,14 +12,15 @@ use clap::Args;
 use section::authority::commit::check_summary;
 use section::authority::filesystems::GetFsState;
 use section::authority::runs::LOAN_LIFE;
-use section::base::disk;
 use section::base::ids::random_bytes;
+use section::client::Client;
+use section::client::mounts::Mode;
 use section::client::runs::Run;
 use section::policy::run::Bounds;
 use section::policy::scope::Scope;
 use section::workcopy::verbs::Sync;
 use section::{Code, Error, Result};
-use section_mountd::{AttachOptions, Attachment, Handle};
+use section_mountd::{AttachOptions, Attachment, Handle, NO_FUSE};
 
 pub use self::confine::{RUN_VARIABLE, hidden_paths};
 use self::kept::OpenRun;
@@ -70,9 +71,11 @@ impl Start {
         open.finish(exit, self.commit.then_some(message))
     }
 
-    fn begin(&self, app: &App, name: &str) -> Result<(Run, section::client::Client)> {
+    fn begin(&self, app: &App, name: &str) -> Result<(Run, Client)> {
         let earlier = app.home.find_run(name)?;
-        let word = self.fs.clone().or_else(|| Some(earlier.as_ref()?.fs_id.to_string()));
+        let is_in_an_fs = || matches!(app.target_at(Path::new(".")), Ok(Some(_)));
+        let word =
+            self.fs.clone().or_else(|| earlier.as_ref().filter(|_| !is_in_an_fs()).map(|run| run.fs_id.to_string()));
         let Target { mut client, fs, copy, .. } =
             app.target_or_here(word.as_deref()).map_err(|error| match error.code() {
                 Code::UnknownAgent | Code::UnknownFs if word.is_none() => {
@@ -104,14 +107,8 @@ impl Start {
 
     fn supervise(&self, open: &OpenRun<'_>) -> Result<u8> {
         let (home, run) = (&open.app.home, &open.run);
-        open.put_away()?;
-        // Never removed as a whole before it is detached: that would delete the work.
-        let root: PathBuf = sandbox::scratch_dir()?.keep();
-        let (client, options) =
-            (run.connect(home)?, AttachOptions { root, at: None, config: run.config.clone(), mode: None });
-        let Attachment { record, no_fuse, resumed, .. } = section_mountd::attach(&client, run.fs_id, &options)
-            .inspect_err(|_| _ = disk::remove_tree(&options.root))?;
-        no_fuse.iter().for_each(|why| tracing::warn!("using copy mode, because {why}"));
+        let client = run.connect(home)?;
+        let Attachment { record, resumed, .. } = attach(open, &client)?;
         if resumed.is_some_and(|status| status.stale && status.conflicts.is_empty()) {
             Handle::open(home, &record)?.perform(Sync)?;
         }
@@ -132,5 +129,25 @@ impl Start {
         });
         drop(confined);
         exit
+    }
+}
+
+fn attach(open: &OpenRun<'_>, client: &Client) -> Result<Attachment> {
+    let run = &open.run;
+    let attach_at = |root: PathBuf, mode| {
+        let options = AttachOptions { root, at: None, config: run.config.clone(), mode: Some(mode) };
+        // Only if it is empty: it may show the work by now.
+        section_mountd::attach(client, run.fs_id, &options).inspect_err(|_| _ = std::fs::remove_dir(&options.root))
+    };
+    if let Some(earlier) = open.put_away()?.filter(kept::has_directory) {
+        return attach_at(earlier.local_root, Mode::Copy);
+    }
+    match attach_at(sandbox::scratch_dir("/tmp")?.keep(), Mode::Fuse) {
+        Err(why) if why.detail(NO_FUSE).is_some() && run.room.is_none() => {
+            tracing::warn!("using copy mode, because {why}");
+            // The work is in the directory itself, so that must outlive a reboot.
+            attach_at(sandbox::scratch_dir("/var/tmp")?.keep(), Mode::Copy)
+        }
+        outcome => outcome,
     }
 }

@@ -37,7 +37,9 @@ fn a_commit_holds_every_write_that_returned_even_to_open_and_mapped_files() {
     let (mut logged, busy) = (String::new(), AtomicBool::new(true));
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            while busy.load(Ordering::Relaxed) && std::fs::write(w.path("A/noise"), vec![7; 300_000]).is_ok() {}
+            while busy.load(Ordering::Relaxed) && std::fs::write(w.path("A/noise"), vec![7; 300_000]).is_ok() {
+                std::hint::spin_loop()
+            }
         });
         let rounds = scope.spawn(|| {
             for round in 0..100u8 {

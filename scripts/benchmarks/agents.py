@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .harness import Bench, compare, row
+from .harness import Bench, Trial, compare, row
 from .trees import Tree
 
 RUNS = 50
@@ -27,7 +27,10 @@ def run(bench: Bench) -> None:
 def many_runs(bench: Bench) -> None:
     words = ["section", "run", "fs", "--", "sh", "-c", "cat kernel/*.c > /dev/null; echo up; exec cat"]
     pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
-    runs = [subprocess.Popen(words, cwd=bench.dir, env=bench.env, stdin=pipe, stdout=pipe, stderr=quiet) for _ in range(RUNS)]
+    runs = [
+        subprocess.Popen(words, cwd=bench.dir, env=bench.env, stdin=pipe, stdout=pipe, stderr=quiet)
+        for _ in range(RUNS)
+    ]
     if not all(it.stdout and it.stdout.readline() == b"up\n" for it in runs):
         raise SystemExit("a run did not start")
     pids, held = [it.pid for it in runs], 0.0
@@ -47,7 +50,9 @@ def search(bench: Bench, tree: Tree) -> None:
 
         def ask(method: str, params: object) -> Any:
             assert server.stdin and server.stdout
-            server.stdin.write(json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n")
+            server.stdin.write(
+                json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode() + b"\n"
+            )
             server.stdin.flush()
             return json.loads(server.stdout.readline())["result"]
 
@@ -59,8 +64,14 @@ def search(bench: Bench, tree: Tree) -> None:
                 raise SystemExit(f"search did not find ripgrep's {lines} lines")
             return seconds
 
-        ask("initialize", {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}})
-        trials = {"section": ours, "ripgrep": partial(bench.time, f"rg -uu -n '{pattern}' {tree.path}")}
+        ask(
+            "initialize",
+            {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "bench", "version": "1"}},
+        )
+        trials: dict[str, Trial] = {
+            "section": ours,
+            "ripgrep": partial(bench.time, f"rg -uu -n '{pattern}' {tree.path}"),
+        }
         compare(f"MCP search, mounted, {tree.label}", 9, trials)
         bench.sh("section fs detach attached")
         compare(f"MCP search, with no mount, {tree.label}", 9, trials)
@@ -76,7 +87,10 @@ def project(bench: Bench, tree: Tree, name: str) -> None:
         bench.sh(f"git -C {name} worktree remove ../worktree")
         return seconds
 
-    trials = {"section": partial(bench.time, f"section run ./{name} -- true"), "git worktree add": add_worktree}
+    trials: dict[str, Trial] = {
+        "section": partial(bench.time, f"section run ./{name} -- true"),
+        "git worktree add": add_worktree,
+    }
     compare(f"`section run -- true` in an `init` project, {tree.label}", 3, trials)
 
     attach = bench.time(f"section fs attach {name} plain --mode copy")

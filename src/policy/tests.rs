@@ -227,6 +227,16 @@ fn a_record_that_is_missing_or_unreadable_voids_what_it_could_have_ended() {
 }
 
 #[test]
+fn only_a_later_generation_ends_a_grant_and_only_a_grant_is_held() {
+    let mut facts = facts();
+    facts.seat(A, None);
+    facts.grant(A, &[Read], "**").generation = 1;
+    facts.lose(Subject::Seat(A), 1, false);
+    facts.missing = 1;
+    assert_eq!((facts.refusal(A, Read, "x"), facts.held_by(Subject::Seat(A), NOW).len()), (None, 1));
+}
+
+#[test]
 fn a_seat_is_bounded_by_its_own_teams_envelope() {
     let mut facts = facts();
     facts.grant(A, &[Merge], "**");
@@ -300,7 +310,8 @@ fn a_delegate_signs_only_what_its_delegation_covers() {
     sound.revoke(1);
     assert_eq!(sound.refusal(B, Read, "x"), None);
 
-    let flaws: [&dyn Fn(&mut Facts); 9] = [
+    let flaws: [&dyn Fn(&mut Facts); 10] = [
+        &|facts| facts.edit(4).generation = 5,
         &|facts| facts.edit(4).delegation = None,
         &|facts| facts.edit(4).actor = C,
         &|facts| facts.edit(4).issued_at_ms = 11,
@@ -374,6 +385,7 @@ fn regions_stay_small_and_an_empty_one_allows_nothing() {
     let both = of("a/**").intersect(of("a/b/**"));
     assert_eq!(of("a").intersect(of("a")).intersect(of("**")), of("**").intersect(of("a")));
     assert_eq!(both.clone().intersect(of("a/**")), both);
+    assert_eq!(both.clone().intersect(of("c")), Region::Intersection(["a/**", "a/b/**", "c"].map(of).into()));
     assert_eq!(Region::union([both.clone(), of("a/**")]).scopes().len(), 2);
     assert!(both.allows(Target::Anywhere) && of("**/*.md").intersect(of("c/**")).allows(Target::Anywhere));
     for empty in [Region::union([]), Region::Intersection(Vec::new()), of("a/**").intersect(of("c/**"))] {

@@ -30,7 +30,9 @@ impl WorkingCopy {
             found = match table.find(&step)? {
                 Some(ino) if self.shows(table, ino, &step)? => ino,
                 _ => {
-                    return Err(path.unknown("this working copy").next("check the spelling; symlinks are not followed"));
+                    return Err(path
+                        .unknown("this working copy")
+                        .next("check the spelling; symlinks are not followed"));
                 }
             };
         }

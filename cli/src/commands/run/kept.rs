@@ -65,7 +65,10 @@ impl<'a> OpenRun<'a> {
         // Runs that start together find the same edits, and all but one are too late.
         let is_late = |error: &Error| matches!(error.code(), Code::StaleBase | Code::EmptyCommit | Code::RemoteDrift);
         match adopt().or_else(|error| if is_late(&error) { adopt() } else { Err(error) }) {
-            Err(error) if error.is_denial() => Ok(tracing::warn!("edits made in the project are left out: {error}")),
+            Err(error) if error.is_denial() => {
+                tracing::warn!("edits made in the project are left out: {error}");
+                Ok(())
+            }
             adopted => adopted?.landed.iter().try_for_each(|landed| {
                 let (id, paths) =
                     (landed.commit.commit_id.short(), count(landed.commit.path_count.unwrap_or(0), "path"));

@@ -1,5 +1,7 @@
 """Import, attach, status and commit, beside git."""
 
+from functools import partial
+
 from .harness import Bench, compare
 from .trees import Tree
 
@@ -7,6 +9,26 @@ from .trees import Tree
 def run(bench: Bench) -> None:
     for tree in bench.sizes():
         measure(bench, tree, f"fs{len(tree.files)}")
+    if not bench.quick:
+        across_sizes(bench)
+
+
+def commit(bench: Bench, file: str, root: str, shared: str, *commands: str) -> float:
+    line = bench.edit(f"{root}/{file}")
+    seconds = bench.time(*commands)
+    bench.check_arrived(line, f"{shared}/{file}")
+    return seconds
+
+
+def across_sizes(bench: Bench) -> None:
+    """Apart from git, whose writes a later `fsync` may have to wait for."""
+    trials = {}
+    for tree in reversed(bench.sizes()):
+        name = f"fs{len(tree.files)}"
+        bench.sh(f"section fs attach {name} {name}")
+        apply = f"section commit apply {name} -m edit"
+        trials[tree.label] = partial(commit, bench, "kernel/fork.c", name, f"home/sources/{name}", apply)
+    compare(f"durable one-file commit, {bench.sizes()[-1].label}", 31, trials)
 
 
 def measure(bench: Bench, tree: Tree, name: str) -> None:
@@ -52,18 +74,14 @@ def measure(bench: Bench, tree: Tree, name: str) -> None:
         },
     )
 
-    def commit(root: str, shared: str, *commands: str) -> float:
-        line = bench.edit(f"{root}/{file}")
-        seconds = bench.time(*commands)
-        bench.check_arrived(line, f"{shared}/{file}")
-        return seconds
-
     compare(
         f"durable one-file commit, {tree.label}",
         15,
         {
-            "section": lambda: commit(copy, f"home/sources/{name}", f"section commit apply {copy} -m edit"),
-            "git commit, push": lambda: commit(clone, origin, f"{git} commit -qam edit", f"{git} push -q"),
+            "section": lambda: commit(
+                bench, file, copy, f"home/sources/{name}", f"section commit apply {copy} -m edit"
+            ),
+            "git commit, push": lambda: commit(bench, file, clone, origin, f"{git} commit -qam edit", f"{git} push -q"),
         },
     )
     bench.sh(f"section fs detach {copy}; rm -rf {origin} {clone}")

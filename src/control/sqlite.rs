@@ -11,7 +11,7 @@ use notify::{EventKind, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, TransactionBehavior, params_from_iter};
+use rusqlite::{Connection, params_from_iter};
 
 use super::audit::AuditEntry;
 use super::sql::unavailable;
@@ -76,7 +76,9 @@ impl Sqlite {
         let idle = self.idle.lock().pop();
         let mut connection = idle.map_or_else(|| self.connect(), Ok).map_err(unavailable)?;
         let outcome = work(&mut connection);
-        if !outcome.as_ref().is_err_and(|error| error.code() == crate::Code::ServiceUnavailable) {
+        if connection.is_autocommit()
+            && !outcome.as_ref().is_err_and(|error| error.code() == crate::Code::ServiceUnavailable)
+        {
             self.idle.lock().push(connection);
         }
         outcome
@@ -101,17 +103,18 @@ impl Backend for Sqlite {
         // Watchers wake when this file closes, which the kernel does even for a writer killed just after its commit.
         let _bell = if let Mode::Announce(fs) = mode { Some(disk::open_private(&self.wake_file(fs))?) } else { None };
         self.with_connection(|connection| {
-            let behavior = match mode {
-                Mode::Read => TransactionBehavior::Deferred,
+            let begin = match mode {
+                Mode::Read => "BEGIN",
                 _ => {
                     let level = if matches!(mode, Mode::Hint) { "NORMAL" } else { "FULL" };
                     connection.pragma_update(None, "synchronous", level).map_err(unavailable)?;
-                    TransactionBehavior::Immediate
+                    "BEGIN IMMEDIATE"
                 }
             };
-            let transaction = connection.transaction_with_behavior(behavior).map_err(unavailable)?;
-            work(&*transaction)?;
-            transaction.commit().map_err(unavailable)
+            // As cached statements, since a room asks for every read.
+            Sql::execute(connection, begin, &[])?;
+            work(connection).inspect_err(|_| _ = Sql::execute(connection, "ROLLBACK", &[]))?;
+            Sql::execute(connection, "COMMIT", &[]).map(drop)
         })
     }
 

@@ -267,7 +267,7 @@ impl Filesystem for Adapter {
                 .skip(offset as usize)
                 .take(len as usize)
                 .collect()),
-            _ => match self.check_read(&mut table, ino).and_then(|()| table.committed(ino)) {
+            _ => match self.check_read_at(&mut table, ino, offset).and_then(|()| table.committed(ino)) {
                 Ok(Some(file)) if self.copy.upstream.is_far(&file, offset, len) => {
                     let copy = self.copy.clone();
                     return self.fetches.run(move || {

@@ -115,6 +115,19 @@ impl Adapter {
         self.room.as_ref().map_or(Ok(()), |room| room.check(table, ino, Usage::Read))
     }
 
+    /// Bytes that the embedded authority is about to serve, by this very path, pass the room's guard there.
+    fn check_read_at(&self, table: &mut Table, ino: Ino, offset: u64) -> FsResult<()> {
+        if self.room.is_some()
+            && self.copy.record.endpoint.is_none()
+            && let Ok(Some(file)) = table.committed(ino)
+            && offset < file.size
+            && table.path_of(ino).is_some_and(|path| path == file.at.path.as_str().as_bytes())
+        {
+            return Ok(());
+        }
+        self.check_read(table, ino)
+    }
+
     fn check_change(&self, table: &mut Table, ino: Ino) -> FsResult<()> {
         if marker::owns(ino) { Err(Errno::EROFS.into()) } else { self.check_read(table, ino) }
     }

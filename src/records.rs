@@ -5,9 +5,10 @@ use std::io::Write;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::{Hash, Hashing};
-use crate::base::ids::{AgentId, CommitId, EventId, FsId, GrantId, InstallationId, LockToken, ProfileId};
+use crate::base::ids::{AgentId, CommitId, EventId, FsId, GrantId, InstallationId, LockToken, ProfileId, ProposalId};
 use crate::base::time::Millis;
 use crate::policy::capability::{Capabilities, Role};
+use crate::policy::review::{Party, SignedVerdict};
 use crate::policy::signing::Signature;
 use crate::store::object::{ObjectRef, Place};
 use crate::store::{Change, Entry, Kind, Op};
@@ -115,6 +116,59 @@ pub struct Commit {
     /// By that installation, over [`Authorship`].
     pub signature: Signature,
     pub changes_hash: Hash,
+    /// Changes that were signed too, and that the parent had already.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub already: Vec<PathRecord>,
+    /// Set if it merges a proposal. Its principal is then the author, and its actor whoever merged it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<Review>,
+}
+
+/// Changes that wait for review. Nothing in here ever changes: a revision is another proposal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub schema_version: SchemaVersion,
+    pub proposal_id: ProposalId,
+    pub fs_id: FsId,
+    pub author: Party,
+    /// Those who may not pass it.
+    pub authors: Vec<AgentId>,
+    pub base_commit_id: Option<CommitId>,
+    pub summary: String,
+    pub created_at_ms: Millis,
+    pub replaces: Option<ProposalId>,
+    /// The base with the changes made.
+    pub root_tree: Option<ObjectRef>,
+    /// What its packs are named after.
+    pub pack: CommitId,
+    pub path_count: usize,
+    /// By the author's installation, over [`Authorship`].
+    pub signature: Signature,
+    pub changes_hash: Hash,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(tag = "state", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ProposalState {
+    Open,
+    Merged { commit_id: CommitId },
+    Rejected,
+    Withdrawn,
+    Replaced { replaced_by: ProposalId },
+}
+
+impl ProposalState {
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+/// A merged proposal, with the approvals and check results that counted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Review {
+    pub proposal: Proposal,
+    pub verdicts: Vec<SignedVerdict>,
 }
 
 impl Commit {
@@ -167,10 +221,14 @@ pub struct Authorship<'a> {
 
 /// Covers every file and symlink change. Directories are left out, because a rebase may find them already made.
 pub fn changes_hash<'a>(changes: impl Iterator<Item = &'a Change>) -> Hash {
+    paths_hash(changes.filter(|change| !change.is_dir_only()).map(PathRecord::from))
+}
+
+pub fn paths_hash(paths: impl Iterator<Item = PathRecord>) -> Hash {
     let mut out = Hashing::new(std::io::sink());
-    for change in changes.filter(|change| !change.is_dir_only()) {
+    for path in paths {
         // A sink takes everything, and these records always serialize.
-        let _ = serde_json::to_writer(&mut out, &PathRecord::from(change));
+        let _ = serde_json::to_writer(&mut out, &path);
         let _ = out.write_all(b"\n");
     }
     out.finish().0
@@ -207,6 +265,20 @@ pub enum EventKind {
     DelegationCreated,
     #[strum(serialize = "room.changed")]
     RoomChanged,
+    #[strum(serialize = "rules.changed")]
+    RulesChanged,
+    #[strum(serialize = "proposal.created")]
+    ProposalCreated,
+    #[strum(serialize = "proposal.approved")]
+    ProposalApproved,
+    #[strum(serialize = "proposal.checked")]
+    ProposalChecked,
+    #[strum(serialize = "proposal.rejected")]
+    ProposalRejected,
+    #[strum(serialize = "proposal.withdrawn")]
+    ProposalWithdrawn,
+    #[strum(serialize = "proposal.merged")]
+    ProposalMerged,
 }
 
 impl TryFrom<String> for EventKind {

@@ -11,6 +11,7 @@ use crate::base::ids::FsId;
 pub const RPC: &str = "v1/rpc";
 pub const CONTENT: &str = "v1/content";
 pub const COMMIT: &str = "v1/commit";
+pub const PROPOSE: &str = "v1/propose";
 pub const EVENTS: &str = "v1/events";
 
 pub const INSTALLATION: &str = "section-installation";

@@ -56,7 +56,7 @@ fn an_agent_works_with_no_mount_and_shares_the_working_copy_with_one() {
         "mkdir src; seq 3 > src/a; printf 'x\\r\\ny\\r\\n' > dos; printf '2\\0' > blob; echo '*.log' > .gitignore",
     );
     let mut mcp = Client::start(&w, "section mcp p");
-    let expected = "commit delete_file diff edit_file events list_files log move_file read_file resolve search status sync write_file";
+    let expected = "commit delete_file diff edit_file events list_files log move_file propose read_file resolve search status sync write_file";
     assert_eq!(mcp.tools.join(" "), expected);
     mcp.ok("write_file", json!({ "path": "new/b", "content": "two 2\n" }));
     mcp.ok("write_file", json!({ "path": "x.log", "content": "2\n" }));
@@ -159,4 +159,18 @@ fn scopes_rooms_and_runs_bind_each_call() {
     assert_eq!(run.ok("search", json!({ "pattern": "word" })), "src/b:1:word\n");
     run.ok("delete_file", json!({ "path": "src/b" }));
     run.refused("commit", json!({ "message": "no" }), "outside-run");
+}
+
+#[test]
+fn a_protected_path_is_proposed_and_not_committed() {
+    let w = World::with_fs("echo 1 > f");
+    w.sh("section fs grant p bob --role writer; section rules set p --protect f");
+    let mut mcp = Client::start(&w, "section --as bob mcp p");
+    mcp.ok("write_file", json!({ "path": "f", "content": "2\n" }));
+    mcp.refused("commit", json!({ "message": "direct" }), "review_required");
+    let said = mcp.ok("propose", json!({ "message": "two" }));
+    let id = said.split(' ').nth(1).unwrap();
+    w.sh(&format!("section proposal approve p {id}; section proposal merge p {id}; grep 2 {SOURCE}/f"));
+    mcp.ok("sync", json!({}));
+    assert!(mcp.ok("status", json!({})).contains("Nothing to commit"));
 }

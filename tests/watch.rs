@@ -24,9 +24,9 @@ fn a_watcher_sleeps_until_something_happens() {
         ["agentfs", "commit.accepted", "first one"]
     );
     assert_eq!(next()["kind"], "commit.materialized");
-    let wakings = format!("sleep 1; cat /proc/{pid}/task/*/status | grep ^voluntary");
+    let wakings = format!("cat /proc/{pid}/task/*/status | grep ^voluntary");
     // A service sends a sign of life now and then, so not every second is a quiet one.
-    eventually("a second with no waking", || w.sh(&wakings) == w.sh(&wakings));
+    eventually("a second with no waking", || w.sh(&wakings) == w.sh(&format!("sleep 1; {wakings}")));
 
     w.sh("section fs revoke p bob");
     assert_eq!(next()["error"]["code"], "grant_denied");

@@ -17,6 +17,7 @@ use crate::commands::run::RUN_VARIABLE;
 use crate::output::Output;
 use crate::place;
 
+#[derive(Clone)]
 pub struct App {
     pub out: Output,
     pub home: Home,
@@ -37,6 +38,13 @@ pub struct Target {
     pub root: Option<PathBuf>,
 }
 
+impl Target {
+    /// The configuration file that a new working copy of it is to use.
+    pub fn config(&self, app: &App) -> Option<PathBuf> {
+        self.copy.as_ref().and_then(|copy| copy.config.clone()).or_else(|| app.config_file())
+    }
+}
+
 impl App {
     pub fn new(global: Global, out: Output) -> Result<Self> {
         let home = Home::locate()?;
@@ -53,6 +61,11 @@ impl App {
         app.agent.iter().chain(&app.act_as).try_for_each(|_| app.check_outside_run()).map(|()| app)
     }
 
+    /// For a command that lasts, while working copies come and go.
+    pub fn refreshed(&self) -> Result<Self> {
+        Ok(Self { mounts: self.home.mounts()?, ..self.clone() })
+    }
+
     /// Inside a run: its working copy, which is the only one there.
     pub fn run_copy(&self) -> Option<&MountRecord> {
         self.mounts.first().filter(|_| self.is_in_run)
@@ -65,7 +78,7 @@ impl App {
         }
         Err(Error::new(Code::GrantDenied, Rule::OutsideRun.explanation())
             .with("rule", Rule::OutsideRun)
-            .next("here you have `commit status`, `commit apply`, `fs sync`, `fs resolve`, `restore`, `diff`, `log` and `mcp`"))
+            .next("here you have `commit status`, `commit apply`, `commit propose`, `fs sync`, `fs resolve`, `restore`, `diff`, `log` and `mcp`"))
     }
 
     pub fn resolve(&self, typed: &Path) -> Result<PathBuf> {

@@ -6,9 +6,10 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use section::base::ids::CommitId;
 
 use crate::commands::{
-    agent, attach, commit, create, drift, events, export, grants, history, rooms, run, shares, status, sync, teams,
+    agent, attach, commit, create, drift, events, export, grants, history, proposals, rooms, rules, run, shares,
+    status, sync, teams,
 };
-use crate::{examples, manual, mcp, sandbox};
+use crate::{examples, manual, mcp, sandbox, web};
 
 /// With the examples, which only help needs.
 pub fn described() -> clap::Command {
@@ -78,6 +79,17 @@ pub enum Command {
     Revert(history::Revert),
     /// Name a commit, or move a name to another
     Tag(history::Tag),
+    /// Review and merge proposed changes
+    #[command(subcommand)]
+    Proposal(proposals::Command),
+    /// Say which paths need review, and what a proposal needs
+    #[command(subcommand)]
+    Rules(rules::Command),
+    /// Run checks on proposals
+    #[command(subcommand)]
+    Gate(run::gate::Command),
+    /// Serve a console for the browser, on this machine
+    Web(web::Web),
     /// Manage teams and their seats
     #[command(subcommand)]
     Team(teams::Command),

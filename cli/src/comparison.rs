@@ -37,7 +37,16 @@ pub fn from_hex(text: String) -> Result<Vec<u8>> {
 
 impl<'a> Comparison<'a> {
     pub fn between(target: &'a Target, from: Option<CommitId>, to: Option<CommitId>) -> Result<Self> {
-        let changes = target.client.call(Diff { fs: target.fs, from, to, within: RepoPath::root() })?;
+        Self::between_at(target, from, to, RepoPath::root())
+    }
+
+    pub fn between_at(
+        target: &'a Target,
+        from: Option<CommitId>,
+        to: Option<CommitId>,
+        within: RepoPath,
+    ) -> Result<Self> {
+        let changes = target.client.call(Diff { fs: target.fs, from, to, within })?;
         let read: Reader<'_> = Box::new(|commit, path, size| {
             commit.map_or(Ok(Vec::new()), |commit| {
                 target.client.read(target.fs, &Origin { commit, path: path.clone() }, size)
@@ -83,7 +92,7 @@ impl<'a> Comparison<'a> {
         })
     }
 
-    fn each_patch(&self, mut each: impl FnMut(FilePatch) -> Result<()>) -> Result<()> {
+    pub fn each_patch(&self, mut each: impl FnMut(FilePatch) -> Result<()>) -> Result<()> {
         self.changes.iter().try_for_each(|change| self.patches(change)?.into_iter().try_for_each(&mut each))
     }
 

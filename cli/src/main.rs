@@ -12,6 +12,7 @@ mod output;
 mod patch;
 mod place;
 mod sandbox;
+mod web;
 
 use std::process::ExitCode;
 

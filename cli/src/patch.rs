@@ -8,7 +8,7 @@ use section::RepoPath;
 use section::Result;
 use section::base::limits::TEXT_BYTES;
 use section::base::text::printable;
-use section::client::merge::is_binary;
+use section::store::merge::is_binary;
 use section::store::{Change, Entry, Kind, Op};
 use serde::Serialize;
 use sha1::{Digest, Sha1};
@@ -134,6 +134,19 @@ impl FilePatch {
         }
     }
 
+    /// For a page to lay out, with no more than `most` bytes of text.
+    pub fn laid_out(&self, most: usize) -> serde_json::Value {
+        let (old, new) = self.text().map(|(old, new)| (lines(old), lines(new))).unwrap_or_default();
+        let (mut shown, mut room) = (Vec::new(), most);
+        let is_cut = each_line(&old, &new, |mark, numbers, text| {
+            shown.push((mark, numbers, String::from_utf8_lossy(&text[..text.len().min(room)]).into_owned()));
+            room = room.checked_sub(text.len() + 32).ok_or(())?;
+            Ok::<_, ()>(())
+        })
+        .is_err();
+        serde_json::json!({ "path": self.path, "modes": self.modes(), "binary": self.text().is_none(), "lines": shown, "cut": is_cut })
+    }
+
     pub fn write(&self, out: &mut dyn Write, look: Look) -> io::Result<()> {
         let (a, b) = (quoted("a/", &self.path), quoted("b/", &self.path));
         let mut header = vec![format!("diff --git {a} {b}")];
@@ -165,24 +178,42 @@ impl FilePatch {
     }
 }
 
-fn write_hunks(out: &mut dyn Write, look: Look, old: &[&[u8]], new: &[&[u8]]) -> io::Result<()> {
+/// Gives `each` every line of the hunks: its mark (`@` for a hunk's header), its numbers, and its bytes.
+fn each_line<E>(
+    old: &[&[u8]],
+    new: &[&[u8]],
+    mut each: impl FnMut(&'static str, [Option<usize>; 2], &[u8]) -> Result<(), E>,
+) -> Result<(), E> {
     let diff = TextDiff::configure().timeout(EFFORT).diff_slices(old, new);
     for hunk in diff.unified_diff().iter_hunks() {
-        look.line(out, AnsiColor::Cyan.on_default(), "", hunk.header().to_string().as_bytes())?;
+        each("@", [None; 2], hunk.header().to_string().as_bytes())?;
         for line in hunk.iter_changes() {
-            let (prefix, style) = match line.tag() {
-                ChangeTag::Equal => (" ", Style::new()),
-                ChangeTag::Delete => ("-", AnsiColor::Red.on_default()),
-                ChangeTag::Insert => ("+", AnsiColor::Green.on_default()),
+            let mark = match line.tag() {
+                ChangeTag::Equal => " ",
+                ChangeTag::Delete => "-",
+                ChangeTag::Insert => "+",
             };
             let whole = line.value().strip_suffix(b"\n");
-            look.line(out, style, prefix, whole.unwrap_or(line.value()))?;
+            each(
+                mark,
+                [line.old_index(), line.new_index()].map(|index| index.map(|index| index + 1)),
+                whole.unwrap_or(line.value()),
+            )?;
             if whole.is_none() {
-                writeln!(out, "\\ No newline at end of file")?;
+                each("\\", [None; 2], b" No newline at end of file")?;
             }
         }
     }
     Ok(())
+}
+
+fn write_hunks(out: &mut dyn Write, look: Look, old: &[&[u8]], new: &[&[u8]]) -> io::Result<()> {
+    each_line(old, new, |mark, _, text| match mark {
+        "@" => look.line(out, AnsiColor::Cyan.on_default(), "", text),
+        "-" => look.line(out, AnsiColor::Red.on_default(), mark, text),
+        "+" => look.line(out, AnsiColor::Green.on_default(), mark, text),
+        _ => look.line(out, Style::new(), mark, text),
+    })
 }
 
 /// Git applies a binary patch only between the exact blobs that it names.

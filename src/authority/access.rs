@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use quick_cache::sync::Cache;
 
-use super::ledger::Ledger;
+use super::ledger::{self, Ledger};
 use super::{Caller, OpenFs};
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
@@ -15,15 +15,16 @@ use crate::policy::action::Action;
 use crate::policy::capability::Capability;
 use crate::policy::floor::{Closed, Floor};
 use crate::policy::region::{Region, Target};
+use crate::policy::review::{Party, ReviewRules};
 use crate::policy::rights::{Permit, Rights, Rule};
 use crate::policy::run::Bounds;
 use crate::policy::scope::Scope;
 use crate::staging::Origin;
-use crate::store::Change;
 use crate::store::change::is_dir;
 use crate::store::diff::View;
 use crate::store::reader::Store;
 use crate::store::tree::Node;
+use crate::store::{Change, Kind};
 use crate::{Code, Error, RepoPath, Result};
 
 pub struct Access {
@@ -38,6 +39,7 @@ pub struct Access {
     actor: Option<Rights>,
     floor: Option<Floor>,
     run: Option<Bounds>,
+    rules: Option<ReviewRules>,
     pub(super) readable: Region,
     pub(super) reads_everything: bool,
     pub(super) reads_something: bool,
@@ -100,6 +102,7 @@ impl Access {
                 .min(),
             run: loan.as_ref().map(|loan| loan.bounds.clone()),
             floor,
+            rules: ledger::review_rules(tx, fs)?,
             readable: Region::union([]),
             reads_everything: false,
             reads_something: false,
@@ -177,10 +180,13 @@ impl Access {
         let place = path.filter(|path| !path.is_root()).map_or_else(|| fs.clone(), |path| format!("`{path}` in {fs}"));
         let error =
             Error::new(Code::GrantDenied, format!("{agent} has no `{capability}` on {place}: {}", rule.explanation()));
-        let error = if rule == Rule::OutsideRun {
-            error.next("the work is kept; whoever started the run can commit it")
-        } else {
-            error
+        let target = path.map_or(Target::Anywhere, Target::Path);
+        let error = match rule {
+            Rule::OutsideRun => error.next("the work is kept; whoever started the run can commit it"),
+            _ if capability == Capability::Commit && self.region(Capability::Write).allows(target) => {
+                error.next("propose it with `section commit propose -m TEXT`")
+            }
+            _ => error,
         };
         error
             .with("fs_id", self.fs)
@@ -203,14 +209,54 @@ impl Access {
             .with("narrowed_by", lacking)
     }
 
+    pub(super) fn check_in_sight(&self, action: Action, target: Target<'_>) -> Result<Permit> {
+        self.check(action, target).and_then(|permit| self.check(Action::Read, target).and(Ok(permit)))
+    }
+
+    pub(super) fn party(&self) -> Party {
+        self.caller.party()
+    }
+
+    /// A run never counts as the owner.
+    pub(super) fn is_owner(&self) -> bool {
+        self.principal.is_owner && self.run.is_none()
+    }
+
+    pub(super) fn rules(&self) -> Result<&ReviewRules> {
+        self.rules.as_ref().ok_or_else(|| {
+            Error::new(Code::GrantDenied, format!("the review rules of {} are missing or do not verify", self.names.1))
+                .with("rule", Rule::InvalidRecord)
+                .next("the owner must set them again, with `section rules set`")
+        })
+    }
+
+    /// Like `check_changes`, for what is about to be stored. A commit that no proposal is behind must also keep off the
+    /// protected paths.
+    pub(super) fn check_submitted<T: AsRef<Change>>(&self, action: Action, changes: &[T]) -> Vec<Result<Permit>> {
+        let verdicts = self.check_changes(action, changes);
+        if action != Action::Commit || self.is_owner() {
+            return verdicts;
+        }
+        let unprotected = |change: &Change| {
+            let (path, is_symlink) = (&change.path, change.new.as_ref().is_some_and(|new| new.kind() == Kind::Symlink));
+            self.rules()?.protecting(path, change.is_dir_only(), is_symlink).map_or(Ok(()), |glob| {
+                Err(Error::new(Code::ReviewRequired, format!("`{path}` is protected, so a change to it needs review"))
+                    .with("path", path)
+                    .with("protected_by", self.may_name(glob).then_some(glob)))
+            })
+        };
+        let both = |(verdict, change): (Result<Permit>, &T)| {
+            verdict.and_then(|permit| unprotected(change.as_ref()).and(Ok(permit)))
+        };
+        verdicts.into_iter().zip(changes).map(both).collect()
+    }
+
     /// The grant behind each change, or why it is refused.
     ///
     /// Changing a path needs `read` on it too: what an agent cannot see, it cannot replace. A directory may also be
     /// made or removed for the sake of an allowed change beneath it.
-    pub(super) fn check_changes<T: AsRef<Change>>(&self, changes: &[T]) -> Vec<Result<Permit>> {
-        let both = |target| {
-            self.check(Action::Commit, target).and_then(|permit| self.check(Action::Read, target).and(Ok(permit)))
-        };
+    pub(super) fn check_changes<T: AsRef<Change>>(&self, action: Action, changes: &[T]) -> Vec<Result<Permit>> {
+        let both = |target| self.check_in_sight(action, target);
         let root = RepoPath::root();
         if let Ok(permit) = both(Target::Beneath(&root)) {
             return vec![Ok(permit); changes.len()];
@@ -252,17 +298,36 @@ impl Access {
         first
     }
 
+    /// Notes changes that were stored under `permits`.
+    pub(super) fn audit_writes<T: AsRef<Change>>(
+        &self,
+        tx: &Tx<'_>,
+        action: Action,
+        changes: &[T],
+        permits: &[Permit],
+        commit: Option<CommitId>,
+    ) -> Result<()> {
+        let is_held_to_part = !self.region(action.needs()).is_everything();
+        let entry = |(change, permit): (&T, &Permit)| {
+            self.audit_entry(Use::Write, is_held_to_part, &change.as_ref().path, permit, commit)
+        };
+        changes.iter().zip(permits).filter_map(entry).try_for_each(|entry| tx.append_audit(&entry))
+    }
+
+    pub(super) fn audit_read(&self, path: &RepoPath, permit: &Permit, commit: Option<CommitId>) -> Option<AuditEntry> {
+        self.audit_entry(Use::Read, false, path, permit, commit)
+    }
+
     /// `None` unless the caller is held to part of the FS.
-    pub(super) fn audit(
+    fn audit_entry(
         &self,
         action: Use,
+        is_held_to_part: bool,
         path: &RepoPath,
         permit: &Permit,
         commit: Option<CommitId>,
     ) -> Option<AuditEntry> {
-        let scoped = !self.reads_everything || !permit.scope.covers(&RepoPath::root()) || {
-            matches!(action, Use::Write) && !self.region(Capability::Commit).is_everything()
-        };
+        let scoped = is_held_to_part || !self.reads_everything || !permit.scope.covers(&RepoPath::root());
         (scoped || self.floor.is_some()).then(|| AuditEntry {
             fs_id: self.fs,
             at_ms: time::now(),

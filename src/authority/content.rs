@@ -13,7 +13,7 @@ use crate::base::ids::{CommitId, FsId};
 use crate::base::limits::TEXT_BYTES;
 use crate::base::time::Millis;
 use crate::control::Tx;
-use crate::control::audit::{AuditEntry, Use};
+use crate::control::audit::AuditEntry;
 use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::policy::action::Action;
 use crate::policy::region::{Region, Target};
@@ -86,7 +86,7 @@ impl ReadFiles {
                     end.ok_or_else(|| Error::invalid(format!("that range runs past the end of `{}`", at.path)))?;
                 audit.extend(
                     access
-                        .audit(Use::Read, &at.path, &permit, Some(at.commit))
+                        .audit_read(&at.path, &permit, Some(at.commit))
                         .filter(|_| access.first_delivery(&at) || offset == 0),
                 );
                 Ok((object, offset..end))
@@ -143,9 +143,7 @@ impl Call for BrokerFile {
             let (object, permit) = locate(tx, fs, access, &self.at)?;
             let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
             let link = fs.source.presign(file, LINK_LIFE)?.map(|url| Brokered { url, offset, size: object.size });
-            audit.extend(
-                link.as_ref().and_then(|_| access.audit(Use::Read, &self.at.path, &permit, Some(self.at.commit))),
-            );
+            audit.extend(link.as_ref().and_then(|_| access.audit_read(&self.at.path, &permit, Some(self.at.commit))));
             Ok(link)
         })
     }
@@ -333,9 +331,7 @@ impl Call for Guard {
                 return Ok(access.stamp());
             }
             let permit = access.check(Action::Read, Target::Path(&self.path))?;
-            audit.extend(
-                (self.usage == Usage::Open).then(|| access.audit(Use::Read, &self.path, &permit, None)).flatten(),
-            );
+            audit.extend((self.usage == Usage::Open).then(|| access.audit_read(&self.path, &permit, None)).flatten());
             Ok(access.stamp())
         })
     }

@@ -11,7 +11,7 @@ use super::{Call, Context, OpenFs, mirror};
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::control::Mode;
-use crate::control::audit::Use;
+
 use crate::ignore_rules::RULE_FILES;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
@@ -142,7 +142,10 @@ impl Call for DiscardDrift {
         let (_, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
         let undoing =
             |differences: &[Difference]| differences.iter().map(|it| outline(it).reversed()).collect::<Vec<_>>();
-        access.check_changes(&undoing(&differences)).into_iter().try_for_each(|verdict| verdict.map(drop))?;
+        access
+            .check_changes(Action::Commit, &undoing(&differences))
+            .into_iter()
+            .try_for_each(|verdict| verdict.map(drop))?;
         let root = head.and_then(|head| head.root_tree);
         let undo = |differences: &[Difference]| {
             let change = |it: &Difference| {
@@ -170,13 +173,9 @@ impl Call for DiscardDrift {
         }
         displaced.extend(undo(&differences)?);
         let undoing = undoing(&differences);
-        let permits = access.check_changes(&undoing).into_iter().collect::<Result<Vec<_>>>()?;
+        let permits = access.check_changes(Action::Commit, &undoing).into_iter().collect::<Result<Vec<_>>>()?;
         cx.control().run(Mode::Announce(fs.id), |tx| {
-            let mut entries = undoing
-                .iter()
-                .zip(&permits)
-                .filter_map(|(change, permit)| access.audit(Use::Write, &change.path, permit, None));
-            entries.try_for_each(|entry| tx.append_audit(&entry))?;
+            access.audit_writes(tx, Action::Commit, &undoing, &permits, None)?;
             let data = json!({ "path_count": differences.len(), "principal_agent_id": cx.caller.principal() });
             tx.append_event(fs.id, EventKind::DriftDiscarded, cx.caller.agent, fs.id, data)
         })?;

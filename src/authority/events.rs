@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::access::Access;
-use super::{Authority, Call, Caller, Context, OpenFs, history, mirror};
+use super::{Authority, Call, Caller, Context, OpenFs, history, mirror, proposals};
 use crate::base::ids::{EventId, FsId};
 use crate::control::{Tx, Wakeups};
 use crate::policy::action::Action;
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 pub const PAGE: u64 = 1000;
 
 /// Fields that name no path, whatever the event.
-const HARMLESS: [&str; 12] = [
+const HARMLESS: [&str; 17] = [
     "actor_name",
     "principal_agent_id",
     "parent_commit_id",
@@ -29,6 +29,11 @@ const HARMLESS: [&str; 12] = [
     "capabilities",
     "team",
     "change",
+    "proposal_id",
+    "commit_id",
+    "replaces",
+    "passed",
+    "onto",
 ];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -75,6 +80,8 @@ fn redact(tx: &Tx<'_>, fs: &OpenFs, access: &Access, mut event: Event) -> Result
         CommitAccepted | CommitMaterialized | CommitMaterializationFailed | FsError => {
             history::sees_all_of(tx, fs, access, &tx.commit(fs.id, event.subject_id.parse()?)?)?
         }
+        ProposalCreated | ProposalApproved | ProposalChecked | ProposalRejected | ProposalWithdrawn
+        | ProposalMerged => proposals::sees_all_of(tx, fs, access, &tx.proposal(fs.id, &event.subject_id)?)?,
         _ => false,
     };
     if let Some(data) = event.data.as_object_mut().filter(|_| !whole) {

@@ -5,15 +5,17 @@ use serde_json::json;
 
 use super::access::Access;
 use super::{Call, Context, OpenFs, mirror};
-use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
 use crate::base::text::check_name;
 use crate::base::time::Millis;
 use crate::control::commits::unknown_commit;
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
-use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, StagingSnapshot};
-use crate::store::diff::View as _;
+use crate::policy::review::Finding;
+use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, Review, StagingSnapshot};
+use crate::store::diff::{Everything, View as _};
+use crate::store::object::ObjectRef;
 use crate::{Error, RepoPath, Result};
 
 const HEAD: &str = "HEAD";
@@ -38,13 +40,57 @@ pub struct CommitView {
     pub materialized_at_ms: Option<Millis>,
     pub error: Option<String>,
     pub tags: Vec<String>,
+    /// Set if it merges a proposal. Its actor is then whoever merged it.
+    pub review: Option<ReviewView>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReviewView {
+    pub proposal_id: ProposalId,
+    /// The author, or its run.
+    pub proposed_by: String,
+    pub approvers: Vec<String>,
+    /// Those that passed.
+    pub checks: Vec<String>,
+}
+
+impl ReviewView {
+    fn new(tx: &Tx<'_>, Review { proposal, verdicts }: &Review) -> Result<Self> {
+        let (mut approvers, mut checks) = (Vec::new(), Vec::new());
+        for verdict in verdicts.iter().map(|signed| &signed.verdict) {
+            match &verdict.finding {
+                Finding::Approved { .. } => approvers.push(tx.agent_name(verdict.by.agent_id)?),
+                Finding::Checked { name, passed: true, .. } => checks.push(name.clone()),
+                _ => {}
+            }
+        }
+        Ok(Self {
+            proposal_id: proposal.proposal_id,
+            proposed_by: tx.agent_name(proposal.author.actor_agent_id)?,
+            approvers,
+            checks,
+        })
+    }
 }
 
 pub(super) fn sees_all_of(tx: &Tx<'_>, fs: &OpenFs, access: &Access, commit: &Commit) -> Result<bool> {
+    // A merge's summary is its proposal's, which may speak of more than was left to land.
+    let proposal = commit.review.as_ref().map(|review| &review.proposal);
+    Ok(sees_all_between(tx, fs, access, commit.parent_commit_id, commit.root_tree)?
+        && proposal.map_or(Ok(true), |it| sees_all_between(tx, fs, access, it.base_commit_id, it.root_tree))?)
+}
+
+pub(super) fn sees_all_between(
+    tx: &Tx<'_>,
+    fs: &OpenFs,
+    access: &Access,
+    from: Option<CommitId>,
+    to: Option<ObjectRef>,
+) -> Result<bool> {
     if access.reads_everything {
         return Ok(true);
     }
-    for change in mirror::changes_of(tx, fs, commit)? {
+    for change in fs.store.diff(&Everything, fs.root(tx, from)?, to, &RepoPath::root())? {
         for node in change.old.iter().chain(&change.new) {
             if !access.sees(&fs.store, &change.path, node)? {
                 return Ok(false);
@@ -75,6 +121,7 @@ impl CommitView {
             materialized_at_ms: commit.materialized_at_ms,
             error: commit.error.filter(|_| whole),
             tags: tx.tags_of(commit.commit_id)?,
+            review: commit.review.map(|review| ReviewView::new(tx, &review)).transpose()?,
         })
     }
 }
@@ -154,7 +201,12 @@ impl Call for Log {
     fn run(self, cx: &Context<'_>) -> Result<Vec<CommitView>> {
         cx.reading(self.fs, |tx, fs, access| {
             let by = self.agent.as_deref().map(|word| tx.agent(word)).transpose()?.map(|agent| agent.agent_id);
-            let top = self.from.map_or_else(|| tx.head(fs.id), |id| tx.commit(fs.id, id).map(Some))?;
+            let proposal = self.from.map(|id| tx.find_proposal(fs.id, ProposalId(id.0))).transpose()?.flatten();
+            let top = match proposal.map_or(self.from, |row| row.proposal.base_commit_id) {
+                Some(id) => Some(tx.commit(fs.id, id)?),
+                None if self.from.is_some() => None,
+                None => tx.head(fs.id)?,
+            };
             let top = top.map_or(0, |commit| commit.height);
             let commits = match self.path.is_root() {
                 true => tx.commits_from(fs.id, top, by, self.limit)?,

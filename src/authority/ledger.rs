@@ -10,8 +10,9 @@ use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::policy::StoredRecord;
 use crate::policy::floor::{Closed, Floor, Member};
-use crate::policy::record::{Generation, Record, SignedRecord, Subject};
+use crate::policy::record::{Body, Generation, Record, SignedRecord, Subject};
 use crate::policy::resolve::{Facts, Unreadable};
+use crate::policy::review::ReviewRules;
 use crate::policy::rights::Rights;
 
 #[derive(Clone)]
@@ -32,6 +33,19 @@ pub(super) fn verified(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Result<Opti
     let signer = tx.installation(record.installation_id)?;
     let valid = as_filed && signer.is_some_and(|signer| signed.is_valid(fs, signer.agent_id, &signer.public_key));
     Ok(valid.then_some(signed.record))
+}
+
+/// The rules in force. If their record is gone or does not verify, nobody can say what they allow.
+pub(super) fn review_rules(tx: &Tx<'_>, fs: &OpenFs) -> Result<Option<ReviewRules>> {
+    let generation = tx.fs(fs.id)?.rules_generation;
+    if generation == 0 {
+        return Ok(Some(ReviewRules::default()));
+    }
+    let record = tx.record_at(fs.id, generation)?.map(|row| verified(tx, fs.id, &row)).transpose()?.flatten();
+    Ok(match record.filter(|record| record.actor == fs.definition.record.owner_agent_id).map(|record| record.body) {
+        Some(Body::Rules(rules)) => Some(rules),
+        _ => None,
+    })
 }
 
 impl<'a> Ledger<'a> {

@@ -1,13 +1,14 @@
 //! The closed list of calls that a service answers, by name.
 //!
-//! `Submit` is not here. It names content by hash, which proves nothing, so over a network it comes only together
-//! with its bytes: see [`super::commit::receive`].
+//! `Submit` and `Propose` are not here. They name content by hash, which proves nothing, so over a network they come
+//! only together with their bytes: see [`super::commit::receive`].
 
 use serde_json::value::RawValue;
 
 use super::governance::{listing, rooms, teams};
 use super::{
-    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, runs, shares,
+    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, proposals, runs,
+    shares,
 };
 use crate::base::error::Context as _;
 use crate::policy::rights::Rule;
@@ -26,7 +27,7 @@ pub trait Method: Call {
 }
 
 /// All that a working copy needs, and nothing that governs.
-const FOR_RUNS: [&str; 16] = [
+const FOR_RUNS: [&str; 17] = [
     "ask_hidden_rules",
     "attached",
     "broker_file",
@@ -39,6 +40,7 @@ const FOR_RUNS: [&str; 16] = [
     "list_backing_dirs",
     "list_dirs",
     "list_events",
+    "list_landed",
     "log",
     "lookup",
     "prepare_attach",
@@ -83,8 +85,11 @@ methods! {
     "explain" => listing::Explain,
     "get_commit" => history::GetCommit,
     "get_fs_state" => filesystems::GetFsState,
+    "get_proposal" => proposals::GetProposal,
+    "get_rules" => proposals::GetRules,
     "get_sight" => content::GetSight,
     "guard" => content::Guard,
+    "judge" => proposals::Judge,
     "list_agents" => identity::ListAgents,
     "list_audit" => listing::ListAudit,
     "list_backing_dirs" => filesystems::ListBackingDirs,
@@ -93,12 +98,16 @@ methods! {
     "list_events" => events::ListEvents,
     "list_fs" => filesystems::ListFs,
     "list_grants" => listing::ListGrants,
+    "list_landed" => proposals::ListLanded,
     "list_offers" => shares::ListOffers,
+    "list_proposals" => proposals::ListProposals,
     "list_rooms" => rooms::ListRooms,
     "list_teams" => teams::ListTeams,
     "log" => history::Log,
     "lookup" => content::Lookup,
+    "merge" => proposals::Merge,
     "plan_change" => governance::PlanChange,
+    "plan_merge" => proposals::PlanMerge,
     "prepare_attach" => filesystems::PrepareAttach,
     "renew_run" => runs::RenewRun,
     "repair" => commit::Repair,
@@ -110,4 +119,5 @@ methods! {
     "start_run" => runs::StartRun,
     "stop_seat" => teams::StopSeat,
     "unshare_fs" => shares::UnshareFs,
+    "withdraw" => proposals::Withdraw,
 }

@@ -15,6 +15,8 @@ pub mod identity;
 mod ledger;
 pub mod methods;
 mod mirror;
+pub mod proposals;
+pub mod replay;
 pub mod runs;
 pub mod shares;
 
@@ -27,17 +29,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::access::Access;
-use crate::Result;
-use crate::base::ids::{AgentId, CommitId, FsId, InstallationId};
+use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 use crate::config::Config;
+use crate::control::commits::unknown_commit;
 use crate::control::filesystems::FsDefinition;
 use crate::control::leases::Lease;
 use crate::control::{Control, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
+use crate::policy::review::Party;
+use crate::policy::signing::{Domain, Signature};
 use crate::source::{Fence, Progress, Source};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
+use crate::{Code, Error, Result};
 
 pub trait Call: Serialize + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;
@@ -60,6 +65,10 @@ pub struct Caller {
 impl Caller {
     pub fn principal(&self) -> AgentId {
         self.acting_as.unwrap_or(self.agent)
+    }
+
+    pub fn party(&self) -> Party {
+        Party { agent_id: self.principal(), actor_agent_id: self.agent, installation_id: self.installation }
     }
 }
 
@@ -101,7 +110,8 @@ pub(crate) struct OpenFs {
     definition: FsDefinition,
     source: Arc<dyn Source>,
     store: Store,
-    roots: Cache<CommitId, Option<ObjectRef>>,
+    /// Each with whether it is a commit's, and not a proposal's.
+    roots: Cache<CommitId, (Option<ObjectRef>, bool)>,
     access: Cache<Caller, Arc<Access>>,
 }
 
@@ -116,9 +126,29 @@ impl OpenFs {
         &self.definition.record.name
     }
 
-    /// `None` stands for the empty state before the first commit.
+    fn find_root(&self, tx: &Tx<'_>, id: CommitId) -> Result<(Option<ObjectRef>, bool)> {
+        self.roots.get_or_insert_with(&id, || {
+            if let Some(commit) = tx.find_commit(self.id, id)? {
+                return Ok((commit.root_tree, true));
+            }
+            match tx.find_proposal(self.id, ProposalId(id.0))? {
+                Some(row) if row.is_freed => Err(Error::new(
+                    Code::ProposalClosed,
+                    format!("{} was closed, and its files have been freed", row.proposal.proposal_id.short()),
+                )),
+                row => Ok((row.ok_or_else(|| unknown_commit(id))?.proposal.root_tree, false)),
+            }
+        })
+    }
+
+    /// Of a commit, or of a proposal's snapshot. `None` stands for the empty state before the first commit.
     fn root(&self, tx: &Tx<'_>, commit: Option<CommitId>) -> Result<Option<ObjectRef>> {
-        commit.map_or(Ok(None), |id| self.roots.get_or_insert_with(&id, || Ok(tx.commit(self.id, id)?.root_tree)))
+        commit.map_or(Ok(None), |id| Ok(self.find_root(tx, id)?.0))
+    }
+
+    /// Nothing may be built on a proposal, whose files are freed if it is rejected.
+    fn check_accepted(&self, tx: &Tx<'_>, id: CommitId) -> Result<()> {
+        if self.find_root(tx, id)?.1 { Ok(()) } else { Err(unknown_commit(id)) }
     }
 }
 
@@ -144,6 +174,15 @@ impl Context<'_> {
         let lease =
             || Ok(self.control().lease(fs.id.to_string(), patience)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
         fs.source.fence(patience, &lease)
+    }
+
+    /// Whether the caller's own key made a signature.
+    fn has_signed(&self, tx: &Tx<'_>, domain: Domain, statement: &impl Serialize, signature: &Signature) -> Result<()> {
+        let key = tx.installation(self.caller.installation)?.map(|it| it.public_key);
+        match key.is_some_and(|key| key.verifies(domain, statement, signature)) {
+            true => Ok(()),
+            false => Err(Error::invalid("the signature does not verify")),
+        }
     }
 
     /// The gate of every call: the caller must be allowed `action` somewhere in the FS.

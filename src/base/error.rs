@@ -35,8 +35,10 @@ pub enum Code {
     NameTaken,
     NonUtf8Path,
     NotAttached,
+    ProposalClosed,
     RemoteDrift,
     ReservedMetadataPath,
+    ReviewRequired,
     SandboxFailed,
     ServiceUnavailable,
     StaleBase,
@@ -44,6 +46,7 @@ pub enum Code {
     UnknownCommit,
     UnknownFs,
     UnknownPath,
+    UnknownProposal,
     UnknownShare,
     UnsupportedPath,
 }
@@ -80,6 +83,8 @@ impl Code {
                 "rename or remove it, or list it in .sectionignore"
             }
             Code::NotAttached => "run `section fs attach FS DIR`, or name a working copy",
+            Code::ProposalClosed | Code::UnknownProposal => "`section proposal list FS` shows the open ones",
+            Code::ReviewRequired => "propose it with `section commit propose -m TEXT`",
             Code::RemoteDrift => "run `section fs drift FS`, then adopt or discard the outside edits",
             Code::SandboxFailed => "`section doctor` says what is missing",
             Code::StaleBase => "run `section fs sync`, or commit with `--sync`",

@@ -81,6 +81,7 @@ ids! {
     InstallationId "ins_",
     LockToken "lck_",
     ProfileId "srcp_",
+    ProposalId "prp_",
     ShareId "shr_",
     TeamId "team_",
 }
@@ -103,6 +104,17 @@ impl CommitId {
     /// Enough of the id to name the commit in a command.
     pub fn short(&self) -> String {
         format!("cmt_{}", hex::encode(&self.0[..5]))
+    }
+}
+
+impl ProposalId {
+    pub fn short(&self) -> String {
+        format!("prp_{}", hex::encode(&self.0[..5]))
+    }
+
+    /// What its files are read by, as a commit's are. No commit may have this id.
+    pub fn snapshot(self) -> CommitId {
+        CommitId(self.0)
     }
 }
 

@@ -9,7 +9,7 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     let valid = name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(is_name_char)
-        && !["agt_", "fs_", "cmt_", "grt_", "team_"].iter().any(|prefix| name.starts_with(prefix));
+        && !["agt_", "fs_", "cmt_", "grt_", "prp_", "team_"].iter().any(|prefix| name.starts_with(prefix));
     if valid {
         return Ok(());
     }

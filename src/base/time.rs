@@ -1,7 +1,9 @@
 //! Timestamps, and the `WHEN` that users type.
 
+use std::time::Duration;
+
 use jiff::tz::TimeZone;
-use jiff::{Span, Timestamp, ZonedDateTime, civil};
+use jiff::{SignedDuration, Span, Timestamp, ZonedDateTime, civil};
 
 use super::error::{Error, Result};
 
@@ -23,6 +25,15 @@ pub fn display(at: Millis) -> String {
 /// Reads a future moment: a span from now, a time with an offset, or a local date or time.
 pub fn parse_when(text: &str) -> Result<Millis> {
     parse_when_at(text, &ZonedDateTime::now())
+}
+
+/// Reads a length of time, such as `10m`. A bare number is seconds.
+pub fn parse_span(text: &str) -> Result<Duration> {
+    let typed = text.trim().to_lowercase();
+    let span =
+        typed.parse().map(Duration::from_secs).ok().or_else(|| typed.parse::<SignedDuration>().ok()?.try_into().ok());
+    span.filter(|span| (Duration::from_millis(1)..Duration::from_secs(1 << 32)).contains(span))
+        .ok_or_else(|| Error::invalid(format!("`{text}` is not a length of time")).next("write it as 90s, 10m or 2h"))
 }
 
 /// Reads a date or a time, past or future.

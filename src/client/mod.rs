@@ -2,8 +2,9 @@
 
 mod create;
 pub mod home;
-pub mod merge;
+
 pub mod mounts;
+mod proposals;
 mod remote;
 mod revert;
 pub mod runs;
@@ -22,6 +23,7 @@ use crate::authority::events::{Cursor, ListEvents, PAGE};
 use crate::authority::governance::{ApplyChange, Intent, Plan, PlanChange};
 use crate::authority::identity::ListAgents;
 use crate::authority::methods::Method;
+use crate::authority::replay::Ask;
 use crate::authority::{Authority, Call, Caller, Context, access};
 use crate::base::error::Context as _;
 use crate::base::ids::{AgentId, CommitId, FsId};
@@ -73,6 +75,16 @@ pub fn check_authority(config: Config) -> Result<()> {
     match remote::Http::new(endpoint)?.call_anonymously::<()>(wire::ISSUE_CREDENTIAL, (), None) {
         Err(error) if error.code() == Code::UnknownAgent => Ok(()),
         other => other,
+    }
+}
+
+impl Ask for Client {
+    fn call<C: Method>(&self, call: C) -> Result<C::Reply> {
+        Client::call(self, call)
+    }
+
+    fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>> {
+        Client::read(self, fs, at, size)
     }
 }
 
@@ -272,18 +284,24 @@ impl Client {
         }
     }
 
-    /// Signs and submits. The snapshot stays on disk only if the commit stands and may still need it.
-    pub fn submit(&self, draft: Draft<'_>, progress: Progress<'_>) -> Result<Landed> {
+    fn sign(&self, draft: Draft<'_>, domain: Domain) -> Result<(Submit, Staging)> {
         let Draft { staging, base, summary, changes, rebase, adopt } = draft;
         let (fs, commit) = (staging.fs, staging.commit);
         let snapshot = staging.write_manifest(base, &changes)?;
         let changes_hash = changes_hash(changes.iter().map(AsRef::as_ref));
         let authorship = Authorship { fs_id: fs, commit_id: commit, base_commit_id: base, summary, changes_hash };
-        let signature = self.login.key.sign(Domain::Commit, &authorship);
-        let submit =
-            Submit { fs, commit, base, summary: summary.to_owned(), changes, snapshot, signature, rebase, adopt };
+        let signature = self.login.key.sign(domain, &authorship);
+        Ok((
+            Submit { fs, commit, base, summary: summary.to_owned(), changes, snapshot, signature, rebase, adopt },
+            staging,
+        ))
+    }
+
+    /// Signs and submits. The snapshot stays on disk only if the commit stands and may still need it.
+    pub fn submit(&self, draft: Draft<'_>, progress: Progress<'_>) -> Result<Landed> {
+        let (submit, staging) = self.sign(draft, Domain::Commit)?;
         match &self.route {
-            Route::Remote(remote) => self.ask(remote, || self.upload(remote, &submit, &staging)),
+            Route::Remote(remote) => self.ask(remote, || self.upload(remote, wire::COMMIT, &submit, &submit, &staging)),
             Route::Embedded(authority) => submit.run(&self.context(authority, progress)).inspect(|landed| {
                 if landed.failure.is_some() {
                     staging.keep();
@@ -292,9 +310,16 @@ impl Client {
         }
     }
 
-    /// Sending a commit again is safe, since it finds itself by its id. So a lost answer is simply asked for again.
-    fn upload(&self, remote: &Remote, submit: &Submit, staging: &Staging) -> Result<Landed> {
-        let description = Arc::new(remote::encode(submit)?);
+    /// Sending it again is safe, since it finds itself by its id. So a lost answer is simply asked for again.
+    fn upload<C: Call>(
+        &self,
+        remote: &Remote,
+        route: &str,
+        call: &C,
+        submit: &Submit,
+        staging: &Staging,
+    ) -> Result<C::Reply> {
+        let description = Arc::new(remote::encode(call)?);
         let body = || -> remote::WriteBody {
             let (description, mut files) =
                 (description.clone(), staging.contents(if submit.adopt { &[] } else { &submit.changes }));
@@ -305,7 +330,7 @@ impl Client {
                 })
             })
         };
-        let send = || remote.upload(wire::COMMIT, &self.caller, &body)?.answer();
+        let send = || remote.upload(route, &self.caller, &body)?.answer();
         (0..2).fold(send(), |outcome, _| match outcome {
             Err(error) if error.code() == Code::ServiceUnavailable && remote.check_not_stalled().is_ok() => {
                 std::thread::sleep(PAUSE);

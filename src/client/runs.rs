@@ -39,6 +39,9 @@ pub struct Run {
     pub scope: Vec<Scope>,
     pub config: Option<PathBuf>,
     pub started_at_ms: Millis,
+    /// It holds nobody's work, only a proposal under check.
+    #[serde(default)]
+    pub is_check: bool,
 }
 
 impl Home {
@@ -69,7 +72,14 @@ impl Home {
 }
 
 impl Client {
-    pub fn start_run(&self, fs: FsId, name: &str, bounds: Bounds, config: Option<PathBuf>) -> Result<Run> {
+    pub fn start_run(
+        &self,
+        fs: FsId,
+        name: &str,
+        bounds: Bounds,
+        config: Option<PathBuf>,
+        is_check: bool,
+    ) -> Result<Run> {
         let (key, token, scope) = (PrivateKey::generate(), new_token(), bounds.scope.clone());
         let (public_key, token_hash) = (key.public(), Hash::of(&token));
         let registered = self.call(StartRun { fs, name: name.to_owned(), bounds, public_key, token_hash })?;
@@ -84,6 +94,7 @@ impl Client {
             scope,
             config,
             started_at_ms: time::now(),
+            is_check,
         };
         self.home.keep_run_login(&self.login, registered, token, key)?;
         run.save(&self.home).map(|()| run)

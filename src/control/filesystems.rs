@@ -31,18 +31,22 @@ pub struct FsRow {
     /// False until its creation is complete. Until then it is listed nowhere.
     pub ready: bool,
     pub generation: Generation,
+    /// 0 until the owner sets review rules.
+    pub rules_generation: Generation,
     pub last_seq: u64,
     pub mirrored_seq: u64,
     pub head: Option<CommitId>,
 }
 
-const SELECT: &str = "SELECT body, ready, generation, last_seq, mirrored_seq, head_commit_id FROM filesystems";
+const SELECT: &str =
+    "SELECT body, ready, generation, last_seq, mirrored_seq, head_commit_id, rules_generation FROM filesystems";
 
 fn read(row: &Row) -> Result<FsRow> {
     Ok(FsRow {
         definition: row.body()?,
         ready: row.number(1) == 1,
         generation: row.number(2),
+        rules_generation: row.number(6),
         last_seq: row.number(3),
         mirrored_seq: row.number(4),
         head: row.text(5).map(|_| row.id(5)).transpose()?,

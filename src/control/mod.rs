@@ -11,6 +11,7 @@ pub mod filesystems;
 pub mod leases;
 pub mod policy;
 mod postgres;
+pub mod proposals;
 pub mod shares;
 mod sql;
 mod sqlite;

@@ -91,6 +91,9 @@ impl Tx<'_> {
             "UPDATE policy_records SET ended_by = ?2 WHERE fs_id = ?1 AND generation = ?3",
             values![fs, generation, ends],
         )?;
+        if matches!(record.body, Body::Rules(_)) {
+            self.change("UPDATE filesystems SET rules_generation = ?2 WHERE fs_id = ?1", values![fs, generation])?;
+        }
         self.change("UPDATE filesystems SET generation = ?2 WHERE fs_id = ?1", values![fs, generation])?;
         self.policy_changed(fs)
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::ids::{
-    AgentId, CommitId, CredentialId, FsId, Hash, InstallationId, LockToken, ProfileId, ShareId, TeamId,
+    AgentId, CommitId, CredentialId, FsId, Hash, InstallationId, LockToken, ProfileId, ProposalId, ShareId, TeamId,
 };
 use crate::{Code, Error, Result};
 
@@ -130,6 +130,7 @@ text_values!(
     InstallationId,
     LockToken,
     ProfileId,
+    ProposalId,
     ShareId,
     TeamId
 );

@@ -8,6 +8,12 @@ pub enum Action {
     Read,
     /// Commit, revert, adopt or discard drift, and repair.
     Commit,
+    Propose,
+    /// Approving or rejecting a proposal.
+    Review,
+    /// Reporting a check's result.
+    Gate,
+    Merge,
     Tag,
     ActAs,
     /// Getting a link to a large file in the bucket.
@@ -21,6 +27,10 @@ impl Action {
         match self {
             Self::Read => Capability::Read,
             Self::Commit => Capability::Commit,
+            Self::Propose => Capability::Write,
+            Self::Review => Capability::Review,
+            Self::Gate => Capability::Gate,
+            Self::Merge => Capability::Merge,
             Self::Tag => Capability::Deploy,
             Self::ActAs => Capability::ActAs,
             Self::Broker => Capability::UseBroker,

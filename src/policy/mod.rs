@@ -6,6 +6,7 @@ pub mod floor;
 pub mod record;
 pub mod region;
 pub mod resolve;
+pub mod review;
 pub mod rights;
 pub mod run;
 pub mod scope;

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::capability::{Capabilities, Operation, Role, VOCABULARY};
+use super::review::ReviewRules;
 use super::scope::Scope;
 use super::signing::{Domain, PublicKey, Signature};
 use crate::base::ids::{AgentId, FsId, GrantId, InstallationId, TeamId};
@@ -65,6 +66,8 @@ pub enum Body {
         team: Option<TeamId>,
     },
     Delegation(Delegation),
+    /// The owner's review rules, in place of any earlier ones.
+    Rules(ReviewRules),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

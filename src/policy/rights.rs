@@ -50,6 +50,12 @@ pub enum Rule {
     SelfGrant,
     #[strum(message = "the owner's rights cannot be granted, limited or revoked")]
     OwnerFixed,
+    #[strum(message = "only the owner sets the review rules")]
+    OwnerOnly,
+    #[strum(message = "nobody passes its own proposal")]
+    OwnProposal,
+    #[strum(message = "only its author withdraws or replaces a proposal")]
+    OtherAuthor,
     #[strum(message = "the delegation does not cover that")]
     OutsideDelegation,
     #[strum(message = "a run only reads and edits its own working copy, and commits only with `--commit`")]

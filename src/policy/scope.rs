@@ -81,6 +81,14 @@ impl Scope {
         dir.is_within(self.prefix()) || self.prefix().is_within(dir)
     }
 
+    /// Like [`Self::may_reach`], but strictly beneath, and it knows that `*.md` goes no deeper than it is written.
+    pub fn may_lie_beneath(&self, dir: &RepoPath) -> bool {
+        let is_deep_enough = matches!(self.0.shape, Shape::Literal)
+            || self.0.text.contains(EVERYTHING)
+            || self.0.text.split('/').count() > dir.segments().count();
+        self.may_reach(dir) && is_deep_enough
+    }
+
     /// True only if every path of `other` matches this too. It cannot see that for every pair of wildcards.
     pub fn includes(&self, other: &Self) -> bool {
         let includes_its_prefix = !matches!(other.0.shape, Shape::Literal) || self.matches(other.prefix());

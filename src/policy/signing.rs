@@ -9,6 +9,8 @@ use crate::base::ids::random_bytes;
 pub enum Domain {
     Policy,
     Commit,
+    Proposal,
+    Verdict,
 }
 
 impl Domain {
@@ -16,6 +18,8 @@ impl Domain {
         let mut message = match self {
             Self::Policy => b"section-grant-v1\n".to_vec(),
             Self::Commit => b"section-commit-v1\n".to_vec(),
+            Self::Proposal => b"section-proposal-v1\n".to_vec(),
+            Self::Verdict => b"section-verdict-v1\n".to_vec(),
         };
         // Statements are plain structs, which always serialize.
         let _ = serde_json::to_writer(&mut message, statement);

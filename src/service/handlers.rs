@@ -16,12 +16,15 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Service;
 use super::reply::{self, blocking, when_ready};
+use crate::authority::commit::{self, Submit};
 use crate::authority::content::ReadFiles;
-use crate::authority::{Caller, commit, methods};
+use crate::authority::proposals::Propose;
+use crate::authority::{Call, Caller, methods};
 use crate::base::error::Context;
 use crate::base::ids::InstallationId;
 use crate::base::limits;
 use crate::base::time::Millis;
+use crate::policy::action::Action;
 use crate::wire::{self, Rpc};
 use crate::{Code, Error, Result};
 
@@ -130,10 +133,25 @@ pub async fn rpc(State(service): Shared, headers: HeaderMap, body: Body) -> Resp
 }
 
 pub async fn commit(State(service): Shared, headers: HeaderMap, body: Body) -> Response {
+    upload::<Submit>(service, headers, body, ("commit", Action::Commit), |submit| submit).await
+}
+
+pub async fn propose(State(service): Shared, headers: HeaderMap, body: Body) -> Response {
+    upload::<Propose>(service, headers, body, ("propose", Action::Propose), |propose| &mut propose.submit).await
+}
+
+/// A call on one line, and then the bytes of the files that it names.
+async fn upload<C: Call + 'static>(
+    service: Arc<Service>,
+    headers: HeaderMap,
+    body: Body,
+    (method, action): (&'static str, Action),
+    submit_of: fn(&mut C) -> &mut Submit,
+) -> Response {
     let began = Instant::now();
     let caller = match authenticate(&service, &headers).await {
         Ok((caller, _)) => caller,
-        Err(error) => return service.metrics.observe::<()>("commit", None, began, Err(error)).into_response(),
+        Err(error) => return service.metrics.observe::<()>(method, None, began, Err(error)).into_response(),
     };
     let mut input = BufReader::with_capacity(PART_BYTES, SyncIoBridge::new(StreamReader::new(parts(body))));
     when_ready(blocking(move || {
@@ -146,14 +164,15 @@ pub async fn commit(State(service): Shared, headers: HeaderMap, body: Body) -> R
                 .doing("reading a request")?;
             limits::check("bytes in a commit's description", line.len(), limits::COMMIT_BYTES)?;
             // The same commit may be on its way in twice, when a client has lost the answer.
-            let (submit, home) = (
+            let (mut call, home) = (
                 parse(&std::mem::take(&mut line))?,
                 tempfile::tempdir_in(service.scratch.path()).at(service.scratch.path())?,
             );
-            serde_json::to_vec(&commit::receive(&service.context(&caller, home.path()), submit, &mut input)?)
-                .doing("encoding a reply")
+            let cx = service.context(&caller, home.path());
+            let _staging = commit::receive(&cx, submit_of(&mut call), action, &mut input)?;
+            serde_json::to_vec(&call.run(&cx)?).doing("encoding a reply")
         };
-        service.metrics.observe("commit", Some(&caller), began, receive())
+        service.metrics.observe(method, Some(&caller), began, receive())
     }))
     .await
 }

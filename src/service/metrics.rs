@@ -40,7 +40,7 @@ impl Default for Metrics {
 impl Metrics {
     /// Only known words become labels, so that no client can make the metrics grow.
     pub fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: Result<T>) -> Result<T> {
-        let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "content", "events"];
+        let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "content", "events"];
         let method = methods::NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
         let (code, seconds) = (
             outcome.as_ref().map_or_else(|error| error.code().to_string(), |_| "ok".to_owned()),

@@ -68,6 +68,7 @@ pub fn serve(authority: Authority, home: &Path, listen: &Listen) -> Result<()> {
         .route(&path(wire::RPC), post(handlers::rpc))
         .route(&path(wire::CONTENT), post(handlers::content))
         .route(&path(wire::COMMIT), post(handlers::commit))
+        .route(&path(wire::PROPOSE), post(handlers::propose))
         .route(&path(wire::EVENTS), post(watchers::follow))
         .route("/healthz", get(handlers::health))
         .route("/metrics", get(metrics::render))

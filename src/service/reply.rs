@@ -16,11 +16,15 @@ pub fn status_of(error: &Error) -> StatusCode {
     match error.code() {
         _ if error.is_invalid_input() => StatusCode::BAD_REQUEST,
         UnknownAgent => StatusCode::UNAUTHORIZED,
-        GrantDenied | AudienceClosed | AudienceDenied => StatusCode::FORBIDDEN,
-        UnknownFs | UnknownCommit | UnknownPath | UnknownShare => StatusCode::NOT_FOUND,
-        StaleBase | RemoteDrift | MetadataWriteConflict | MergeConflict | NameTaken | MaterializationFailed => {
-            StatusCode::CONFLICT
-        }
+        GrantDenied | ReviewRequired | AudienceClosed | AudienceDenied => StatusCode::FORBIDDEN,
+        UnknownFs | UnknownCommit | UnknownPath | UnknownProposal | UnknownShare => StatusCode::NOT_FOUND,
+        StaleBase
+        | RemoteDrift
+        | MetadataWriteConflict
+        | MergeConflict
+        | NameTaken
+        | ProposalClosed
+        | MaterializationFailed => StatusCode::CONFLICT,
         LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
         ServiceUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         IoError | MalformedSharedMetadata | MissingCommitSnapshot | CorruptLocalState => {

@@ -3,6 +3,7 @@
 pub mod change;
 pub mod diff;
 pub mod edit;
+pub mod merge;
 pub mod object;
 pub mod reader;
 pub mod tree;

@@ -202,6 +202,26 @@ impl World {
         assert_eq!(snapshot(&self.path(a)), snapshot(&self.path(b)), "{a} against {b}");
     }
 
+    /// Bob is a contributor at `B`, carol a reviewer, and dave a gate. Alice is at `A`.
+    pub fn reviewed(seed: &str) -> Self {
+        let w = Self::with_fs(seed);
+        w.sh("section fs grant p bob --role contributor; section fs grant p carol --role reviewer
+              section fs grant p dave --capabilities read,gate; section fs attach p A; section --as bob fs attach p B");
+        w
+    }
+
+    /// Runs `edits` in a working copy, and gives the id of the proposal that is made of them.
+    #[track_caller]
+    pub fn propose(&self, dir: &str, edits: &str) -> String {
+        let proposed = self.json(&format!("cd {dir}; {edits}; section commit propose -m proposed"));
+        proposed["proposal"]["proposal_id"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn approve_and_merge(&self, id: &str) -> Value {
+        self.json(&format!("section --as carol proposal approve p {id}; section --as carol proposal merge p {id}"))["commit"].take()
+    }
+
     pub fn kinds(&self) -> Vec<String> {
         field(&Value::Array(self.lines("section fs events p")), "kind")
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use section::Result;
 use section::authority::history::GetCommit;
+use section::authority::proposals::GetProposal;
 use section::base::text::count;
 use section::client::mounts::Mode;
 use section::records::Materialization;
@@ -23,7 +24,7 @@ pub struct Attach {
     /// `copy` makes a plain directory [default: FUSE, where it works]
     #[arg(long, value_name = "fuse|copy")]
     mode: Option<Mode>,
-    /// Mount a read-only view of this commit or tag
+    /// Mount a read-only view of this commit, tag or proposal
     #[arg(long, value_name = "COMMIT")]
     at: Option<String>,
     /// Show and allow only what everyone in this room may see and do
@@ -37,12 +38,15 @@ impl Attach {
         if self.room.is_some() {
             target.client.enter_room(target.fs, self.room)?;
         }
-        let at = self
-            .at
-            .map(|name| target.client.call(GetCommit { fs: target.fs, name }))
-            .transpose()?
-            .map(|commit| commit.commit_id);
-        let config = target.copy.and_then(|copy| copy.config).or_else(|| app.config_file());
+        let (client, fs) = (&target.client, target.fs);
+        let find = |name: String| match name.starts_with("prp_") {
+            true => client
+                .call(GetProposal { fs, proposal: name })
+                .map(|it| (it.proposal_id.snapshot(), it.proposal_id.short())),
+            false => client.call(GetCommit { fs, name }).map(|it| (it.commit_id, it.commit_id.short())),
+        };
+        let (at, at_name) = self.at.map(find).transpose()?.unzip();
+        let config = target.config(app);
         let attached = section_mountd::attach(
             &target.client,
             target.fs,
@@ -80,7 +84,7 @@ impl Attach {
             "warnings": warnings,
         });
         app.out.print(&report, |text| {
-            let view = record.at.map(|at| format!(", read-only at {}", at.short())).unwrap_or_default();
+            let view = at_name.map(|name| format!(", read-only at {name}")).unwrap_or_default();
             let view = if record.mode == Mode::Copy {
                 format!(", as a plain copy{}", view.replace(", read-only at", " of"))
             } else {

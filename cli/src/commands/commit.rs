@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use section::Result;
 use section::authority::commit::{self, Landed, check_summary};
 use section::authority::history::GetCommit;
 use section::base::text::{count, some_of};
+use section::client::mounts::MountRecord;
 use section::source::Displaced;
 use section::workcopy::verbs::{self, ConflictLine};
+use section::{RepoPath, Result};
 use serde_json::json;
 
+use super::proposals::describe_proposed;
 use super::status::short;
 use crate::app::App;
 use crate::args::{DirArg, FsArg};
@@ -22,23 +24,40 @@ pub enum Command {
     Status(DirArg),
     /// Share the uncommitted changes, if the grants allow them
     Apply(Apply),
+    /// Offer the uncommitted changes for review
+    Propose(Propose),
     /// Finish a commit whose files were not written, and rewrite damaged records
     Repair(Repair),
 }
 
 #[derive(Args)]
-pub struct Apply {
+struct Work {
     #[command(flatten)]
     dir: DirArg,
     /// What changed, and why
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     message: String,
+    /// Only this file or directory; may be repeated
+    #[arg(long, value_name = "PATH")]
+    only: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    work: Work,
     /// Land on a head that has moved, if nothing conflicts
     #[arg(long)]
     sync: bool,
-    /// Commit only this file or directory; may be repeated
-    #[arg(long, value_name = "PATH")]
-    only: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Propose {
+    #[command(flatten)]
+    work: Work,
+    /// Close this earlier proposal of yours; its approvals do not carry over
+    #[arg(long, value_name = "ID")]
+    replaces: Option<String>,
 }
 
 #[derive(Args)]
@@ -55,6 +74,7 @@ impl Command {
         match self {
             Self::Status(args) => status(app, &args),
             Self::Apply(args) => args.run(app),
+            Self::Propose(args) => args.run(app),
             Self::Repair(args) => args.run(app),
         }
     }
@@ -126,12 +146,32 @@ pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusRep
     }
 }
 
-impl Apply {
-    fn run(self, app: &App) -> Result<()> {
+impl Work {
+    fn open<'a>(&self, app: &'a App) -> Result<(&'a MountRecord, Vec<RepoPath>)> {
         check_summary(&self.message)?;
         let copy = app.copy_at(self.dir.dir.as_deref())?;
-        let only = self.only.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
-        let done = app.open(copy)?.perform(verbs::Commit { summary: self.message, sync: self.sync, only })?;
+        Ok((copy, self.only.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?))
+    }
+}
+
+impl Propose {
+    fn run(self, app: &App) -> Result<()> {
+        let (copy, only) = self.work.open(app)?;
+        let done =
+            app.open(copy)?.perform(verbs::Propose { summary: self.work.message, only, replaces: self.replaces })?;
+        let report = app.out.json.then(|| {
+            let mut proposal = json!(done.proposal);
+            proposal["paths"] = json!(done.paths);
+            json!({ "proposal": proposal })
+        });
+        app.out.print(&report, |text| describe_proposed(text, &done))
+    }
+}
+
+impl Apply {
+    fn run(self, app: &App) -> Result<()> {
+        let (copy, only) = self.work.open(app)?;
+        let done = app.open(copy)?.perform(verbs::Commit { summary: self.work.message, sync: self.sync, only })?;
         check_landed(&done.landed)?;
         let report = app.out.json.then(|| {
             let mut commit = json!(done.landed.commit);

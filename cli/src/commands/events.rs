@@ -9,7 +9,7 @@ use clap::Args;
 use section::authority::events::Cursor;
 use section::base::error::Context;
 use section::base::hash::Hash;
-use section::base::ids::CommitId;
+use section::base::ids::{CommitId, ProposalId};
 use section::base::text::count;
 use section::base::{disk, time};
 use section::records::{Event, EventKind, SchemaVersion};
@@ -70,12 +70,14 @@ fn gist(event: &Event) -> String {
         event.data[name].as_array().into_iter().flatten().filter_map(pick).collect::<Vec<_>>()
     };
     let commit = event.subject_id.parse::<CommitId>().map(|id| id.short()).unwrap_or_default();
+    let proposal = event.subject_id.parse::<ProposalId>().map(|id| id.short()).unwrap_or_default();
+    let summary = field("summary").trim().lines().next().unwrap_or_default();
     match event.kind {
         EventKind::CommitAccepted => {
             let Some(all) = event.data["path_count"].as_u64() else { return commit };
             let paths =
                 if all <= 3 { list("paths", |it| it["path"].as_str()).join(", ") } else { count(all as usize, "path") };
-            format!("{commit} {} ({paths})", field("summary").trim().lines().next().unwrap_or_default())
+            format!("{commit} {summary} ({paths})")
         }
         EventKind::CommitMaterialized | EventKind::CommitMaterializationFailed | EventKind::FsError => {
             format!("{commit} {}", field("error"))
@@ -87,7 +89,15 @@ fn gist(event: &Event) -> String {
         EventKind::GrantRevoked | EventKind::DelegationCreated => field("grantee").to_owned(),
         EventKind::SeatChanged => format!("{} {} {}", field("grantee"), field("change"), field("team")),
         EventKind::FsCreated | EventKind::TeamCreated | EventKind::RoomChanged => field("name").to_owned(),
-        EventKind::FsAttached | EventKind::DriftDiscarded => String::new(),
+        EventKind::ProposalChecked => {
+            format!("{proposal} {} {}", field("name"), if event.data["passed"] == true { "passed" } else { "failed" })
+        }
+        EventKind::ProposalCreated
+        | EventKind::ProposalApproved
+        | EventKind::ProposalRejected
+        | EventKind::ProposalWithdrawn
+        | EventKind::ProposalMerged => format!("{proposal} {summary}"),
+        EventKind::FsAttached | EventKind::DriftDiscarded | EventKind::RulesChanged => String::new(),
     }
 }
 

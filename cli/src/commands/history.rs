@@ -34,16 +34,17 @@ fn find(target: &Target, name: &str) -> Result<CommitView> {
     target.client.call(GetCommit { fs: target.fs, name: name.to_owned() })
 }
 
-fn author(commit: &CommitView) -> String {
-    if commit.actor_agent_id == commit.agent_id {
-        commit.agent_name.clone()
-    } else {
-        format!("{} (by {})", commit.agent_name, commit.actor_name)
-    }
+/// The principal, and whoever worked in its name.
+pub fn byline(agent: &str, actor: &str) -> String {
+    if agent == actor { agent.to_owned() } else { format!("{agent} (by {actor})") }
 }
 
-fn summary(commit: &CommitView) -> &str {
-    commit.summary.as_deref().map_or("(touches paths outside your scope)", str::trim)
+fn author(commit: &CommitView) -> String {
+    byline(&commit.agent_name, commit.review.as_ref().map_or(&commit.actor_name, |review| &review.proposed_by))
+}
+
+pub fn or_withheld(summary: &Option<String>) -> &str {
+    summary.as_deref().map_or("(touches paths outside your scope)", str::trim)
 }
 
 fn labels(commit: &CommitView) -> String {
@@ -97,7 +98,7 @@ impl Log {
 pub fn describe_log(text: &mut Text, commits: &[CommitView]) {
     for commit in commits {
         let (id, when) = (commit.commit_id.short(), time::display(commit.created_at_ms));
-        let first_line = summary(commit).lines().next().unwrap_or_default();
+        let first_line = or_withheld(&commit.summary).lines().next().unwrap_or_default();
         text.line(format_args!("{id}  {when}  {}  {}{first_line}", author(commit), labels(commit)));
     }
     if commits.is_empty() {
@@ -128,8 +129,16 @@ impl Show {
             text.line(format_args!("commit {} {}", commit.commit_id, labels(&commit)));
             text.line(format_args!("Agent: {}", author(&commit)));
             text.line(format_args!("Date:  {}", time::display(commit.created_at_ms)));
+            if let Some(review) = &commit.review {
+                text.line(format_args!("From:  {}, merged by {}", review.proposal_id.short(), commit.actor_name));
+                for (label, names) in [("Approved by", &review.approvers), ("Checks passed:", &review.checks)] {
+                    if !names.is_empty() {
+                        text.line(format_args!("{label} {}", names.join(", ")));
+                    }
+                }
+            }
             text.line("");
-            summary(&commit).lines().for_each(|line| text.line(format_args!("    {line}")));
+            or_withheld(&commit.summary).lines().for_each(|line| text.line(format_args!("    {line}")));
             text.line("");
         })
     }

@@ -10,7 +10,9 @@ pub mod events;
 pub mod export;
 pub mod grants;
 pub mod history;
+pub mod proposals;
 pub mod rooms;
+pub mod rules;
 pub mod run;
 pub mod shares;
 pub mod status;
@@ -40,6 +42,10 @@ pub fn run(app: &App, command: Command) -> Result<u8> {
         Command::Restore(args) => args.run(app),
         Command::Revert(args) => args.run(app),
         Command::Tag(args) => args.run(app),
+        Command::Proposal(command) => command.run(app),
+        Command::Rules(command) => command.run(app),
+        Command::Gate(command) => command.run(app),
+        Command::Web(args) => args.run(app),
         Command::Team(command) => command.run(app),
         Command::Delegate(args) => args.run(app),
         Command::Room(command) => command.run(app),

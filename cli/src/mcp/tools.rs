@@ -16,6 +16,7 @@ use serde::Deserialize;
 use super::{Answer, OUTPUT_BYTES, Server};
 use crate::commands::commit::{check_landed, describe_committed, describe_status};
 use crate::commands::history::describe_log;
+use crate::commands::proposals::describe_proposed;
 use crate::commands::sync::describe_synced;
 use crate::comparison::{Comparison, from_hex};
 use crate::output::Text;
@@ -90,6 +91,14 @@ arguments! {
         sync: Option<bool>,
         /// Commit only these files or directories
         paths: Option<Vec<String>>,
+    }
+    Propose {
+        /// What changed, and why
+        message: String,
+        /// Propose only these files or directories
+        paths: Option<Vec<String>>,
+        /// The id of your earlier proposal that this revises
+        replaces: Option<String>,
     }
     Events {
         /// The `seq` of the last event that you saw; the latest events if left out
@@ -281,6 +290,17 @@ impl Server {
             let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
             let done = copy.perform(verbs::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
             check_landed(&done.landed).and_then(|()| lines(|text| describe_committed(text, &done)))
+        })
+        .await
+    }
+
+    /// Offer your uncommitted changes for review. They stay uncommitted until a `sync` after their merge.
+    #[tool]
+    async fn propose(&self, Parameters(it): Parameters<Propose>) -> CallToolResult {
+        self.call(move |place, mut copy| {
+            let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
+            let done = copy.perform(verbs::Propose { summary: it.message, only, replaces: it.replaces })?;
+            lines(|text| describe_proposed(text, &done))
         })
         .await
     }

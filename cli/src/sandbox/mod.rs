@@ -1,5 +1,6 @@
 //! Runs one command in bubblewrap, with the caller's terminal and signals, or does not run it at all.
 
+mod capture;
 mod entry;
 mod environment;
 mod terminal;
@@ -22,6 +23,7 @@ use section::{Code, Error, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
 use signal_hook::iterator::Signals;
 
+pub use self::capture::{Ending, Interruption};
 pub use self::entry::{ENTRY_COMMAND, Entry};
 pub use self::environment::Environment;
 use self::terminal::Terminal;
@@ -104,37 +106,47 @@ impl Sandbox {
 
     /// Gives the command's exit status, as a shell would.
     pub fn run(&self, words: &[OsString]) -> Result<u8> {
-        let door = self.given(DOOR);
-        let listener = UnixListener::bind(&door).at(&door)?;
         let mut signals =
             Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]).doing("catching signals")?;
         let stop_signals = signals.handle();
         let mut terminal = if self.output_to_stderr { None } else { Terminal::open().doing("opening a terminal")? };
         let mut command = self.command(words, terminal.is_some());
         terminal.iter_mut().try_for_each(|terminal| terminal.connect(&mut command)).doing("opening a terminal")?;
+        self.start(
+            command,
+            move || stop_signals.close(),
+            |entered| {
+                for signal in signals.forever() {
+                    match (&terminal, entered, Signal::try_from(signal)) {
+                        (Some(terminal), _, Ok(Signal::SIGWINCH)) => terminal.copy_size(),
+                        (_, command, Ok(signal)) => _ = killpg(command, signal),
+                        _ => {}
+                    }
+                }
+            },
+        )
+    }
+
+    /// `attend` is given the command's process group, and must return once `ended` has been called.
+    fn start(&self, mut command: Command, ended: impl FnOnce() + Send, attend: impl FnOnce(Pid)) -> Result<u8> {
+        let door = self.given(DOOR);
+        let listener = UnixListener::bind(&door).at(&door)?;
         let mut child = command.spawn().map_err(|cause| failed(format_args!("`unshare`: {cause}")))?;
         drop(command);
-
         std::thread::scope(|threads| {
             let waiting = threads.spawn(|| {
                 let status = child.wait();
                 // Nobody else will knock now.
                 let _ = UnixStream::connect(&door);
-                stop_signals.close();
+                ended();
                 status
             });
             let entered = admit(&listener);
             drop(listener);
-            for signal in signals.forever() {
-                match (&terminal, &entered, Signal::try_from(signal)) {
-                    (Some(terminal), _, Ok(Signal::SIGWINCH)) => terminal.copy_size(),
-                    (_, Ok(command), Ok(signal)) => _ = killpg(*command, signal),
-                    _ => {}
-                }
-            }
+            let attended = entered.map(attend);
             let status =
                 waiting.join().map_err(|_| failed("it was lost track of"))?.doing("waiting for the command")?;
-            entered.map(|_| status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8)
+            attended.map(|()| status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8)
         })
     }
 }

@@ -1,12 +1,15 @@
 //! Accepting commits and materializing them.
 
 mod head_lock;
+mod land;
 mod receive;
 mod repair;
 mod submit;
 mod writer;
 
+pub(super) use land::describe_paths;
+pub use land::{Landed, stale_base};
 pub use receive::receive;
 pub use repair::{Repair, Repaired};
-pub use submit::{CheckChanges, Landed, Submit, check_summary, stale_base};
+pub use submit::{CheckChanges, Submit, check_summary};
 pub(super) use writer::{Writer, check_not_failed};

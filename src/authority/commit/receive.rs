@@ -1,22 +1,24 @@
-//! A commit from another machine. Nothing that it says about content is believed: each file is staged afresh here,
-//! from the bytes that came with it, and must turn out to be what was signed.
+//! Changes from another machine. Nothing that they say about content is believed: each file is staged afresh here,
+//! from the bytes that came with them, and must turn out to be what was signed.
 
 use std::io::Read;
 
-use super::{Landed, Submit};
-use crate::authority::{Call, Context};
+use super::Submit;
+use crate::authority::Context;
 use crate::base::error::Context as _;
+use crate::policy::action::Action;
 use crate::source::{Difference, Found};
 use crate::staging::{Content, StagedChange, Staging};
 use crate::store::Entry;
 use crate::{Code, Error, Result};
 
 /// `bytes` holds each new file that is not a copy, one after another in the order of the changes.
-pub fn receive(cx: &Context<'_>, mut submit: Submit, mut bytes: impl Read) -> Result<Landed> {
+/// The snapshot lasts as long as what is given back.
+pub fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes: impl Read) -> Result<Staging> {
     submit.check_form()?;
-    let (fs, ..) = cx.control().read(|tx| submit.authorize(cx, tx))?;
+    let (fs, ..) = cx.control().read(|tx| submit.authorize(cx, tx, action))?;
     let staging = Staging::open(cx.home, submit.fs, submit.commit)?;
-    if submit.adopt {
+    if submit.adopt && action == Action::Commit {
         let found = submit.changes.iter().map(|StagedChange { change, .. }| Difference {
             path: change.path.clone(),
             expected: change.old.clone(),
@@ -31,7 +33,7 @@ pub fn receive(cx: &Context<'_>, mut submit: Submit, mut bytes: impl Read) -> Re
             ));
         }
         submit.changes = staged;
-        return submit.run(cx);
+        return Ok(staging);
     }
     for StagedChange { change, content } in &mut submit.changes {
         let (Some(claimed @ Entry::File { size, executable, .. }), Some(Content::Packed { .. } | Content::Alone)) =
@@ -49,5 +51,5 @@ pub fn receive(cx: &Context<'_>, mut submit: Submit, mut bytes: impl Read) -> Re
         }
         *content = Some(place);
     }
-    submit.run(cx)
+    Ok(staging)
 }

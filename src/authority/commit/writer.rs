@@ -57,6 +57,12 @@ impl<'a> Writer<'a> {
         Ok(Self { cx, fs, fence: cx.fence(fs, PATIENCE)?.ok_or_else(busy)? })
     }
 
+    /// For the transaction that starts to rely on objects. A collection may have freed them if the fence was lost.
+    pub fn check_still_held(&self) -> Result<()> {
+        let lost = || Error::new(Code::MetadataWriteConflict, "this writer was paused for too long, and lost its turn");
+        self.fence.is_held().then_some(()).ok_or_else(lost)
+    }
+
     fn head(&self) -> Result<Option<Commit>> {
         self.cx.control().read(|tx| tx.head(self.fs.id))
     }

@@ -64,6 +64,12 @@ pub enum Intent {
         operations: Vec<String>,
         expires_at_ms: Option<Millis>,
     },
+    SetRules {
+        protect: Vec<String>,
+        approvals: usize,
+        required_checks: Vec<String>,
+        allow_stale_checks: bool,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -212,6 +218,10 @@ pub(super) fn append(tx: &Tx<'_>, caller: &Caller, record: Record, signature: Si
             (EventKind::SeatChanged, record.subject.to_string())
         }
         Body::Delegation(_) => (EventKind::DelegationCreated, record.subject.to_string()),
+        Body::Rules(rules) => {
+            data = json!({ "generation": record.generation, "principal_agent_id": record.principal, "rules": rules });
+            (EventKind::RulesChanged, fs.to_string())
+        }
     };
     tx.append_event(fs, kind, caller.agent, subject, data)
 }

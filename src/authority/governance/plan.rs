@@ -18,6 +18,7 @@ use crate::policy::action::Action;
 use crate::policy::capability::{Capabilities, Capability, Operation, Role, check_team_word};
 use crate::policy::record::{Body, Delegation, Generation, Grant, Record, Subject};
 use crate::policy::region::{Region, Target};
+use crate::policy::review::ReviewRules;
 use crate::policy::rights::Rule;
 use crate::policy::scope::Scope;
 use crate::{Code, Error, Result};
@@ -64,6 +65,9 @@ pub(super) fn plan(cx: &Context<'_>, tx: &Tx<'_>, change: &PlanChange) -> Result
         Intent::RemoveSeat { team, agent } => planner.remove_seat(team, agent),
         Intent::Delegate { agent, teams, operations, expires_at_ms } => {
             planner.delegate(agent, teams, operations, *expires_at_ms)
+        }
+        Intent::SetRules { protect, approvals, required_checks, allow_stale_checks } => {
+            planner.set_rules(protect, *approvals, required_checks, *allow_stale_checks)
         }
     }?;
     planner.end_dependents(matches!(change.intent, Intent::Revoke { resign: true, .. }))?;
@@ -221,6 +225,39 @@ impl<'a> Planner<'a> {
         fitting.ok_or_else(|| self.refuse(refusal))
     }
 
+    fn read_scopes(&self, typed: &[String]) -> Result<Vec<Scope>> {
+        limits::check("globs in one record", typed.len(), limits::SCOPES_PER_GRANT)?;
+        let names = [self.fs.name(), &self.fs.id.to_string()];
+        let mut scopes = typed.iter().map(|typed| Scope::parse(typed, &names)).collect::<Result<Vec<_>>>()?;
+        scopes.sort_by_key(Scope::to_string);
+        scopes.dedup();
+        Ok(scopes)
+    }
+
+    fn set_rules(
+        &mut self,
+        protect: &[String],
+        approvals: usize,
+        checks: &[String],
+        allow_stale_checks: bool,
+    ) -> Result<()> {
+        if !self.access.is_owner() {
+            return Err(self.refuse(Rule::OwnerOnly));
+        }
+        limits::check("required approvals", approvals, limits::REQUIRED_APPROVALS)?;
+        limits::check("required checks", checks.len(), limits::REQUIRED_CHECKS)?;
+        checks.iter().try_for_each(|name| check_name("check", name))?;
+        let (protect, required_checks) = (self.read_scopes(protect)?, checks.iter().cloned().collect());
+        let rules = ReviewRules { protect, approvals, required_checks, allow_stale_checks };
+        let mandates = self.manager()?;
+        self.push(
+            self.fitting(&mandates, &[], None)?,
+            "rules".to_owned(),
+            Subject::Seat(self.cx.caller.agent),
+            Body::Rules(rules),
+        )
+    }
+
     /// The grant that `terms` describe. Its id and line are set when it is pushed.
     fn read_terms(&self, terms: &Terms, for_team: bool) -> Result<Grant> {
         let role = terms.role.as_deref().map(Role::parse).transpose()?.unwrap_or(Role::Custom);
@@ -232,11 +269,7 @@ impl<'a> Planner<'a> {
         if capabilities.is_empty() {
             return Err(Error::invalid("a grant needs a role or at least one capability"));
         }
-        limits::check("scopes in one grant", terms.scope.len(), limits::SCOPES_PER_GRANT)?;
-        let names = [self.fs.name(), &self.fs.id.to_string()];
-        let mut scope = terms.scope.iter().map(|typed| Scope::parse(typed, &names)).collect::<Result<Vec<_>>>()?;
-        scope.sort_by_key(Scope::to_string);
-        scope.dedup();
+        let mut scope = self.read_scopes(&terms.scope)?;
         if scope.is_empty() {
             scope.push(Scope::everything());
         }

@@ -27,6 +27,8 @@ CREATE TABLE filesystems (
     ready BIGINT NOT NULL DEFAULT 0,
     -- The highest generation of a policy record.
     generation BIGINT NOT NULL DEFAULT 0,
+    -- That of the review rules in force, or 0.
+    rules_generation BIGINT NOT NULL DEFAULT 0,
     -- Rises with anything that may change a decision, so that decisions can be cached.
     policy_version BIGINT NOT NULL DEFAULT 0,
     last_seq BIGINT NOT NULL DEFAULT 0,
@@ -78,6 +80,33 @@ CREATE INDEX policy_by_subject ON policy_records (fs_id, subject, generation);
 CREATE INDEX policy_standing ON policy_records (fs_id, subject) WHERE ends IS NULL AND ended_by IS NULL;
 CREATE INDEX policy_by_name ON policy_records (fs_id, name, generation);
 CREATE INDEX policy_by_principal ON policy_records (fs_id, principal);
+CREATE TABLE proposals (
+    proposal_id TEXT PRIMARY KEY,
+    fs_id TEXT NOT NULL,
+    -- That of the event that announced it.
+    seq BIGINT NOT NULL,
+    installation_id TEXT NOT NULL,
+    is_open BIGINT NOT NULL,
+    -- That of the commit that merged it.
+    height BIGINT,
+    -- Its packs have been freed.
+    is_freed BIGINT NOT NULL,
+    state TEXT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX proposals_in_order ON proposals (fs_id, seq);
+CREATE INDEX proposals_open ON proposals (fs_id, seq) WHERE is_open = 1;
+CREATE INDEX proposals_merged ON proposals (installation_id, height);
+
+-- The latest word of each reviewer, and the latest result of each check.
+CREATE TABLE verdicts (
+    proposal_id TEXT NOT NULL,
+    topic TEXT NOT NULL,
+    at_ms BIGINT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (proposal_id, topic)
+);
+
 CREATE TABLE teams (
     fs_id TEXT NOT NULL,
     name TEXT NOT NULL,

@@ -7,9 +7,9 @@ use super::record::Record;
 use super::{Conflict, ConflictKind, FsResult, SLACK, Stale, Table};
 use crate::RepoPath;
 use crate::base::ids::CommitId;
-use crate::client::merge::{Merged, Side, merge};
 use crate::staging::Origin;
 use crate::store::change::{Branch, branches, is_dir};
+use crate::store::merge::{Merged, Side, merge};
 use crate::store::{Change, Entry};
 use crate::workcopy::node::{Anchor, Attr, Body, Ino, Name, Time};
 
@@ -21,9 +21,15 @@ struct Move {
     /// Worked out beforehand, since that can fail and the move itself must not.
     merges: HashMap<RepoPath, Merged>,
     merged: Vec<RepoPath>,
+    /// What this working copy proposed at each path, and has been merged since.
+    landed: HashMap<RepoPath, Vec<Option<Entry>>>,
 }
 
 impl Move {
+    fn has_landed(&self, path: &RepoPath, ours: &Option<Entry>) -> bool {
+        self.landed.get(path).is_some_and(|versions| versions.contains(ours))
+    }
+
     fn before(&self, path: &RepoPath) -> Option<Origin> {
         self.from.map(|commit| Origin { commit, path: path.clone() })
     }
@@ -89,9 +95,36 @@ impl Table {
         Ok(())
     }
 
-    /// Merges in the `changes` that lead from the base to `to`, in one frame. Gives the files merged as text.
-    pub fn advance_over_theirs(&mut self, to: CommitId, changes: &[Change]) -> FsResult<Vec<RepoPath>> {
-        let mut step = Move { from: self.base, to, now: Time::now(), merges: HashMap::new(), merged: Vec::new() };
+    /// Whether a name that has local changes is also changed by one of these, or lies above it.
+    pub fn has_work_among(&self, changes: &[Change]) -> bool {
+        let is_marked = |change: &Change| {
+            let mut dir = self.dir(Ino::ROOT).ok();
+            change.path.segments().all(|name| {
+                let Some(above) = dir else { return true };
+                dir = above.get(name.as_bytes()).and_then(|child| self.dir(child).ok());
+                above.marks.contains_key(name.as_bytes())
+            })
+        };
+        changes.iter().any(is_marked)
+    }
+
+    /// Merges in the `changes` that lead from the base to `to`, in one frame. Gives the files merged as text. Local work
+    /// that is still what `landed` made of it is no longer ours to keep.
+    pub fn advance_over_theirs(
+        &mut self,
+        to: CommitId,
+        changes: &[Change],
+        landed: Vec<Change>,
+    ) -> FsResult<Vec<RepoPath>> {
+        let mut step = Move {
+            from: self.base,
+            to,
+            now: Time::now(),
+            merges: HashMap::new(),
+            merged: Vec::new(),
+            landed: HashMap::new(),
+        };
+        landed.into_iter().for_each(|change| step.landed.entry(change.path).or_default().push(change.new));
         self.edit(0, |table| table.prepare(Ino::ROOT, &RepoPath::root(), changes, &mut step))?;
         let text = |merged: &Merged| if let Merged::Text { bytes, .. } = merged { bytes.len() as u64 } else { 0 };
         self.edit(SLACK + 256 * changes.len() as u64 + step.merges.values().map(text).sum::<u64>(), |table| {
@@ -275,10 +308,14 @@ impl Table {
             .filter(|_| !ours.is_some_and(|it| self.node(it).is_ok_and(|it| it.is_incomplete())));
         let conflict = match (ours, &change.old, &change.new) {
             (None, _, None) => None,
-            (None, Some(old), Some(new)) if !old.is_dir() && !new.is_dir() => Some(ConflictKind::DeletedHere),
+            (None, Some(old), Some(new)) if !old.is_dir() && !new.is_dir() && !step.has_landed(slot.path, &None) => {
+                Some(ConflictKind::DeletedHere)
+            }
             (None, ..) => return self.take_theirs(slot, change, step),
             (Some(_), ..) if entry.is_some() && entry == change.new => None,
-            (Some(_), ..) if entry.is_some() && entry == change.old => return self.take_theirs(slot, change, step),
+            (Some(_), ..) if entry.is_some() && (entry == change.old || step.has_landed(slot.path, &entry)) => {
+                return self.take_theirs(slot, change, step);
+            }
             (Some(_), old, None) => (!is_dir(old)).then_some(ConflictKind::DeletedThere),
             (Some(_), _, Some(Entry::Dir)) => Some(ConflictKind::FileAgainstDirectory),
             (Some(ours), _, Some(theirs)) => match step.merges.remove(slot.path) {

@@ -10,9 +10,9 @@ use super::record::Record;
 use super::{Fault, FsResult, SLACK, Stale, Table};
 use crate::authority::content::Lookup;
 use crate::base::limits::TEXT_BYTES;
-use crate::client::merge::has_conflict_markers;
 use crate::staging::Origin;
 use crate::store::Entry;
+use crate::store::merge::has_conflict_markers;
 use crate::workcopy::node::{Anchor, Attr, Body, Ino, Name, Time};
 use crate::{Code, Error, RepoPath};
 

@@ -36,7 +36,7 @@ impl Table {
             let mut changes = Vec::new();
             self.compare_with_listing(Ino::ROOT, &Origin { commit: base, path: RepoPath::root() }, &mut changes)?;
             if !changes.is_empty() {
-                self.advance_over_theirs(base, &changes)?;
+                self.advance_over_theirs(base, &changes, Vec::new())?;
             }
         }
         self.sight = Some((sight.stamp, sight.readable));

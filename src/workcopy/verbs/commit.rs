@@ -7,6 +7,7 @@ use super::{ConflictLine, Effect, HeldWork, Verb};
 use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary};
 use crate::authority::content::{Diff, GetSight};
 use crate::authority::history::{CommitView, GetCommit};
+use crate::authority::proposals::ListLanded;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
 use crate::base::text::{count, some_of};
@@ -72,7 +73,7 @@ impl HeldWork<'_> {
         Ok(())
     }
 
-    fn stage(&self, outlines: Vec<Change>, staging: &Staging) -> Result<Vec<StagedChange>> {
+    pub(super) fn stage(&self, outlines: Vec<Change>, staging: &Staging) -> Result<Vec<StagedChange>> {
         let stage_one = |(work, mut change): (&Work, Change)| {
             let content = match &work.new {
                 Some(Current::Local { ino, executable, .. }) => {
@@ -97,14 +98,13 @@ impl HeldWork<'_> {
     }
 }
 
-impl Commit {
-    fn attempt(&self, copy: &WorkingCopy) -> Result<Committed> {
-        let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
-        let head = client.call(GetSight(fs))?.head;
-        let interrupted = copy.finish_submitted()?;
-        copy.check_no_conflicts()?;
-        let mut held = copy.hold_work(false)?;
-        held.select(&self.only)?;
+impl WorkingCopy {
+    /// The work within `only` and its outlines, unless it is plain already that it would be refused. The authority checks
+    /// it all again.
+    pub(super) fn hold_for_sharing(&self, only: &[RepoPath], as_proposal: bool) -> Result<(HeldWork<'_>, Vec<Change>)> {
+        self.check_no_conflicts()?;
+        let mut held = self.hold_work(false)?;
+        held.select(only)?;
         held.drop_unchanged()?;
         let withheld = held.withhold()?;
         if withheld > 0 {
@@ -116,10 +116,21 @@ impl Commit {
         }
         let outlines =
             held.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
-        // Refusals that are plain already are given before anything is copied. The authority checks them all again.
-        if let Some((_, refusal)) = client.call(CheckChanges { fs, changes: outlines.clone() })?.into_iter().next() {
-            return Err(refusal);
-        }
+        let refusals = self.upstream.client.call(CheckChanges {
+            fs: self.record.fs_id,
+            changes: outlines.clone(),
+            as_proposal,
+        })?;
+        refusals.into_iter().next().map_or(Ok((held, outlines)), |(_, refusal)| Err(refusal))
+    }
+}
+
+impl Commit {
+    fn attempt(&self, copy: &WorkingCopy) -> Result<Committed> {
+        let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
+        let head = client.call(GetSight(fs))?.head;
+        let interrupted = copy.finish_submitted()?;
+        let (held, outlines) = copy.hold_for_sharing(&self.only, false)?;
         if outlines.is_empty() {
             return copy.finish_interrupted(head, interrupted);
         }
@@ -198,9 +209,8 @@ impl Verb for Sync {
 
 impl WorkingCopy {
     pub(super) fn check_writable(&self) -> Result<()> {
-        self.record.at.map_or(Ok(()), |at| {
-            Err(Error::invalid(format!("this is a read-only view of {}", at.short()))
-                .next("attach without `--at` to make changes"))
+        self.record.at.map_or(Ok(()), |_| {
+            Err(Error::invalid("this is a read-only view").next("attach without `--at` to make changes"))
         })
     }
 
@@ -227,7 +237,10 @@ impl WorkingCopy {
         let (changed_count, merged) = match to.filter(|_| to != from) {
             Some(commit) => {
                 let changes = self.changes_from_base(to, RepoPath::root())?;
-                (changes.len(), self.table().advance_over_theirs(commit, &changes)?)
+                let ask = ListLanded { fs: self.record.fs_id, after: from, up_to: commit };
+                let overlaps = self.table().has_work_among(&changes);
+                let landed = if overlaps { self.upstream.client.call(ask)? } else { Vec::new() };
+                (changes.len(), self.table().advance_over_theirs(commit, &changes, landed)?)
             }
             None => Default::default(),
         };

@@ -4,6 +4,7 @@ mod commit;
 mod export;
 mod files;
 mod history;
+mod propose;
 mod search;
 mod status;
 
@@ -16,6 +17,7 @@ pub use self::commit::{Commit, Committed, Sync, Synced};
 pub use self::export::{ExportItem, ExportSource, ListExport, ReadLocal};
 pub use self::files::{DeleteFile, EditFile, MoveFile, ReadCommitted, ReadFile, WriteFile};
 pub use self::history::{Events, ListChanges, Log, Resolve, Restore};
+pub use self::propose::{Propose, Proposed, TryProposal};
 pub use self::search::{ListFiles, Listed, Search};
 pub use self::status::{ConflictLine, DirtyPath, SetMountPoints, Status, StatusReport};
 use super::WorkingCopy;
@@ -77,6 +79,7 @@ requests!(
     ListFiles,
     Log,
     MoveFile,
+    Propose,
     ReadCommitted,
     ReadFile,
     ReadLocal,
@@ -86,6 +89,7 @@ requests!(
     SetMountPoints,
     Status,
     Sync,
+    TryProposal,
     WriteFile
 );
 

@@ -153,7 +153,11 @@ impl Verb for Status {
         let checked: Vec<Result<RepoPath>> = held.work.iter().map(Work::checked_path).collect();
         let changes: Vec<Change> =
             held.work.iter().zip(&checked).filter_map(|(work, path)| Some(work.outline(path.clone().ok()?))).collect();
-        let refusals = if changes.is_empty() { Vec::new() } else { client.call(CheckChanges { fs, changes })? };
+        let refusals = if changes.is_empty() {
+            Vec::new()
+        } else {
+            client.call(CheckChanges { fs, changes, as_proposal: false })?
+        };
         let mut refusals = refusals.into_iter().peekable();
         let paths = held.work.iter().zip(checked).map(|(work, checked)| DirtyPath {
             path: String::from_utf8(work.path.clone()).unwrap_or_else(|_| printable(&work.path)),

@@ -12,13 +12,13 @@ use section::base::text::printable;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
-use section::config::{Config, Storage};
+use section::config::{Config, RunTable, Storage};
+use section::policy::scope::Scope;
 use section::workcopy::verbs::SetMountPoints;
-use section::{Error, RepoPath, Result};
+use section::{Code, Error, RepoPath, Result};
 use section_mountd::Handle;
 
-use super::Start;
-use super::kept::OpenRun;
+use super::open::OpenRun;
 use crate::app::App;
 use crate::sandbox::{INSIDE, Sandbox};
 use crate::{git, place};
@@ -77,7 +77,12 @@ impl Confined {
                 .at(path.as_str())?;
                 self.mount_points.push(path.clone());
             }
-            parent.file(path.name()).at(path.as_str())?;
+            parent.file(path.name()).map_err(|cause| {
+                Error::new(
+                    Code::UnsupportedPath,
+                    format!("nothing can be let in at `{path}` of the working copy: {cause}"),
+                )
+            })?;
         }
         self.sandbox.view.show(source, &self.inside.join(at.as_str()), writable);
         Ok(())
@@ -153,27 +158,42 @@ impl Drop for Confined {
     }
 }
 
-impl Start {
+#[derive(clap::Args)]
+pub struct LetIn {
+    /// Let in a file or directory, read-only, or writable as PATH:rw; may be repeated
+    #[arg(long, value_name = "PATH")]
+    expose: Vec<String>,
+    /// Pass a variable, or set one as NAME=VALUE; may be repeated
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+}
+
+impl LetIn {
+    /// Code under check gets no way to Section, and none of the logins that the configuration lends to runs.
+
     pub(super) fn confine(&self, open: &OpenRun<'_>, client: &Client, record: &MountRecord) -> Result<Confined> {
         let (app, run, project) = (open.app, &open.run, open.project.as_deref());
-        let (config, here) = (Config::load(app.home.dir(), run.config.as_deref())?, place::current_dir()?);
+        let (mut config, here) = (Config::load(app.home.dir(), run.config.as_deref())?, place::current_dir()?);
         let mut hidden = hidden_paths(app, &config, Some(&open.starter))?;
         hidden.extend(run.config.clone());
         let inside = project.map_or_else(|| Path::new("/section").join(&record.fs_name), Path::to_owned);
         let (sandbox, root) = (Sandbox::new(hidden)?, Dir::open(&record.local_root).at(&record.local_root)?);
         let mut confined = Confined { sandbox, root, inside: inside.clone(), mount_points: Vec::new() };
         confined.sandbox.view.show(&record.local_root, &inside, true);
-        if !self.scope.is_empty()
+        if run.scope != [Scope::everything()]
             && confined.root.names().at(&record.local_root)?.iter().all(|name| name == RESERVED.as_bytes())
         {
             tracing::warn!("no file lies in the scope yet; its globs start at the FS's root");
         }
-        confined.give_socket(&app.home, record)?;
+        match run.is_check {
+            true => config.run = RunTable::default(),
+            false => confined.give_socket(&app.home, record)?,
+        }
 
         let beneath = here
             .strip_prefix(&inside)
             .ok()
-            .filter(|dir| dir.to_str().is_some_and(|dir| confined.root.dir(dir).is_ok()));
+            .filter(|dir| !run.is_check && dir.to_str().is_some_and(|dir| confined.root.dir(dir).is_ok()));
         confined.sandbox.directory = inside.join(beneath.unwrap_or(Path::new(""))).components().collect();
         confined.sandbox.output_to_stderr = app.out.json;
         confined.sandbox.environment.set(RUN_VARIABLE, &run.name);

@@ -1,31 +1,32 @@
 //! `section run`: one command in a sandbox, with an identity and a working copy of its own.
 
 mod confine;
+pub mod gate;
 pub mod kept;
+mod open;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::path::Path;
 
 use clap::Args;
 use section::authority::commit::check_summary;
 use section::authority::filesystems::GetFsState;
-use section::authority::runs::LOAN_LIFE;
+
 use section::base::ids::random_bytes;
 use section::client::Client;
-use section::client::mounts::Mode;
+
 use section::client::runs::Run;
 use section::policy::run::Bounds;
 use section::policy::scope::Scope;
 use section::workcopy::verbs::Sync;
 use section::{Code, Error, Result};
-use section_mountd::{AttachOptions, Attachment, Handle, NO_FUSE};
+use section_mountd::{Attachment, Handle};
 
+use self::confine::LetIn;
 pub use self::confine::{RUN_VARIABLE, hidden_paths};
-use self::kept::OpenRun;
+use self::open::OpenRun;
+pub use self::open::Sharing;
 use crate::app::{App, Target};
-use crate::sandbox;
 
 #[derive(Args)]
 pub struct Start {
@@ -35,10 +36,13 @@ pub struct Start {
     #[arg(long, value_name = "RUN")]
     name: Option<String>,
     /// Let the run commit, and commit its work if the command exits with 0
-    #[arg(long)]
+    #[arg(long, group = "sharing")]
     commit: bool,
-    /// The message for `--commit` [default: names the program]
-    #[arg(short, long, value_name = "TEXT", requires = "commit", allow_hyphen_values = true)]
+    /// Propose its work for review if the command exits with 0
+    #[arg(long, group = "sharing")]
+    propose: bool,
+    /// The message for `--commit` or `--propose` [default: names the program]
+    #[arg(short, long, value_name = "TEXT", requires = "sharing", allow_hyphen_values = true)]
     message: Option<String>,
     /// Show it only these paths; may be repeated
     #[arg(long, value_name = "GLOB")]
@@ -46,12 +50,8 @@ pub struct Start {
     /// Hold it to what everyone in this room may see and do
     #[arg(long)]
     room: Option<String>,
-    /// Let in a file or directory, read-only, or writable as PATH:rw; may be repeated
-    #[arg(long, value_name = "PATH")]
-    expose: Vec<String>,
-    /// Pass a variable, or set one as NAME=VALUE; may be repeated
-    #[arg(long, value_name = "NAME")]
-    env: Vec<String>,
+    #[command(flatten)]
+    let_in: LetIn,
     /// The program, and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -68,7 +68,8 @@ impl Start {
         let exit = open.adopt_outside_edits().and_then(|()| self.supervise(&open));
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().display();
         let message = self.message.clone().unwrap_or_else(|| format!("Run {program}"));
-        open.finish(exit, self.commit.then_some(message))
+        let how = if self.commit { Some(Sharing::Commit) } else { self.propose.then_some(Sharing::Propose) };
+        open.finish(exit, how.map(|how| (how, message)))
     }
 
     fn begin(&self, app: &App, name: &str) -> Result<(Run, Client)> {
@@ -76,13 +77,13 @@ impl Start {
         let is_in_an_fs = || matches!(app.target_at(Path::new(".")), Ok(Some(_)));
         let word =
             self.fs.clone().or_else(|| earlier.as_ref().filter(|_| !is_in_an_fs()).map(|run| run.fs_id.to_string()));
-        let Target { mut client, fs, copy, .. } =
-            app.target_or_here(word.as_deref()).map_err(|error| match error.code() {
-                Code::UnknownAgent | Code::UnknownFs if word.is_none() => {
-                    error.next("run `section init` in your project, or name an FS")
-                }
-                _ => error,
-            })?;
+        let target = app.target_or_here(word.as_deref()).map_err(|error| match error.code() {
+            Code::UnknownAgent | Code::UnknownFs if word.is_none() => {
+                error.next("run `section init` in your project, or name an FS")
+            }
+            _ => error,
+        })?;
+        let (config, Target { mut client, fs, .. }) = (target.config(app), target);
         let names = [&*client.call(GetFsState(fs))?.summary.record.name, &fs.to_string()];
         let mut scope = self.scope.iter().map(|typed| Scope::parse(typed, &names)).collect::<Result<Vec<_>>>()?;
         if scope.is_empty() {
@@ -92,9 +93,8 @@ impl Start {
             client.enter_room(fs, Some(room))?;
         }
         let Some(mut run) = earlier else {
-            let config = copy.and_then(|copy| copy.config).or_else(|| app.config_file());
             return client
-                .start_run(fs, name, Bounds { scope, may_commit: self.commit }, config)
+                .start_run(fs, name, Bounds { scope, may_commit: self.commit }, config, false)
                 .map(|run| (run, client));
         };
         let caller = client.caller();
@@ -108,46 +108,12 @@ impl Start {
     fn supervise(&self, open: &OpenRun<'_>) -> Result<u8> {
         let (home, run) = (&open.app.home, &open.run);
         let client = run.connect(home)?;
-        let Attachment { record, resumed, .. } = attach(open, &client)?;
+        let Attachment { record, resumed, .. } = open.attach(&client)?;
         if resumed.is_some_and(|status| status.stale && status.conflicts.is_empty()) {
             Handle::open(home, &record)?.perform(Sync)?;
         }
 
-        let confined = self.confine(open, &client, &record)?;
-        let (going, ended) = mpsc::channel::<()>();
-        let exit = std::thread::scope(|threads| {
-            threads.spawn(move || {
-                while ended.recv_timeout(Duration::from_millis(LOAN_LIFE as u64 / 5)) == Err(RecvTimeoutError::Timeout)
-                {
-                    // A later try may do, and the mount refuses by itself if none does.
-                    let _ = run.lend(&open.starter, self.commit);
-                }
-            });
-            let exit = confined.sandbox.run(&self.command);
-            drop(going);
-            exit
-        });
-        drop(confined);
-        exit
-    }
-}
-
-fn attach(open: &OpenRun<'_>, client: &Client) -> Result<Attachment> {
-    let run = &open.run;
-    let attach_at = |root: PathBuf, mode| {
-        let options = AttachOptions { root, at: None, config: run.config.clone(), mode: Some(mode) };
-        // Only if it is empty: it may show the work by now.
-        section_mountd::attach(client, run.fs_id, &options).inspect_err(|_| _ = std::fs::remove_dir(&options.root))
-    };
-    if let Some(earlier) = open.put_away()?.filter(kept::has_directory) {
-        return attach_at(earlier.local_root, Mode::Copy);
-    }
-    match attach_at(sandbox::scratch_dir("/tmp")?.keep(), Mode::Fuse) {
-        Err(why) if why.detail(NO_FUSE).is_some() && run.room.is_none() => {
-            tracing::warn!("using copy mode, because {why}");
-            // The work is in the directory itself, so that must outlive a reboot.
-            attach_at(sandbox::scratch_dir("/var/tmp")?.keep(), Mode::Copy)
-        }
-        outcome => outcome,
+        let confined = self.let_in.confine(open, &client, &record)?;
+        open.lending(self.commit, || confined.sandbox.run(&self.command))
     }
 }

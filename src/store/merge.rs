@@ -1,4 +1,4 @@
-//! The three-way merge of one file, for sync and for revert.
+//! The three-way merge of one file, for a sync, a revert and a proposal.
 
 use std::time::{Duration, Instant};
 

@@ -1,0 +1,238 @@
+//! What the page asks for. Every answer is a page's worth, however large the FS or the change.
+
+use section::authority::content::{ListDirs, Lookup};
+use section::authority::events::{Cursor, ListEvents};
+use section::authority::filesystems::GetFsState;
+use section::authority::governance::listing::{Explain, ListGrants};
+use section::authority::history::{GetCommit, Log};
+use section::authority::proposals::{GetProposal, GetRules, ListProposals, ProposalView, Withdraw};
+use section::base::ids::CommitId;
+use section::policy::capability::Capability;
+use section::policy::review::Finding;
+use section::records::{Event, EventKind, PathRecord};
+use section::staging::Origin;
+use section::store::Entry;
+use section::store::merge::is_binary;
+use section::{Code, Error, RepoPath, Result};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Console;
+use crate::app::App;
+use crate::commands::commit::check_landed;
+use crate::commands::run::{Sharing, kept};
+use crate::comparison::Comparison;
+
+const ROWS: u64 = 50;
+const PATHS: usize = 200;
+const TEXT_BYTES: usize = 256 << 10;
+
+/// What a list of changes belongs to.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    Between(Option<CommitId>, Option<CommitId>),
+    Run(String),
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    /// Answered like `Overview`, once there is an event after this one.
+    Wait {
+        after: u64,
+    },
+    Overview,
+    Events {
+        before: u64,
+    },
+    Commits {
+        from: Option<CommitId>,
+    },
+    Commit {
+        name: String,
+    },
+    Proposals {
+        all: bool,
+        before: Option<u64>,
+    },
+    Proposal {
+        id: String,
+    },
+    Changes {
+        of: Subject,
+        skip: usize,
+    },
+    Patch {
+        of: Subject,
+        path: RepoPath,
+    },
+    Browse {
+        commit: String,
+        path: RepoPath,
+        skip: usize,
+    },
+    Runs,
+    Access,
+    Explain {
+        agent: String,
+        capability: Capability,
+        path: Option<RepoPath>,
+    },
+    Approve {
+        id: String,
+        comment: String,
+    },
+    Reject {
+        id: String,
+        comment: String,
+    },
+    Withdraw {
+        id: String,
+    },
+    Merge {
+        id: String,
+    },
+    ShareRun {
+        run: String,
+        how: Sharing,
+        message: String,
+    },
+    DiscardRun {
+        run: String,
+    },
+}
+
+fn worded(it: &ProposalView) -> Value {
+    let mut view = json!(it);
+    view["waiting_for"] = it.waiting_for.iter().map(ToString::to_string).collect();
+    view["snapshot"] = json!(it.proposal_id.snapshot());
+    view
+}
+
+impl Console {
+    pub(super) fn answer(&self, request: Request) -> Result<Value> {
+        let (client, fs) = (&self.target.client, self.target.fs);
+        let proposal = |proposal| client.call(GetProposal { fs, proposal });
+        let judge = |id, finding| Ok::<_, Error>(worded(&client.judge(&proposal(id)?, finding, String::new())?));
+        Ok(match request {
+            Request::Wait { .. } | Request::Overview => {
+                let state = client.call(GetFsState(fs))?;
+                let open = client.call(ListProposals { fs, all: false, before: None, limit: ROWS })?.len();
+                json!({ "fs": state.summary, "agent": client.login.name, "last_seq": state.last_seq, "open": open })
+            }
+            Request::Events { before } => {
+                let after = before.saturating_sub(2 * ROWS + 1);
+                let limit = before.saturating_sub(after + 1);
+                let events = client.call(ListEvents { fs, after: Cursor::Seq(after), limit, validate: false })?;
+                let is_news = |event: &&Event| {
+                    !matches!(event.kind, EventKind::CommitMaterialized | EventKind::FsAttached | EventKind::FsError)
+                };
+                json!({ "events": events.iter().rev().filter(is_news).collect::<Vec<_>>(), "next": after + 1 })
+            }
+            Request::Commits { from } => {
+                json!(client.call(Log { fs, from, path: RepoPath::root(), agent: None, limit: ROWS })?)
+            }
+            Request::Commit { name } => json!(client.call(GetCommit { fs, name })?),
+            Request::Proposals { all, before } => {
+                client.call(ListProposals { fs, all, before, limit: ROWS })?.iter().map(worded).collect()
+            }
+            Request::Proposal { id } => worded(&proposal(id)?),
+            Request::Changes { of, skip } => self.compare(of, RepoPath::root(), |comparison| {
+                // A directory that comes or goes with its files says nothing more than they do.
+                let mut changes = comparison.changes.iter().peekable();
+                let listed = std::iter::from_fn(|| {
+                    loop {
+                        let change = changes.next()?;
+                        if !change.is_dir_only()
+                            || !changes.peek().is_some_and(|next| next.path.is_beneath(&change.path))
+                        {
+                            return Some(change);
+                        }
+                    }
+                });
+                let listed: Vec<_> = listed.collect();
+                let shown: Vec<PathRecord> =
+                    listed.iter().skip(skip).take(PATHS).map(|it| PathRecord::from(*it)).collect();
+                Ok(json!({ "paths": shown, "total": listed.len() }))
+            })?,
+            Request::Patch { of, path } => self.compare(of, path.clone(), |mut comparison| {
+                let mut patches = Vec::new();
+                comparison.changes.retain(|change| change.path == path);
+                comparison.each_patch(|patch| {
+                    patches.push(patch.laid_out(TEXT_BYTES));
+                    Ok(())
+                })?;
+                Ok(patches.into())
+            })?,
+            Request::Browse { commit, path, skip } => self.browse(commit, path, skip)?,
+            Request::Runs => json!(self.own_runs(&self.app.refreshed()?)?),
+            Request::Access => json!({ "grants": client.call(ListGrants(fs))?, "rules": client.call(GetRules(fs))? }),
+            Request::Explain { agent, capability, path } => {
+                json!(client.call(Explain { fs, agent, capability, path })?)
+            }
+            Request::Approve { id, comment } => judge(id, Finding::Approved { comment })?,
+            Request::Reject { id, comment } => judge(id, Finding::Rejected { comment })?,
+            Request::Withdraw { id } => worded(&client.call(Withdraw { fs, proposal: id })?),
+            Request::Merge { id } => {
+                client.merge(fs, &id).and_then(|it| check_landed(&it).map(|()| json!(it.commit)))?
+            }
+            Request::ShareRun { run, how, message } => {
+                self.with_run(&run, |app| kept::share(app, &run, how, message))?.0
+            }
+            Request::DiscardRun { run } => self.with_run(&run, |app| kept::discard(app, &run)).map(|()| Value::Null)?,
+        })
+    }
+
+    fn own_runs(&self, app: &App) -> Result<Vec<kept::Listed>> {
+        let (own, mut runs) = ((self.target.fs, self.target.client.caller().installation), kept::list(app)?);
+        runs.retain(|run| (run.fs_id, run.starter_installation_id) == own);
+        Ok(runs)
+    }
+
+    fn with_run<T>(&self, name: &str, work: impl FnOnce(&App) -> Result<T>) -> Result<T> {
+        let (_turn, app) = (self.runs.lock(), self.app.refreshed()?);
+        match self.own_runs(&app)?.iter().any(|run| run.name == name) {
+            true => work(&app),
+            false => Err(Error::new(Code::InvalidArguments, format!("you have no run called `{name}` here"))
+                .next("see the list of runs")),
+        }
+    }
+
+    fn compare(
+        &self,
+        of: Subject,
+        within: RepoPath,
+        look: impl FnOnce(Comparison<'_>) -> Result<Value>,
+    ) -> Result<Value> {
+        match of {
+            Subject::Between(from, to) => look(Comparison::between_at(&self.target, from, to, within)?),
+            Subject::Run(name) => self.with_run(&name, |app| kept::compare(app, &name, look)),
+        }
+    }
+
+    fn browse(&self, name: String, path: RepoPath, skip: usize) -> Result<Value> {
+        let (client, fs) = (&self.target.client, self.target.fs);
+        let commit = client.call(GetCommit { fs, name })?.commit_id;
+        let entry = client.call(Lookup { fs, commit: Some(commit), paths: vec![path.clone()] })?.pop().flatten();
+        Ok(match entry.ok_or_else(|| path.unknown(&commit.short()))? {
+            Entry::Dir => {
+                let listed = client.call(ListDirs { fs, commit, dirs: vec![path], more: 0, whole: false })?;
+                let mut children: Vec<_> = listed.into_iter().flat_map(|(_, children)| children).collect();
+                children.sort_by_key(|(_, entry)| !entry.is_dir());
+                let shown = children.iter().skip(skip).take(PATHS);
+                let shown: Vec<Value> =
+                    shown.map(|(name, it)| json!({ "name": name, "kind": it.kind(), "size": it.size() })).collect();
+                json!({ "commit": commit, "kind": "dir", "children": shown, "total": children.len() })
+            }
+            Entry::Symlink { target } => {
+                json!({ "commit": commit, "kind": "symlink", "target": String::from_utf8_lossy(&target) })
+            }
+            Entry::File { size, .. } => {
+                let bytes = client.read(fs, &Origin { commit, path }, size.min(TEXT_BYTES as u64))?;
+                let text = (!is_binary(&bytes)).then(|| String::from_utf8_lossy(&bytes));
+                json!({ "commit": commit, "kind": "file", "size": size, "text": text, "cut": size > bytes.len() as u64 })
+            }
+        })
+    }
+}

@@ -1,0 +1,238 @@
+//! From checked changes to an accepted commit.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::head_lock::HeadLock;
+use super::submit::{Checked, Submit};
+use super::writer::{Writer, check_not_failed};
+use crate::authority::access::Access;
+use crate::authority::history::CommitView;
+use crate::authority::{Call, Context, OpenFs, mirror, proposals};
+use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::text::some_of;
+use crate::base::time;
+use crate::control::Mode;
+use crate::policy::action::Action;
+use crate::policy::rights::Permit;
+use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion};
+use crate::source::{Displaced, Durability};
+use crate::store::Change;
+use crate::store::diff::{Everything, NodeChange};
+use crate::store::edit;
+use crate::store::object::ObjectFile;
+use crate::{Code, Error, RepoPath, Result};
+
+/// An event names this many paths; the commit has the rest.
+const PATHS_IN_EVENT: usize = 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct Landed {
+    pub commit: CommitView,
+    pub displaced: Vec<Displaced>,
+    /// Set if the commit stands but its files could not be written.
+    pub failure: Option<Error>,
+}
+
+pub fn stale_base(fs: FsId, base: Option<CommitId>, head: Option<CommitId>) -> Error {
+    Error::new(Code::StaleBase, "the head has moved since this working copy's base")
+        .with("fs_id", fs)
+        .with("base_commit_id", base)
+        .with("head_commit_id", head)
+}
+
+pub(in crate::authority) fn describe_paths(changes: &[NodeChange]) -> Value {
+    let named = changes.iter().take(PATHS_IN_EVENT).map(NodeChange::change);
+    named.map(|it| json!({ "path": it.path, "op": it.op(), "kind": it.kind() })).collect()
+}
+
+fn authorized_by(access: &Access, permits: &[Permit]) -> AuthorizedBy {
+    match permits.first().and_then(|permit| permit.grant.as_ref()?.grant()) {
+        Some(grant) => {
+            AuthorizedBy::Grant { grant_id: grant.grant_id, role: grant.role, capabilities: grant.capabilities.clone() }
+        }
+        None => AuthorizedBy::Owner { agent_id: access.principal.agent },
+    }
+}
+
+impl Submit {
+    fn stale(&self, head: Option<CommitId>) -> Error {
+        stale_base(self.fs, self.base, head)
+    }
+
+    fn check_base(&self, head: Option<CommitId>) -> Result<()> {
+        if head == self.base || self.rebase { Ok(()) } else { Err(self.stale(head)) }
+    }
+
+    fn check_drift(&self, fs: &OpenFs) -> Result<()> {
+        let changes: Vec<Change> = self.changes.iter().map(|staged| staged.change.clone()).collect();
+        let drifted = fs.source.drifted(&changes)?;
+        if drifted.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::RemoteDrift,
+            format!("{} changed in the backing source, outside any commit", some_of(&drifted)),
+        )
+        .with("paths", drifted)
+        .next(format!(
+            "run `section fs drift {}` with `--adopt -m TEXT` or `--discard`, then commit with `--sync`; if it does not list the path, that is an ignored file there, so move it away", fs.name()
+        )))
+    }
+
+    /// The signed changes that `made` lacks, because the parent had them.
+    fn already_made(&self, made: &[NodeChange]) -> Vec<PathRecord> {
+        let signed = self.changes.iter().map(|staged| &staged.change).filter(|change| !change.is_dir_only());
+        signed
+            .filter(|change| made.binary_search_by(|it| it.path.cmp(&change.path)).is_err())
+            .map(PathRecord::from)
+            .collect()
+    }
+
+    /// The moment of acceptance: the grants, the review, the base, the head and the event, in one transaction.
+    fn accept(&self, cx: &Context<'_>, writer: &Writer<'_>, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
+        let action = if commit.review.is_some() { Action::Merge } else { Action::Commit };
+        cx.control().run(Mode::Announce(self.fs), |tx| {
+            let (fs, access, permits) = self.authorize(cx, tx, action)?;
+            if authorized_by(&access, &permits) != commit.authorized_by {
+                return Err(Error::new(
+                    Code::MetadataWriteConflict,
+                    "the author's grant was replaced during the commit",
+                ));
+            }
+            let head = tx.fs(self.fs)?.head;
+            if head != commit.parent_commit_id {
+                return Err(self.stale(head));
+            }
+            writer.check_still_held()?;
+            tx.append_commit(commit)?;
+            cx.bind_credential(tx, self.fs)?;
+            access.audit_writes(tx, action, &self.changes, &permits, Some(self.commit))?;
+            let mut data = json!({
+            "summary": commit.summary,
+            "parent_commit_id": commit.parent_commit_id,
+            "principal_agent_id": commit.agent_id,
+            "authorized_by": commit.authorized_by,
+            "path_count": commit.path_count,
+            "paths": describe_paths(changes),
+            });
+            if let Some(review) = &commit.review {
+                data["proposal_id"] = json!(review.proposal.proposal_id);
+            }
+            tx.append_event(self.fs, EventKind::CommitAccepted, cx.caller.agent, self.commit, data)?;
+            commit.review.iter().try_for_each(|review| proposals::conclude(cx, tx, &fs, &access, review, commit))
+        })
+    }
+
+    /// Large files are left, since another commit may share them. So is the record, if another try has landed.
+    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &Writer<'_>, pack: CommitId) {
+        let record = match cx.control().read(|tx| tx.find_commit(self.fs, self.commit)) {
+            Ok(Some(landed)) => {
+                let rewritten = writer.changes_of(self.commit).and_then(|changes| writer.publish(&landed, &changes));
+                rewritten
+                    .map_or_else(|error| tracing::warn!("the record of {} lags behind: {error}", self.commit), drop);
+                None
+            }
+            Ok(None) => writer.fence.is_held().then(|| mirror::commit_key(self.commit)),
+            Err(_) => None,
+        };
+        for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
+            if let Err(error) = fs.source.delete_record(&key) {
+                tracing::warn!("a refused commit leaves {key} behind: {error}");
+            }
+        }
+    }
+
+    /// `merging` is the proposal that these changes come from.
+    pub(in crate::authority) fn land(self, cx: &Context<'_>, merging: Option<ProposalId>) -> Result<Landed> {
+        let action = if merging.is_some() { Action::Merge } else { Action::Commit };
+        let Checked { fs, access, permits, changes_hash, edits, pack } = self.check(cx, action)?;
+        let landed = |commit: Commit, displaced| {
+            let failure = check_not_failed(&fs, &access, &commit).err();
+            Ok(Landed {
+                commit: cx.control().read(|tx| CommitView::new(tx, &fs, &access, commit))?,
+                displaced,
+                failure,
+            })
+        };
+
+        let writer = Writer::acquire(cx, &fs)?;
+        let head = writer.settled_head(&access);
+        // A request that is sent again finds its own commit.
+        match cx.control().read(|tx| {
+            Ok((tx.find_commit(self.fs, self.commit)?, tx.find_proposal(self.fs, ProposalId(self.commit.0))?))
+        })? {
+            (Some(own), _) if own.signature == self.signature => return landed(own, Vec::new()),
+            (None, None) => {}
+            _ => return Err(Error::invalid("that commit id is taken")),
+        }
+        let (parent, parent_root, height) =
+            head?.map_or((None, None, 1), |head| (Some(head.commit_id), head.root_tree, head.height + 1));
+        self.check_base(parent)?;
+        let review =
+            merging.map(|id| cx.control().read(|tx| proposals::review(tx, &fs, &access, id, parent))).transpose()?;
+
+        let lock = HeadLock::take(&fs, cx.caller.agent)?;
+        let edited = edit::apply(&fs.store, parent_root, &edits, pack, height)?;
+        drop(edits);
+        if edited.root == parent_root {
+            return Err(if parent == self.base {
+                Error::new(Code::EmptyCommit, "these changes change nothing")
+            } else {
+                self.stale(parent)
+            });
+        }
+        if !self.adopt {
+            self.check_drift(&fs)?;
+        }
+        let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|()| {
+            let changes = fs.store.diff(&Everything, parent_root, edited.root, &RepoPath::root())?;
+            let commit = Commit {
+                schema_version: SchemaVersion,
+                commit_id: self.commit,
+                fs_id: self.fs,
+                parent_commit_id: parent,
+                base_commit_id: self.base,
+                agent_id: review.as_ref().map_or(cx.caller.principal(), |review| review.proposal.author.agent_id),
+                actor_agent_id: cx.caller.agent,
+                summary: self.summary.clone(),
+                authorized_by: authorized_by(&access, &permits),
+                staging_snapshot: self.snapshot.clone(),
+                created_at_ms: time::now(),
+                materialization_state: Materialization::Pending,
+                materialized_at_ms: None,
+                error: None,
+                height,
+                root_tree: edited.root,
+                path_count: changes.len(),
+                adopted: self.adopt,
+                installation_id: cx.caller.installation,
+                signature: self.signature,
+                changes_hash,
+                already: self.already_made(&changes),
+                review,
+            };
+            mirror::write_commit(&fs, &commit, &changes, Durability::Synced)?;
+            self.accept(cx, &writer, &commit, &changes).map(|()| (commit, changes))
+        });
+        drop(lock);
+        // When the control store itself fails, the transaction may have gone through, and its objects must stay.
+        let (mut commit, changes) = accepted.inspect_err(|error| {
+            if error.code() != Code::ServiceUnavailable {
+                self.withdraw(cx, &fs, &writer, pack);
+            }
+        })?;
+        drop(self);
+        let displaced = writer.materialize(&mut commit, &changes)?;
+        drop(writer);
+        landed(commit, displaced)
+    }
+}
+
+impl Call for Submit {
+    type Reply = Landed;
+
+    fn run(self, cx: &Context<'_>) -> Result<Landed> {
+        self.land(cx, None)
+    }
+}

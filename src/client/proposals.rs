@@ -1,0 +1,70 @@
+//! The steps of a review that need this agent's signature.
+
+use super::{Client, Draft, NO_PROGRESS, Route};
+use crate::authority::Call;
+use crate::authority::commit::Landed;
+use crate::authority::proposals::{Judge, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose};
+use crate::base::hash::Hash;
+use crate::base::ids::{CommitId, FsId};
+use crate::policy::review::{Finding, SignedVerdict, Verdict};
+use crate::policy::signing::Domain;
+use crate::records::Authorship;
+use crate::{Code, Result, wire};
+
+/// Each further attempt follows a commit that changed one of the proposal's files in the meantime.
+const MERGE_ATTEMPTS: usize = 64;
+
+impl Client {
+    pub fn propose(&self, draft: Draft<'_>, replaces: Option<String>) -> Result<ProposalView> {
+        let (submit, staging) = self.sign(draft, Domain::Proposal)?;
+        let propose = Propose { submit, replaces };
+        match &self.route {
+            Route::Remote(remote) => {
+                self.ask(remote, || self.upload(remote, wire::PROPOSE, &propose, &propose.submit, &staging))
+            }
+            Route::Embedded(authority) => propose.run(&self.context(authority, NO_PROGRESS)),
+        }
+    }
+
+    /// Newest first.
+    pub fn proposals(&self, fs: FsId, all: bool) -> Result<Vec<ProposalView>> {
+        let mut found: Vec<ProposalView> = Vec::new();
+        loop {
+            match self.call(ListProposals { fs, all, before: found.last().map(|it| it.seq), limit: u64::MAX })? {
+                page if page.is_empty() => return Ok(found),
+                page => found.extend(page),
+            }
+        }
+    }
+
+    /// `output` goes with a check's result.
+    pub fn judge(&self, seen: &ProposalView, finding: Finding, output: String) -> Result<ProposalView> {
+        // One who was not shown the hash cannot see the whole proposal, and is refused for that.
+        let changes_hash = seen.changes_hash.unwrap_or(Hash([0; 32]));
+        let verdict = Verdict {
+            fs_id: seen.fs_id,
+            proposal_id: seen.proposal_id,
+            changes_hash,
+            by: self.caller.party(),
+            finding,
+        };
+        let signature = self.login.key.sign(Domain::Verdict, &verdict);
+        self.call(Judge { signed: SignedVerdict { verdict, signature }, output })
+    }
+
+    pub fn merge(&self, fs: FsId, proposal: &str) -> Result<Landed> {
+        let attempt = || {
+            let MergePlan { proposal_id, base_commit_id, summary, changes_hash } =
+                self.call(PlanMerge { fs, proposal: proposal.to_owned() })?;
+            let commit = CommitId::random();
+            let authorship =
+                Authorship { fs_id: fs, commit_id: commit, base_commit_id, summary: &summary, changes_hash };
+            let signature = self.login.key.sign(Domain::Commit, &authorship);
+            self.call(Merge { fs, proposal: proposal_id, commit, changes_hash, signature })
+        };
+        (1..MERGE_ATTEMPTS).fold(attempt(), |outcome, _| match outcome {
+            Err(error) if error.code() == Code::StaleBase => attempt(),
+            settled => settled,
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Proposing a working copy's changes, and putting a proposal's into one.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Verb};
+use crate::authority::commit::check_summary;
+use crate::authority::proposals::ProposalView;
+use crate::authority::replay::Replay;
+use crate::base::error::Context;
+use crate::base::ids::{CommitId, ProposalId};
+use crate::client::Draft;
+use crate::records::PathRecord;
+use crate::staging::{Content, Origin, StagedChange, Staging};
+use crate::store::Entry;
+use crate::workcopy::WorkingCopy;
+use crate::{Code, Error, RepoPath, Result};
+
+/// The work stays uncommitted here until a sync finds it merged.
+#[derive(Serialize, Deserialize)]
+pub struct Propose {
+    pub summary: String,
+    /// Empty for everything.
+    pub only: Vec<RepoPath>,
+    pub replaces: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Proposed {
+    pub proposal: ProposalView,
+    pub paths: Vec<PathRecord>,
+}
+
+impl Verb for Propose {
+    type Reply = Proposed;
+    const EFFECT: Effect = Effect::Reads;
+
+    fn run(self, copy: &WorkingCopy) -> Result<Proposed> {
+        check_summary(&self.summary)?;
+        copy.check_writable()?;
+        copy.finish_submitted()?;
+        let (client, (held, outlines)) = (&copy.upstream.client, copy.hold_for_sharing(&self.only, true)?);
+        if outlines.is_empty() {
+            return Err(Error::new(Code::EmptyCommit, "there is nothing to propose"));
+        }
+        let (base, staging) = (copy.table().base(), Staging::create(client.home.dir(), copy.record.fs_id)?);
+        let changes = held.stage(outlines, &staging)?;
+        drop(held);
+        let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
+        let draft = Draft { staging, base, summary: &self.summary, changes, rebase: false, adopt: false };
+        Ok(Proposed { proposal: client.propose(draft, self.replaces)?, paths })
+    }
+}
+
+/// Makes a clean working copy what merging a proposal onto its base would give.
+#[derive(Serialize, Deserialize)]
+pub struct TryProposal {
+    pub proposal: ProposalId,
+    pub its_base: Option<CommitId>,
+}
+
+impl Verb for TryProposal {
+    type Reply = ();
+    const EFFECT: Effect = Effect::Changes;
+
+    fn run(self, copy: &WorkingCopy) -> Result<()> {
+        copy.check_writable()?;
+        let (client, snapshot, onto) = (&copy.upstream.client, self.proposal.snapshot(), copy.table().base());
+        let staging = Staging::create(client.home.dir(), copy.record.fs_id)?;
+        let changes =
+            Replay { authority: client, staging: &staging, from: self.its_base, to: Some(snapshot), onto }.run()?;
+        let (merged, whole): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| it.file(staging.commit).is_some());
+        let version = |StagedChange { change, content }| match content {
+            Some(Content::Copy(origin)) => (origin, change.new),
+            _ => (Origin { commit: snapshot, path: change.path }, change.new),
+        };
+        copy.table().restore(&whole.into_iter().map(version).collect::<Vec<_>>())?;
+        for (StagedChange { change, .. }, bytes) in merged.iter().zip(staging.contents(&merged)) {
+            let executable = matches!(change.new, Some(Entry::File { executable: true, .. }));
+            copy.table().put_file(&change.path, bytes.at(staging.dir())?, executable)?;
+        }
+        Ok(())
+    }
+}

@@ -4,6 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 export PATH="$PATH:$HOME/.cargo/bin"
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+PATH=$PATH:$target/tools/bin
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -32,6 +33,16 @@ need_build_tools() {
         echo "Installing Rust, with rustup"
         curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path --profile default
     fi
+}
+
+need_crate() {
+    [ -x "$target/tools/bin/$1" ] || cargo install -q --locked --root "$target/tools" "$1"
+}
+
+need_suites() {
+    need libacl1-dev:/usr/include/sys/acl.h fio:fio e2fsprogs:/sbin/mkfs.ext4
+    need_crate pjdfstest
+    need_crate fsx
 }
 
 build_release() {

@@ -2,19 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Read;
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use reqwest::Url;
 use serde::Deserialize;
 
 use crate::base::disk::if_exists;
+use crate::base::limits::{self, CONFIG_BYTES};
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::{Code, Error, Result};
 
 /// The source profile that exists without any configuration.
 pub const LOCAL_PROFILE: &str = "local";
+/// More than a mount in a room, which asks about every read, can send.
+const REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -24,6 +29,8 @@ pub struct Config {
     pub endpoint: Option<Endpoint>,
     pub profiles: BTreeMap<String, Profile>,
     pub credential_life: Millis,
+    /// What a service takes from one installation.
+    pub requests_per_second: NonZeroU32,
     /// For each working copy of a remote authority.
     pub cache_bytes: u64,
     pub run: RunTable,
@@ -103,7 +110,8 @@ struct ServiceTable {
     ca_file: Option<PathBuf>,
     allow_http: bool,
     cache_mb: Option<u32>,
-    credential_seconds: Option<std::num::NonZeroU32>,
+    credential_seconds: Option<NonZeroU32>,
+    requests_per_second: Option<NonZeroU32>,
     source_profiles: BTreeMap<String, ProfileTable>,
 }
 
@@ -132,10 +140,10 @@ impl Config {
     /// Reads `named`, which must exist, or else `config.toml` in `home`, which need not.
     pub fn load(home: &Path, named: Option<&Path>) -> Result<Self> {
         let file = named.map_or_else(|| home.join("config.toml"), Path::to_owned);
-        let text = match named {
-            Some(_) => std::fs::read_to_string(&file),
-            None => if_exists(std::fs::read_to_string(&file)).map(Option::unwrap_or_default),
-        };
+        let read =
+            std::fs::File::open(&file).and_then(|file| std::io::read_to_string(file.take(CONFIG_BYTES as u64 + 1)));
+        let text = if named.is_some() { read } else { if_exists(read).map(Option::unwrap_or_default) };
+        limits::check("bytes in the configuration", text.as_ref().map_or(0, String::len), CONFIG_BYTES)?;
         let config = text.map_err(|cause| cause.to_string()).and_then(|text| Self::parse(&text, home, &file));
         config.map_err(|cause| Error::new(Code::InvalidConfig, format!("{}: {cause}", file.display())))
     }
@@ -173,6 +181,7 @@ impl Config {
             endpoint: url.map(|url| Endpoint { url, ca_file: table.ca_file.map(beside_file) }),
             profiles,
             run,
+            requests_per_second: table.requests_per_second.unwrap_or(REQUESTS_PER_SECOND),
             credential_life: table.credential_seconds.map_or(900, |seconds| Millis::from(seconds.get())) * 1000,
             cache_bytes: u64::from(table.cache_mb.unwrap_or(1024).max(64)) << 20,
         })

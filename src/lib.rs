@@ -1,7 +1,7 @@
 //! Section's core: the authority that governs a shared filesystem, its stores, and the working-copy model.
 //!
-//! Modules depend downwards only: `workcopy`, `service` → `client` → `authority` → `control`, `source` → `staging` →
-//! `store`, `policy`, `records` → `base`.
+//! Modules depend downwards only: `workcopy`, `service` → `client` → `authority` → `control`, `verify` → `source` →
+//! `staging` → `store`, `policy`, `records` → `base`.
 
 pub mod authority;
 pub mod base;
@@ -15,6 +15,7 @@ pub mod service;
 pub mod source;
 pub mod staging;
 pub mod store;
+pub mod verify;
 mod wire;
 pub mod workcopy;
 

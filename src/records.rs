@@ -8,11 +8,37 @@ use crate::base::hash::{Hash, Hashing};
 use crate::base::ids::{AgentId, CommitId, EventId, FsId, GrantId, InstallationId, LockToken, ProfileId, ProposalId};
 use crate::base::time::Millis;
 use crate::policy::capability::{Capabilities, Role};
+use crate::policy::record::{Generation, Record};
 use crate::policy::review::{Party, SignedVerdict};
-use crate::policy::signing::Signature;
+use crate::policy::signing::{PublicKey, Signature};
 use crate::store::object::{ObjectRef, Place};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
+
+/// Where each record lies.
+pub mod key {
+    use super::{CommitId, EventId, Generation, GrantId};
+
+    pub const FS: &str = "fs.json";
+    pub const CHARTER: &str = "charter.json";
+    pub const HEAD: &str = "heads/current.json";
+
+    pub fn commit(id: CommitId) -> String {
+        format!("commits/{id}.json")
+    }
+
+    pub fn event(id: &EventId) -> String {
+        format!("events/{id}.json")
+    }
+
+    pub fn grant(id: GrantId) -> String {
+        format!("grants/{id}.json")
+    }
+
+    pub fn policy(generation: Generation) -> String {
+        format!("policy/{generation}.json")
+    }
+}
 
 /// The only version there is. A record with another fails to parse.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +67,42 @@ pub struct FsRecord {
     pub owner_agent_id: AgentId,
     pub source_profile_id: ProfileId,
     pub created_at_ms: Millis,
+}
+
+/// The owner's word on which key seals this FS's records. All else that an auditor trusts follows from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Charter {
+    pub fs: FsRecord,
+    pub notary_key: PublicKey,
+    pub owner_key: PublicKey,
+}
+
+impl Charter {
+    pub fn new(fs: &FsRecord, notary_key: PublicKey, owner_key: PublicKey) -> Self {
+        Self { fs: fs.clone(), notary_key, owner_key }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CharterRecord {
+    pub schema_version: SchemaVersion,
+    pub charter: Charter,
+    pub signature: Signature,
+}
+
+/// A key that signed something in the record that holds this.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signer {
+    pub installation_id: InstallationId,
+    pub agent_id: AgentId,
+    pub public_key: PublicKey,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PolicyRecord {
+    pub record: Record,
+    pub signature: Signature,
+    pub signers: Vec<Signer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +245,7 @@ pub struct CommitRecord {
     #[serde(flatten)]
     pub commit: Commit,
     pub paths: Vec<PathRecord>,
+    pub signers: Vec<Signer>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,11 +13,15 @@ use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::hash::{Hash, Hashing};
 use crate::base::ids::{CommitId, FsId};
+use crate::base::scratch::{self, Freed};
 use crate::base::time::{self, Millis};
 use crate::records::{SchemaVersion, StagingSnapshot};
 use crate::store::object::{self, HEADER, ObjectFile, ObjectFiles, PACKED_MAX};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{RepoPath, Result};
+
+const STAGING: &str = "agentfs/staging";
+const KEPT: &str = "kept";
 
 /// A path in a commit. Content is always asked for this way, so that the authority can check the right to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -66,7 +70,7 @@ pub fn dir_of(home: &Path, fs: FsId, commit: CommitId) -> PathBuf {
 }
 
 fn relative_dir(fs: FsId, commit: CommitId) -> String {
-    format!("agentfs/staging/{fs}/{commit}")
+    format!("{STAGING}/{fs}/{commit}")
 }
 
 /// Where a file of the store waits, relative to the staging directory.
@@ -78,6 +82,11 @@ pub fn staged_path(file: ObjectFile) -> String {
     }
 }
 
+/// Removes the snapshots that no process holds. One that was kept for a repair goes too, unless it `is_needed`.
+pub fn sweep(home: &Path, fs: FsId, is_needed: impl Fn(&Path) -> bool) -> Result<Freed> {
+    scratch::sweep(&home.join(format!("{STAGING}/{fs}")), |dir| dir.join(KEPT).exists() && is_needed(dir))
+}
+
 /// A snapshot being written, from any number of threads. Dropping it removes the directory.
 pub struct Staging {
     pub fs: FsId,
@@ -85,20 +94,35 @@ pub struct Staging {
     dir: PathBuf,
     pack: File,
     pack_end: AtomicU64,
-    kept: bool,
+    is_ours: bool,
+    _held: File,
 }
 
 impl Staging {
+    /// Also clears away what killed commands left, so that it does not pile up.
     pub fn create(home: &Path, fs: FsId) -> Result<Self> {
-        Self::open(home, fs, CommitId::random())
+        if let Err(error) = sweep(home, fs, |_| true) {
+            tracing::warn!("leaving old staging behind: {error}");
+        }
+        Self::create_as(home, fs, CommitId::random())
     }
 
-    /// Takes charge of a snapshot that the authority made. Nothing more may be added to one.
-    pub fn open(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
+    /// Refuses an id that is in use, so that nobody can change a snapshot after its bytes were checked.
+    pub fn create_as(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
+        Self::open(home, fs, commit, true)
+    }
+
+    /// Adds to an empty snapshot that another part of this process has made.
+    pub fn join(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
+        Self::open(home, fs, commit, false)
+    }
+
+    fn open(home: &Path, fs: FsId, commit: CommitId, is_ours: bool) -> Result<Self> {
         let dir = dir_of(home, fs, commit);
+        let (_held, path) = (scratch::hold(&dir)?, dir.join(staged_path(ObjectFile::Data(commit))));
         disk::create_private_dir(&dir.join("files"))?;
-        let pack = disk::open_private(&dir.join(staged_path(ObjectFile::Data(commit))))?;
-        let staging = Self { fs, commit, dir, pack, pack_end: AtomicU64::new(HEADER.len() as u64), kept: false };
+        let pack = File::options().write(true).create_new(is_ours).mode(0o600).open(&path).at(&path)?;
+        let staging = Self { fs, commit, dir, pack, pack_end: AtomicU64::new(HEADER.len() as u64), is_ours, _held };
         staging.pack.write_all_at(HEADER, 0).at(&staging.dir)?;
         Ok(staging)
     }
@@ -109,7 +133,7 @@ impl Staging {
 
     /// Leaves the snapshot on disk for `commit repair`.
     pub fn keep(mut self) {
-        self.kept = true;
+        self.is_ours = File::create(self.dir.join(KEPT)).is_err();
     }
 
     /// Copies in one file of about `size` bytes. The entry describes the copy, whatever happens to the original.
@@ -165,7 +189,7 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if !self.kept
+        if self.is_ours
             && let Err(error) = disk::remove_tree(&self.dir)
         {
             tracing::warn!("leaving a staging directory behind: {error}");

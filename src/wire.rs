@@ -19,6 +19,9 @@ pub const ACT_AS: &str = "section-act-as";
 /// An FS's id, a slash, and a room's name.
 pub const ROOM: &str = "section-room";
 
+/// The detail of a refusal for asking too often: how many milliseconds to wait.
+pub const RETRY_AFTER: &str = "retry_after_ms";
+
 /// The two methods that come before a credential.
 pub const REGISTER: &str = "register";
 pub const ISSUE_CREDENTIAL: &str = "issue_credential";

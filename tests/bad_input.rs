@@ -141,3 +141,14 @@ fn control_characters_do_not_reach_the_terminal() {
     assert!(!said.contains(['\x1b', '\x07']) && said.contains("a\\u{1b}[2Jb"), "{said}");
     assert!(!w.fails("section fs status $'\\e[2J'").contains('\x1b'));
 }
+
+#[test]
+fn typed_files_work_with_crlf_a_bom_and_odd_spacing() {
+    let w = World::embedded();
+    w.sh(r"printf '\xef\xbb\xbf\r\n\t[ control_service . source_profiles . local ]  # ours\r\n provider=\t\x22FS\x22\r\n\r\noptions={root=\x22../kept\x22}' > home/config.toml
+           mkdir seed; cd seed; printf '\xef\xbb\xbf*.o\r\n\r\n# note\r\nbuild/  \r\n' > .gitignore; mkdir build; touch a.c a.o build/x");
+    w.sh(
+        "login alice; section fs create p --from seed; section fs attach p A; cd A; mkdir build; touch b.c b.o build/y",
+    );
+    assert_eq!((w.listing("kept/p"), w.dirty("A")), (".gitignore a.c".to_owned(), vec!["create b.c".to_owned()]));
+}

@@ -29,7 +29,7 @@ fn a_check_sees_the_merge_and_must_see_it_again_when_the_head_moves() {
     assert_eq!(failed[0]["output"], "one 2 3 4 5 6 7 8 nine new a d\n[exit status 3]\n");
     assert_eq!((need(), check(&w, "--once", "true")), (json!("check_failed"), json!([])));
     assert!(w.sh(&format!("section proposal show p {id}")).contains("[exit status 3]"));
-    assert_eq!(check(&w, &format!("--proposal {id}"), "true")[0]["passed"], true);
+    assert_eq!(check(&w, "--once --retry-failed", "true")[0]["passed"], true);
 
     w.sh("touch A/more; section commit apply A -m more");
     assert_eq!(need(), "check_stale");
@@ -60,7 +60,7 @@ fn proposed_code_gets_no_key_no_login_and_no_more_than_its_time() {
     assert!(
         late[0]["passed"] == false && output.ends_with("\n100000\n[timed out after 2s]\n") && output.len() == 16 << 10
     );
-    assert!(w.sh(&format!("{GATE} {again} -- ./absent")).ends_with("tests failed"));
+    assert!(w.sh(&format!("{GATE} {again} -- ./absent")).contains("tests failed\n    [`./absent` cannot be run"));
     w.sh("echo 3 > A/f; section commit apply A -m clash");
     assert!(check(&w, "--once", "true")[0]["output"].as_str().unwrap().contains("conflict"));
     assert_nothing_left(&w);

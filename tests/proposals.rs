@@ -10,6 +10,7 @@ fn a_proposal_moves_nothing_until_it_is_approved_and_merged() {
     let (head, seen) = (w.sh("section log"), w.kinds().len());
     let refusal = w.error("echo new > B/n; section commit apply B -m direct", 1, "grant_denied");
     assert!(refusal["details"]["next_step"].as_str().unwrap().contains("commit propose"));
+    assert_eq!(w.json("section fs status B")["next_actions"], json!(["propose"]));
     let id = w.propose(
         "B",
         "sed -i s/1/one/ a; rm -r d; mv m moved; chmod +x moved; mkdir empty; ln -s a link; seq 900000 > big",
@@ -64,6 +65,7 @@ fn a_merge_lands_on_a_moved_head_or_reports_the_conflict() {
         w.error(&format!("section proposal merge p {id}"), 1, "merge_conflict")["details"]["paths"],
         json!(["a"])
     );
+    assert!(w.sh(&format!("section proposal show p {id}")).contains("State: it conflicts with later commits, at `a`"));
     assert_eq!(w.listing(SOURCE), "a d d/y gone");
 }
 
@@ -156,12 +158,12 @@ fn a_run_proposes_for_its_starter_and_only_the_owner_may_approve_its_own_runs() 
     let run = |who| w.json(&format!("section --as {who} run p --propose -m {who} --json -- touch {who} #"));
     let [carols, alices] =
         ["carol", "alice"].map(|who| run(who)["proposal"]["proposal_id"].as_str().unwrap().to_owned());
-    assert_eq!(w.sh("section runs list"), "No run is going or kept.");
+    assert_eq!(field(&w.json("section runs list")["runs"], "state"), ["proposed"; 2]);
     w.denied(&format!("section --as carol proposal approve p {carols}"), "own-proposal");
     w.sh(&format!(
         "for id in {carols} {alices}; do section proposal approve p $id; section proposal merge p $id; done"
     ));
-    assert_eq!(w.listing(SOURCE), "alice carol f");
+    assert_eq!((w.listing(SOURCE), w.sh("ls home/runs")), ("alice carol f".to_owned(), String::new()));
     assert!(w.sh("section log -n 1").contains("alice (by run:"));
 
     // The owner passes a protected path, and its run does not.
@@ -171,4 +173,26 @@ fn a_run_proposes_for_its_starter_and_only_the_owner_may_approve_its_own_runs() 
     let id = w.json("section runs propose r -m two")["proposal"]["proposal_id"].take();
     let inside = format!("section run p -- section proposal approve p {} 2>&1", id.as_str().unwrap());
     assert!(w.fails(&inside).contains("outside-run"));
+}
+
+#[test]
+fn what_later_commits_did_to_a_merged_proposal_is_not_undone_by_its_author() {
+    let w = World::reviewed("echo 1 > f; mkdir d; touch d/a d/b");
+    w.sh("section fs grant p bob --role writer");
+    w.approve_and_merge(&w.propose("B", "echo bad > f; rm -r d; touch new"));
+    w.sh("section revert HEAD; touch B/other");
+    w.error("section commit apply B -m other", 1, "stale_base");
+    assert_eq!(op_paths(&w.json("section commit apply B -m other --sync")["commit"]["paths"]), ["create other"]);
+    assert_eq!((w.listing("B"), w.read("B/f")), ("d d/a d/b f other".to_owned(), "1\n".to_owned()));
+}
+
+#[test]
+fn a_run_whose_proposal_conflicts_revises_it() {
+    let w = World::reviewed("echo 1 > f");
+    w.sh("section run p --name r --propose -- sh -c 'echo 2 > f'; echo 3 > A/f; section commit apply A -m three
+          section run p --name r --propose -- sh -c 'echo 5 > f; section fs resolve f --take edited'");
+    let all = w.json("section proposal list p --all")["proposals"].take();
+    assert_eq!(field(&all, "state"), ["open", "replaced"]);
+    w.approve_and_merge(&field(&all, "proposal_id")[0]);
+    assert_eq!(w.sh(&format!("cat {SOURCE}/f; section runs list")), "5\nNo run is going or kept.");
 }

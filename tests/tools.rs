@@ -36,4 +36,11 @@ fn another_user_cannot_enter_a_mount() {
     w.sh(&format!("chmod 755 .; {as_other} cat seed/f"));
     assert!(w.fails(&format!("{as_other} cat A/f")).contains("Permission denied"));
     assert!(w.fails(&format!("{as_other} ls home")).contains("Permission denied"));
+    let connect = format!(
+        "/usr/bin/python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"{}/socket\")'",
+        w.state_dir("A").display()
+    );
+    assert!(w.fails(&format!("{connect}; chmod 755 home; {as_other} {connect}")).contains("Permission denied"));
+    assert_eq!(w.sh("stat -c %a home/installations/* | sort -u"), "600");
+    assert_eq!(w.sh(&format!("section fs attach p A --allow-other > said; {as_other} cat A/f")), "1");
 }

@@ -7,7 +7,7 @@ use section::base::ids::CommitId;
 
 use crate::commands::{
     agent, attach, commit, create, drift, events, export, grants, history, proposals, rooms, rules, run, shares,
-    status, sync, teams,
+    status, sync, teams, upkeep,
 };
 use crate::{examples, manual, mcp, sandbox, web};
 
@@ -130,6 +130,10 @@ pub enum FsCommand {
     Export(export::Export),
     /// List edits made directly in the backing source; adopt or discard them
     Drift(drift::Drift),
+    /// Check the history, its signatures and grants, every object and the plain files
+    Verify(upkeep::Verify),
+    /// Free finished staging, abandoned uploads, rejected proposals and cache
+    Gc(FsArg),
     /// Print an FS's events
     Events(events::Events),
     /// Give an agent or a team rights

@@ -21,7 +21,7 @@ pub fn scan_options(dir: &Path, no_ignore: bool) -> Result<ScanOptions> {
         return Ok(ScanOptions::default());
     }
     let exclude = list(dir, &["--others", "--ignored", "--exclude-standard", "--directory"])?;
-    Ok(ScanOptions { no_ignore, include: list(dir, &["--recurse-submodules"])?, exclude, withhold: Vec::new() })
+    Ok(ScanOptions { no_ignore, include: list(dir, &["--recurse-submodules"])?, exclude, ..ScanOptions::default() })
 }
 
 /// Asking must not run the repository's hooks, write to it, or be pointed at another.

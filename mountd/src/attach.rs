@@ -30,6 +30,7 @@ pub struct AttachOptions {
     pub config: Option<PathBuf>,
     /// If not given: FUSE where it works.
     pub mode: Option<Mode>,
+    pub allow_other: bool,
 }
 
 pub struct Attachment {
@@ -112,6 +113,7 @@ fn new_record(
         local_root: PathBuf::new(),
         attached: false,
         mode: Mode::Fuse,
+        allow_other: false,
         endpoint: client.remote.as_ref().map(|(url, _)| url.clone()),
         config,
     };
@@ -142,7 +144,13 @@ pub fn attach(client: &Client, fs: FsId, options: &AttachOptions) -> Result<Atta
 
 fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mode>) -> Result<Attachment> {
     let (home, (record, head, materialization)) = (&client.home, new_record(client, fs, options.config.clone())?);
-    let mut record = MountRecord { at: options.at, local_root: options.root.clone(), attached: true, ..record };
+    let mut record = MountRecord {
+        at: options.at,
+        local_root: options.root.clone(),
+        attached: true,
+        allow_other: options.allow_other,
+        ..record
+    };
     let state_dir = record.state_dir(home);
     let was_copied_here =
         MountRecord::load(&state_dir)?.is_some_and(|it| it.mode == Mode::Copy && it.local_root == record.local_root);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use fuser::{INodeNo, MountOption, Notifier, Session};
+use fuser::{INodeNo, MountOption, Notifier, Session, SessionACL};
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
 use section::base::error::Context;
@@ -27,6 +27,8 @@ use crate::{marker, unmount};
 /// The detail of an error that copy mode would get round.
 pub const NO_FUSE: &str = "no_fuse";
 pub const PID_FILE: &str = "daemon.pid";
+pub const LOG_FILE: &str = "daemon.log";
+const LOG_BYTES: u64 = 1 << 20;
 
 struct Daemon {
     copy: Arc<WorkingCopy>,
@@ -55,7 +57,8 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
     };
 
     daemon.spawn(move |daemon| daemon.accept(&listener));
-    daemon.spawn(|daemon| daemon.maintain());
+    let log = state_dir.join(LOG_FILE);
+    daemon.spawn(move |daemon| daemon.maintain(&log));
     let Some(session) = session else {
         let _ = stops.wait();
         daemon.exit(None)
@@ -105,6 +108,7 @@ fn mount(adapter: Adapter, record: &MountRecord) -> Result<Session<Adapter>> {
         MountOption::NoAtime,
         if record.at.is_some() { MountOption::RO } else { MountOption::RW },
     ];
+    config.acl = if record.allow_other { SessionACL::All } else { SessionACL::Owner };
     Session::new(adapter, &record.local_root, &config).map_err(|cause| {
         Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", record.local_root.display()))
             .with(NO_FUSE, true)
@@ -148,7 +152,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn maintain(&self) {
+    fn maintain(&self, log: &Path) {
         let mut last_failure = None;
         loop {
             std::thread::sleep(Duration::from_secs(1));
@@ -156,6 +160,11 @@ impl Daemon {
             failure.iter().filter(|_| failure != last_failure).for_each(|error| tracing::warn!("{error}"));
             last_failure = failure;
             self.invalidate();
+            if log.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
+                // On a full disk the older part is given up.
+                let _ = std::fs::copy(log, log.with_extension("log.1"));
+                let _ = std::fs::write(log, "");
+            }
         }
     }
 

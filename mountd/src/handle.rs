@@ -17,7 +17,7 @@ use section::workcopy::verbs::Verb;
 use section::{Code, Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::daemon::PID_FILE;
+use crate::daemon::{LOG_FILE, PID_FILE};
 use crate::protocol::{Connection, Message};
 use crate::unmount;
 
@@ -25,7 +25,6 @@ use crate::unmount;
 pub const DAEMON_COMMAND: &str = "mount-daemon";
 /// Each round empties the kernel's queue. More than this many means a program that never stops flushing.
 const BARRIER_ROUNDS: usize = 10_000;
-const LOG_BYTES: u64 = 1 << 20;
 
 pub struct Handle(Route);
 
@@ -204,10 +203,7 @@ pub(crate) fn start_daemon(home: &Home, record: &MountRecord, first_base: Option
         crate::attach::prepare_mount_point(root)?;
     }
 
-    let log_path = state_dir.join("daemon.log");
-    if log_path.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
-        fs::rename(&log_path, state_dir.join("daemon.log.1")).at(&log_path)?;
-    }
+    let log_path = state_dir.join(LOG_FILE);
     let log = OpenOptions::new().append(true).create(true).mode(0o600).open(&log_path).at(&log_path)?;
     let mut command = Command::new(std::env::current_exe().doing("finding this program")?);
     command.arg(DAEMON_COMMAND).arg(&state_dir).args(first_base.map(|base| base.to_string()));

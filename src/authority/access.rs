@@ -184,7 +184,7 @@ impl Access {
         let error = match rule {
             Rule::OutsideRun => error.next("the work is kept; whoever started the run can commit it"),
             _ if capability == Capability::Commit && self.region(Capability::Write).allows(target) => {
-                error.next("propose it with `section commit propose -m TEXT`")
+                error.to_be_proposed()
             }
             _ => error,
         };
@@ -242,7 +242,8 @@ impl Access {
             self.rules()?.protecting(path, change.is_dir_only(), is_symlink).map_or(Ok(()), |glob| {
                 Err(Error::new(Code::ReviewRequired, format!("`{path}` is protected, so a change to it needs review"))
                     .with("path", path)
-                    .with("protected_by", self.may_name(glob).then_some(glob)))
+                    .with("protected_by", self.may_name(glob).then_some(glob))
+                    .to_be_proposed())
             })
         };
         let both = |(verdict, change): (Result<Permit>, &T)| {

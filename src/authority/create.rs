@@ -9,6 +9,7 @@ use serde_json::json;
 use super::governance::owner_grant;
 use super::{Call, Context, OpenFs, governance, mirror};
 use crate::base::error::Context as _;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
@@ -16,9 +17,9 @@ use crate::config::{Creator, Profile, Storage};
 use crate::control::Mode;
 use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
 use crate::policy::capability::words;
-use crate::policy::signing::Signature;
-use crate::records::{EventKind, FsRecord, SchemaVersion};
-use crate::source::Location;
+use crate::policy::signing::{Domain, PrivateKey, Signature};
+use crate::records::{Charter, CharterRecord, EventKind, FsRecord, SchemaVersion, key};
+use crate::source::{Durability, Location};
 use crate::{Code, Error, Result};
 
 /// Stands as the profile of directories that were taken over.
@@ -116,7 +117,8 @@ impl Call for BeginCreate {
             source_profile_id,
             created_at_ms,
         };
-        let definition = FsDefinition { record, profile, location };
+        let notary = PrivateKey::generate();
+        let definition = FsDefinition { record, profile, location, notary_key: notary.public() };
         let source_name = definition.source_name();
         let taken = |why: &str| Error::new(Code::NameTaken, format!("`{}` {why}", definition.record.name));
 
@@ -131,7 +133,7 @@ impl Call for BeginCreate {
             if other.record.fs_id == fs_id {
                 return Err(Error::invalid("that FS id is taken"));
             } else if same_name && !ready && (is_own || time::now() - other.record.created_at_ms > ABANDONED_AFTER) {
-                let unfinished = OpenFs::new(other, &cx.authority.config)?;
+                let unfinished = OpenFs::new(other, notary.clone(), &cx.authority.config)?;
                 let fence = cx.fence(&unfinished, Duration::from_secs(8));
                 let _fence = fence.map_or(Ok(None), |fence| {
                     fence.map(Some).ok_or_else(|| taken("is being created by another command"))
@@ -148,16 +150,19 @@ impl Call for BeginCreate {
             }
         }
 
-        let fs = OpenFs::new(definition.clone(), &cx.authority.config)?;
+        let fs = OpenFs::new(definition.clone(), notary, &cx.authority.config)?;
         fs.source.initialize()?;
+        failpoint("create.source_claimed");
         let registered = cx.control().run(Mode::Write, |tx| {
-            tx.insert_fs(&definition)?;
+            tx.insert_fs(&definition, &fs.notary)?;
             tx.append_event(fs_id, EventKind::FsCreated, owner_agent_id, fs_id, json!({ "name": fs.name() }))?;
             governance::append(tx, cx.caller, owner_grant(fs_id, cx.caller, created_at_ms), self.signature)
         });
+        failpoint("create.registered");
         if let Err(error) = registered.and_then(|()| mirror::write_fs_and_head(&fs, None)) {
             return undo(cx, &fs).and(Err(error));
         }
+        failpoint("create.begun");
         Ok(definition)
     }
 }
@@ -171,8 +176,8 @@ fn undo(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
 #[derive(Serialize, Deserialize)]
 pub struct EndCreate {
     pub fs: FsId,
-    /// False rolls everything back.
-    pub keep: bool,
+    /// Over the [`Charter`]. Without one, everything is rolled back.
+    pub signature: Option<Signature>,
 }
 
 impl Call for EndCreate {
@@ -184,9 +189,19 @@ impl Call for EndCreate {
         if row.ready || row.definition.record.owner_agent_id != cx.caller.agent {
             return Err(unknown_fs(self.fs));
         }
-        let finish =
-            || mirror::copy_events(cx, &fs).and_then(|()| cx.control().run(Mode::Write, |tx| tx.mark_ready(self.fs)));
-        match self.keep.then(finish) {
+        let finish = |signature| {
+            let charter = cx.control().read(|tx| {
+                let owner = tx.installation(cx.caller.installation)?.ok_or_else(super::identity::not_logged_in)?;
+                let charter = Charter::new(&fs.definition.record, fs.definition.notary_key, owner.public_key);
+                cx.has_signed(tx, Domain::Charter, &charter, &signature)?;
+                Ok(CharterRecord { schema_version: SchemaVersion, charter, signature })
+            })?;
+            mirror::write(&fs, key::CHARTER, &charter, Durability::Synced)?;
+            mirror::copy_events(cx, &fs)?;
+            failpoint("create.chartered");
+            cx.control().run(Mode::Write, |tx| tx.mark_ready(&charter))
+        };
+        match self.signature.map(finish) {
             Some(Ok(())) => Ok(()),
             outcome => undo(cx, &fs).and(outcome.unwrap_or(Ok(()))),
         }

@@ -91,12 +91,13 @@ impl Call for ListDrift {
 #[derive(Serialize, Deserialize)]
 pub struct StageDrift {
     pub fs: FsId,
+    /// The caller's snapshot, which it has begun.
+    pub commit: CommitId,
     pub options: ScanOptions,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct StagedDrift {
-    pub commit: CommitId,
     pub base: Option<CommitId>,
     pub changes: Vec<StagedChange>,
     pub left_out: Vec<LeftOut>,
@@ -109,14 +110,13 @@ impl Call for StageDrift {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
         let writer = Writer::acquire(cx, &fs)?;
         let (head, Scan { differences, left_out }) = scan(&writer, &fs, &access, &self.options)?;
-        let staging = Staging::create(cx.home, fs.id)?;
-        let changes = fs.source.stage(differences, &staging, cx.progress)?;
-        let commit = staging.commit;
         // A service keeps nothing between requests, and reads the files again when the commit comes.
-        if !cx.authority.is_service {
-            staging.keep();
-        }
-        Ok(StagedDrift { commit, base: head.map(|head| head.commit_id), changes, left_out })
+        let staging = match cx.authority.is_service {
+            true => Staging::create(cx.home, fs.id)?,
+            false => Staging::join(cx.home, fs.id, self.commit)?,
+        };
+        let changes = fs.source.stage(differences, &staging, cx.progress)?;
+        Ok(StagedDrift { base: head.map(|head| head.commit_id), changes, left_out })
     }
 }
 

@@ -16,8 +16,9 @@ use crate::{Error, Result};
 pub const PAGE: u64 = 1000;
 
 /// Fields that name no path, whatever the event.
-const HARMLESS: [&str; 17] = [
+const HARMLESS: [&str; 18] = [
     "actor_name",
+    "principal_name",
     "principal_agent_id",
     "parent_commit_id",
     "base_commit_id",

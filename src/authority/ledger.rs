@@ -26,13 +26,17 @@ pub(super) struct Ledger<'a> {
 
 /// The record in a row, if it is signed by whom it says and is filed as what it says.
 pub(super) fn verified(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Result<Option<Record>> {
+    Ok(verified_signed(tx, fs, row)?.map(|signed| signed.record))
+}
+
+pub(super) fn verified_signed(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Result<Option<SignedRecord>> {
     let Ok(signed) = serde_json::from_str::<SignedRecord>(&row.body) else { return Ok(None) };
     let record = &signed.record;
     let as_filed = (&record.name, record.generation, record.subject, record.confers())
         == (&row.name, row.generation, row.subject, row.confers);
     let signer = tx.installation(record.installation_id)?;
     let valid = as_filed && signer.is_some_and(|signer| signed.is_valid(fs, signer.agent_id, &signer.public_key));
-    Ok(valid.then_some(signed.record))
+    Ok(valid.then_some(signed))
 }
 
 /// The rules in force. If their record is gone or does not verify, nobody can say what they allow.

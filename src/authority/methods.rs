@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 
 use super::governance::{listing, rooms, teams};
 use super::{
-    Call, Context, commit, content, create, drift, events, filesystems, governance, history, identity, proposals, runs,
-    shares,
+    Call, Context, collect, commit, content, create, drift, events, filesystems, governance, history, identity,
+    proposals, runs, shares, verify,
 };
 use crate::base::error::Context as _;
 use crate::policy::rights::Rule;
@@ -78,6 +78,7 @@ methods! {
     "begin_create" => create::BeginCreate,
     "broker_file" => content::BrokerFile,
     "check_changes" => commit::CheckChanges,
+    "collect" => collect::Collect,
     "create_team" => teams::CreateTeam,
     "diff" => content::Diff,
     "discard_drift" => drift::DiscardDrift,
@@ -119,5 +120,6 @@ methods! {
     "start_run" => runs::StartRun,
     "stop_seat" => teams::StopSeat,
     "unshare_fs" => shares::UnshareFs,
+    "verify" => verify::Verify,
     "withdraw" => proposals::Withdraw,
 }

@@ -1,41 +1,49 @@
 //! The copy of the control store's records in the backing source. It is checked against the control store and can be
 //! rebuilt from it; no decision is ever taken from it.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::governance::listing::GrantView;
 use super::{Context, OpenFs, ledger};
 use crate::base::error::Context as _;
-use crate::base::ids::CommitId;
+use crate::base::failpoint::failpoint;
+use crate::base::ids::InstallationId;
 use crate::base::time;
 use crate::control::{Mode, Tx};
-use crate::policy::record::{Body, Generation};
-use crate::records::{Commit, CommitRecord, Event, FsRecord, HeadRecord, PathRecord, SchemaVersion};
+use crate::policy::record::{Body, Generation, SignedRecord};
+use crate::policy::seal::{is_sealed, seal};
+use crate::records::{
+    Commit, CommitRecord, Event, EventKind, FsRecord, HeadRecord, PathRecord, PolicyRecord, SchemaVersion, Signer, key,
+};
 use crate::source::Durability;
 use crate::store::diff::{Everything, NodeChange};
 use crate::{Code, Error, RepoPath, Result};
 
-const FS: &str = "fs.json";
-const HEAD: &str = "heads/current.json";
 const PAGE: u64 = 512;
 
-pub(super) fn commit_key(commit: CommitId) -> String {
-    format!("commits/{commit}.json")
+fn sealed(fs: &OpenFs, key: &str, record: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(seal(&fs.notary, key, serde_json::to_vec_pretty(record).doing("encoding a record")?))
 }
 
-fn event_key(event: &Event) -> String {
-    format!("events/{}.json", event.event_id)
+pub(super) fn write(fs: &OpenFs, key: &str, record: &impl Serialize, durability: Durability) -> Result<()> {
+    fs.source.write_record(key, &sealed(fs, key, record)?, durability)
 }
 
-fn grant_key(view: &GrantView) -> String {
-    format!("grants/{}.json", view.grant_id)
-}
-
-pub(super) fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(record).doing("encoding a record")?;
-    bytes.push(b'\n');
-    Ok(bytes)
+fn signers(tx: &Tx<'_>, installations: impl IntoIterator<Item = InstallationId>) -> Result<Vec<Signer>> {
+    let found =
+        installations.into_iter().collect::<BTreeSet<_>>().into_iter().filter_map(|id| tx.installation(id).transpose());
+    found
+        .map(|it| {
+            it.map(|it| Signer {
+                installation_id: it.installation_id,
+                agent_id: it.agent_id,
+                public_key: it.public_key,
+            })
+        })
+        .collect()
 }
 
 fn malformed(fs: &OpenFs, key: &str, why: impl std::fmt::Display) -> Error {
@@ -68,14 +76,14 @@ fn require_if_present<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl 
 
 /// Checks `fs.json`, the head and the head's commit record. They may lag behind a writer, but not contradict it.
 pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
-    require(fs, FS, |record: FsRecord| Ok(record == fs.definition.record))?;
-    require(fs, HEAD, |head: HeadRecord| {
+    require(fs, key::FS, |record: FsRecord| Ok(record == fs.definition.record))?;
+    require(fs, key::HEAD, |head: HeadRecord| {
         let is_accepted = |id| cx.control().read(|tx| Ok(tx.find_commit(fs.id, id)?.is_some()));
         Ok(head.fs_id == fs.id && head.commit_id.map_or(Ok(true), is_accepted)?)
     })?;
     cx.control().read(|tx| {
         let Some(head) = tx.head(fs.id)? else { return Ok(()) };
-        let key = commit_key(head.commit_id);
+        let key = key::commit(head.commit_id);
         if fs
             .source
             .record_stamp(&key)?
@@ -83,7 +91,7 @@ pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         {
             return Ok(());
         }
-        require(fs, &key, |CommitRecord { commit, paths }| {
+        require(fs, &key, |CommitRecord { commit, paths, .. }| {
             let (materialization_state, materialized_at_ms) = (head.materialization_state, head.materialized_at_ms);
             let caught_up = Commit { materialization_state, materialized_at_ms, error: head.error.clone(), ..commit };
             Ok(caught_up == head && paths.len() == head.path_count)
@@ -92,40 +100,56 @@ pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
 }
 
 pub(super) fn validate_event(fs: &OpenFs, event: &Event) -> Result<()> {
-    require_if_present(fs, &event_key(event), |copy: Event| copy == *event)
+    require_if_present(fs, &key::event(&event.event_id), |copy: Event| copy == *event)
 }
 
 pub(super) fn validate_grant(fs: &OpenFs, view: &GrantView) -> Result<()> {
-    require_if_present(fs, &grant_key(view), |copy: GrantView| {
+    require_if_present(fs, &key::grant(view.grant_id), |copy: GrantView| {
         GrantView { revoked_at_ms: view.revoked_at_ms, revoked_by: view.revoked_by, ..copy } == *view
     })
 }
 
 fn head_record(fs: &OpenFs, head: Option<&Commit>) -> Result<Vec<u8>> {
     let (commit_id, height) = head.map_or((None, 0), |head| (Some(head.commit_id), head.height));
-    encode(&HeadRecord { schema_version: SchemaVersion, fs_id: fs.id, commit_id, updated_at_ms: time::now(), height })
+    sealed(
+        fs,
+        key::HEAD,
+        &HeadRecord { schema_version: SchemaVersion, fs_id: fs.id, commit_id, updated_at_ms: time::now(), height },
+    )
 }
 
 pub(super) fn write_fs_and_head(fs: &OpenFs, head: Option<&Commit>) -> Result<()> {
-    fs.source.write_record(FS, &encode(&fs.definition.record)?, Durability::Synced)?;
-    fs.source.write_record(HEAD, &head_record(fs, head)?, Durability::Synced)
+    write(fs, key::FS, &fs.definition.record, Durability::Synced)?;
+    fs.source.write_record(key::HEAD, &head_record(fs, head)?, Durability::Synced)
 }
 
 /// The file only ever moves forward.
 pub(super) fn advance_head(fs: &OpenFs, head: &Commit) -> Result<()> {
     let is_behind =
         |found: &[u8]| serde_json::from_slice(found).map_or(true, |found: HeadRecord| found.height < head.height);
-    fs.source.advance_record(HEAD, &head_record(fs, Some(head))?, &is_behind)
+    fs.source.advance_record(key::HEAD, &head_record(fs, Some(head))?, &is_behind)
 }
 
 pub(super) fn changes_of(tx: &Tx<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {
     fs.store.diff(&Everything, fs.root(tx, commit.parent_commit_id)?, commit.root_tree, &RepoPath::root())
 }
 
-pub(super) fn write_commit(fs: &OpenFs, commit: &Commit, changes: &[NodeChange], durability: Durability) -> Result<()> {
+pub(super) fn write_commit(
+    cx: &Context<'_>,
+    fs: &OpenFs,
+    commit: &Commit,
+    changes: &[NodeChange],
+    durability: Durability,
+) -> Result<()> {
     let paths = changes.iter().map(|change| PathRecord::from(&change.change())).collect();
-    let bytes = encode(&CommitRecord { commit: commit.clone(), paths })?;
-    fs.source.write_record(&commit_key(commit.commit_id), &bytes, durability)
+    let parties = commit
+        .review
+        .iter()
+        .flat_map(|it| it.verdicts.iter().map(|signed| signed.verdict.by).chain([it.proposal.author]));
+    let signers = cx
+        .control()
+        .read(|tx| signers(tx, parties.map(|party| party.installation_id).chain([commit.installation_id])))?;
+    write(fs, &key::commit(commit.commit_id), &CommitRecord { commit: commit.clone(), paths, signers }, durability)
 }
 
 /// Copies out new events. A failure leaves the change itself standing, and the next writer tries again.
@@ -136,25 +160,74 @@ pub(super) fn catch_up(cx: &Context<'_>, fs: &OpenFs) {
 }
 
 pub(super) fn copy_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
-    let from = cx.control().read(|tx| tx.fs(fs.id))?.mirrored_seq;
-    each_event(cx, fs, from, |event, bytes| {
-        let key = event_key(event);
-        if fs.source.create_record(&key, bytes)? || fs.source.read_record(&key)?.is_some_and(|found| found == bytes) {
+    let from = last_whole_event(cx, fs)?;
+    each_event(cx, fs, from, |_, key, bytes| {
+        if fs.source.create_record(key, bytes)? {
+            failpoint("materialize.event_copied");
             return Ok(());
         }
-        Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already, with other content")))
+        match fs.source.read_record(key)? {
+            Some(found) if found == bytes => Ok(()),
+            Some(found) if found.is_empty() => fs.source.write_record(key, bytes, Durability::Lazy),
+            _ => Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already, with other content"))),
+        }
     })
 }
 
-/// Rewrites every event, grant and policy record that is missing or wrong.
-pub(super) fn rebuild_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
-    each_event(cx, fs, 0, |event, bytes| match fs.source.read_record(&event_key(event))? {
-        Some(found) if found == bytes => Ok(()),
-        _ => fs.source.write_record(&event_key(event), bytes, Durability::Lazy),
+/// Event files are not synced, so power loss may leave the latest ones empty.
+fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
+    cx.control().read(|tx| {
+        let mut seq = tx.fs(fs.id)?.mirrored_seq;
+        while fs.source.keeps_paused_writers_out()
+            && let Some(event) = seq
+                .checked_sub(1)
+                .map(|before| tx.events_after(fs.id, before, 1))
+                .transpose()?
+                .and_then(|mut it| it.pop())
+            && fs.source.record_size(&key::event(&event.event_id))? == Some(0)
+        {
+            seq -= 1;
+        }
+        Ok(seq)
     })
 }
 
-fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, write: impl Fn(&Event, &[u8]) -> Result<()>) -> Result<()> {
+/// Rewrites every record that is missing or wrong, but for `fs.json`, the head and its commit.
+pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
+    let (charter, head) = cx.control().read(|tx| Ok((tx.charter(fs.id)?, tx.fs(fs.id)?.head)))?;
+    charter.iter().try_for_each(|charter| write(fs, key::CHARTER, charter, Durability::Synced))?;
+    // One that is too large to read is as wrong as any.
+    let read = |key: &str| {
+        fs.source.read_record(key).or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
+    };
+    each_event(cx, fs, 0, |event, key, bytes| {
+        if let Some(id) =
+            event.subject_id.parse().ok().filter(|id| event.kind == EventKind::CommitAccepted && Some(*id) != head)
+        {
+            let (commit, key) = (cx.control().read(|tx| tx.commit(fs.id, id))?, key::commit(id));
+            let is_right = |found: Vec<u8>| {
+                is_sealed(&fs.definition.notary_key, &key, &found)
+                    && parse(fs, &key, &found).is_ok_and(|it: CommitRecord| it.commit == commit)
+            };
+            if !read(&key)?.is_some_and(is_right) {
+                write_commit(
+                    cx,
+                    fs,
+                    &commit,
+                    &cx.control().read(|tx| changes_of(tx, fs, &commit))?,
+                    Durability::Synced,
+                )?;
+            }
+        }
+        if read(key)?.is_some_and(|found| found == bytes) {
+            Ok(())
+        } else {
+            fs.source.write_record(key, bytes, Durability::Lazy)
+        }
+    })
+}
+
+fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, put: impl Fn(&Event, &str, &[u8]) -> Result<()>) -> Result<()> {
     let mut seq = from;
     loop {
         let events = cx.control().read(|tx| tx.events_after(fs.id, seq, PAGE))?;
@@ -162,7 +235,8 @@ fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, write: impl Fn(&Event, &
             if let Some(generation) = event.data["generation"].as_u64() {
                 cx.control().read(|tx| copy_policy_record(tx, fs, generation))?;
             }
-            write(event, &encode(event)?)?;
+            let key = key::event(&event.event_id);
+            put(event, &key, &sealed(fs, &key, event)?)?;
             seq = event.seq;
         }
         if (events.len() as u64) < PAGE {
@@ -171,15 +245,18 @@ fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, write: impl Fn(&Event, &
     }
 }
 
+/// A row that does not verify is not vouched for.
 fn copy_policy_record(tx: &Tx<'_>, fs: &OpenFs, generation: Generation) -> Result<()> {
     let Some(row) = tx.record_at(fs.id, generation)? else { return Ok(()) };
-    fs.source.write_record(&format!("policy/{generation}.json"), row.body.as_bytes(), Durability::Lazy)?;
-    let grant = match ledger::verified(tx, fs.id, &row)?.map(|record| record.body) {
-        Some(Body::Revocation { grant_generation, .. }) => tx.record_at(fs.id, grant_generation)?,
+    let Some(SignedRecord { record, signature }) = ledger::verified_signed(tx, fs.id, &row)? else { return Ok(()) };
+    let grant = match record.body {
+        Body::Revocation { grant_generation, .. } => tx.record_at(fs.id, grant_generation)?,
         _ => Some(row),
     };
+    let signers = signers(tx, [record.installation_id])?;
+    write(fs, &key::policy(generation), &PolicyRecord { record, signature, signers }, Durability::Whole)?;
     match grant.map(|row| GrantView::of_row(tx, fs.id, &row)).transpose()?.flatten() {
-        Some(view) => fs.source.write_record(&grant_key(&view), &encode(&view)?, Durability::Lazy),
+        Some(view) => write(fs, &key::grant(view.grant_id), &view, Durability::Whole),
         None => Ok(()),
     }
 }

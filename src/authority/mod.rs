@@ -3,6 +3,7 @@
 //! Each operation is a [`Call`], a plain value with a plain reply, so that it can run in this process or in another.
 
 pub mod access;
+pub mod collect;
 pub mod commit;
 pub mod content;
 pub mod create;
@@ -19,6 +20,7 @@ pub mod proposals;
 pub mod replay;
 pub mod runs;
 pub mod shares;
+pub mod verify;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -38,7 +40,7 @@ use crate::control::{Control, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::review::Party;
-use crate::policy::signing::{Domain, Signature};
+use crate::policy::signing::{Domain, PrivateKey, Signature};
 use crate::source::{Fence, Progress, Source};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -89,12 +91,17 @@ impl Authority {
         Ok(Self { is_service: true, ..Self::open(config)? })
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn check_health(&self) -> Result<()> {
         self.control.read(|tx| tx.find_agent("").map(drop))
     }
 
     fn open_fs(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
-        self.open.get_or_insert_with(&fs, || OpenFs::new(tx.fs(fs)?.definition, &self.config).map(Arc::new))
+        self.open
+            .get_or_insert_with(&fs, || OpenFs::new(tx.fs(fs)?.definition, tx.notary(fs)?, &self.config).map(Arc::new))
     }
 }
 
@@ -108,6 +115,7 @@ impl Fence for Lease {
 pub(crate) struct OpenFs {
     id: FsId,
     definition: FsDefinition,
+    notary: PrivateKey,
     source: Arc<dyn Source>,
     store: Store,
     /// Each with whether it is a commit's, and not a proposal's.
@@ -116,10 +124,10 @@ pub(crate) struct OpenFs {
 }
 
 impl OpenFs {
-    fn new(definition: FsDefinition, config: &Config) -> Result<Self> {
+    fn new(definition: FsDefinition, notary: PrivateKey, config: &Config) -> Result<Self> {
         let source = definition.location.open(config)?;
         let (id, store) = (definition.record.fs_id, Store::new(source.clone()));
-        Ok(Self { id, definition, source, store, roots: Cache::new(256), access: Cache::new(2048) })
+        Ok(Self { id, definition, notary, source, store, roots: Cache::new(256), access: Cache::new(2048) })
     }
 
     fn name(&self) -> &str {

@@ -49,6 +49,7 @@ pub enum Code {
     UnknownProposal,
     UnknownShare,
     UnsupportedPath,
+    VerificationFailed,
 }
 
 impl Code {
@@ -93,6 +94,9 @@ impl Code {
             Code::UnknownFs => "`section fs list` shows the ones you can read",
             Code::UnknownPath => "check the spelling and the commit",
             Code::UnknownShare => "`section fs available` lists your shares",
+            Code::VerificationFailed => {
+                "`commit repair` rewrites records, `fs drift` settles files, and objects need a backup"
+            }
         }
     }
 }
@@ -111,6 +115,7 @@ struct Body {
 
 const NEXT_STEP: &str = "next_step";
 const ARGUMENT: &str = "argument";
+const MAY_PROPOSE: &str = "may_propose";
 const OS_ERROR: &str = "os_error";
 
 impl Error {
@@ -148,6 +153,15 @@ impl Error {
     /// Blames a word that the user typed, which makes this invalid input and not a refusal.
     pub fn argument(self, word: &str) -> Self {
         self.with(ARGUMENT, word)
+    }
+
+    /// For a change that may be proposed, though not committed.
+    pub fn to_be_proposed(self) -> Self {
+        self.with(MAY_PROPOSE, true).next(Code::ReviewRequired.usual_next_step())
+    }
+
+    pub fn may_propose(&self) -> bool {
+        self.detail(MAY_PROPOSE).is_some()
     }
 
     pub fn code(&self) -> Code {

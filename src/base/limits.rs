@@ -5,6 +5,7 @@ use super::error::{Code, Error, Result};
 pub const NAME_BYTES: usize = 255;
 pub const PATH_BYTES: usize = 4095;
 pub const PATH_DEPTH: usize = 256;
+pub const DIRECTORY_ENTRIES: usize = 500_000;
 pub const COMMIT_PATHS: usize = 2_000_000;
 pub const SUMMARY_BYTES: usize = 64 << 10;
 pub const SCOPES_PER_GRANT: usize = 256;
@@ -15,6 +16,10 @@ pub const REQUIRED_CHECKS: usize = 64;
 pub const VERDICTS: usize = 1024;
 /// The end of a check's output that is kept.
 pub const CHECK_OUTPUT_BYTES: usize = 16 << 10;
+pub const CONFIG_BYTES: usize = 1 << 20;
+const RECORD_BYTES: usize = 16 << 20;
+/// A commit's record and the stat cache name every path.
+const LONG_RECORD_BYTES: usize = 1 << 30;
 pub const REQUEST_BYTES: usize = 32 << 20;
 /// The description of a commit that is sent to a service: about a million paths.
 pub const COMMIT_BYTES: usize = 384 << 20;
@@ -26,4 +31,21 @@ pub fn check(what: &str, found: usize, limit: usize) -> Result<()> {
         return Ok(());
     }
     Err(Error::new(Code::LimitExceeded, format!("{what}: {found} is over the limit of {limit}")).with("limit", limit))
+}
+
+pub fn check_record(key: &str, bytes: u64) -> Result<()> {
+    let is_long = key.starts_with("commits/") || key.starts_with("cache/");
+    check(&format!("bytes in the record {key}"), bytes as usize, if is_long { LONG_RECORD_BYTES } else { RECORD_BYTES })
+        .map_err(|error| error.next("remove that file, and run `section commit repair FS`"))
+}
+
+/// Refuses what is plainly too much, before any of it is copied. Each path comes with whether it is there afterwards.
+pub fn check_changes<'a>(paths: impl ExactSizeIterator<Item = (&'a [u8], bool)>) -> Result<()> {
+    check("paths in one commit", paths.len(), COMMIT_PATHS)?;
+    let (mut entries, may_be_over) =
+        (std::collections::HashMap::<&[u8], usize>::new(), paths.len() > DIRECTORY_ENTRIES);
+    for (path, _) in paths.take_while(|_| may_be_over).filter(|(_, stays)| *stays) {
+        *entries.entry(&path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]).or_default() += 1;
+    }
+    check("entries in one directory", entries.into_values().max().unwrap_or(0), DIRECTORY_ENTRIES)
 }

@@ -3,10 +3,12 @@
 pub mod beneath;
 pub mod disk;
 pub mod error;
+pub mod failpoint;
 pub mod hash;
 pub mod ids;
 pub mod limits;
 pub mod net;
 pub mod path;
+pub mod scratch;
 pub mod text;
 pub mod time;

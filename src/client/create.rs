@@ -9,11 +9,12 @@ use crate::authority::commit::{Landed, check_summary};
 use crate::authority::create::{Backing, BeginCreate, EndCreate};
 use crate::authority::drift::{StageDrift, StagedDrift};
 use crate::authority::governance::owner_grant;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
 use crate::base::{disk, time};
 use crate::control::filesystems::FsDefinition;
 use crate::policy::signing::Domain;
-use crate::records::SchemaVersion;
+use crate::records::{Charter, SchemaVersion};
 use crate::source::{Exclusion, LeftOut, Progress, ScanOptions, directory};
 use crate::staging::Staging;
 use crate::{RepoPath, Result};
@@ -54,7 +55,10 @@ impl Client {
         let failure = |imported: &Imported| imported.landed.as_ref()?.failure.clone();
         let imported = imported
             .and_then(|it| failure(&it).map_or(Ok(it), |error| Err(error.next("fix the cause and create it again"))));
-        let ended = self.call(EndCreate { fs, keep: imported.is_ok() });
+        failpoint("create.imported");
+        let charter = Charter::new(&definition.record, definition.notary_key, self.login.key.public());
+        let signature = imported.is_ok().then(|| self.login.key.sign(Domain::Charter, &charter));
+        let ended = self.call(EndCreate { fs, signature });
         imported.and_then(|imported| ended.map(|()| (definition, imported)))
     }
 
@@ -72,9 +76,9 @@ impl Client {
     /// Makes the outside edits in the backing source a commit of this agent's.
     pub fn adopt(&self, fs: FsId, summary: &str, options: &ScanOptions, progress: Progress<'_>) -> Result<Imported> {
         check_summary(summary)?;
-        let StagedDrift { commit, base, changes, left_out } =
-            self.call_with(StageDrift { fs, options: options.clone() }, progress)?;
-        let staging = Staging::open(self.home.dir(), fs, commit)?;
+        let staging = Staging::create(self.home.dir(), fs)?;
+        let StagedDrift { base, changes, left_out } =
+            self.call_with(StageDrift { fs, commit: staging.commit, options: options.clone() }, progress)?;
         let ignored = left_out.iter().filter(|it| it.reason == Exclusion::Ignored);
         let mut paths: Vec<RepoPath> = ignored.filter_map(|it| it.path.trim_end_matches('/').parse().ok()).collect();
         paths.sort();

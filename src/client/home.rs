@@ -37,6 +37,10 @@ pub struct Login {
 }
 
 impl Login {
+    pub fn fingerprint(&self) -> Hash {
+        self.key.public().fingerprint()
+    }
+
     pub fn is_called(&self, word: &str) -> bool {
         self.name.eq_ignore_ascii_case(word) || self.agent_id.to_string() == word
     }

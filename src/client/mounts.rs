@@ -45,6 +45,9 @@ pub struct MountRecord {
     pub attached: bool,
     #[serde(default)]
     pub mode: Mode,
+    /// Other Unix users may enter it, as far as its modes allow.
+    #[serde(default)]
+    pub allow_other: bool,
     /// The service's address, unless the authority is embedded.
     pub endpoint: Option<String>,
     /// The configuration file named when it was attached.

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
@@ -228,9 +228,19 @@ impl Remote {
                 .fold(request, |request, (fs, room)| request.header(wire::ROOM, format!("{fs}/{room}")));
             self.http.send(request, &moved)
         };
-        match attempt(self.token(false)?) {
-            Err(error) if error.code() == Code::UnknownAgent && !error.is_invalid_input() => attempt(self.token(true)?),
-            other => other,
+        let began = Instant::now();
+        loop {
+            let outcome = match self.token(false).and_then(attempt) {
+                Err(error) if error.code() == Code::UnknownAgent && !error.is_invalid_input() => {
+                    self.token(true).and_then(attempt)
+                }
+                other => other,
+            };
+            // A mount that is told to slow down does so, and fails no file operation for it.
+            match outcome.as_ref().err().and_then(|error| error.detail(wire::RETRY_AFTER)?.as_u64()) {
+                Some(wait) if began.elapsed() < SILENCE => std::thread::sleep(Duration::from_millis(wait).min(SILENCE)),
+                _ => return outcome,
+            }
         }
     }
 

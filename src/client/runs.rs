@@ -14,7 +14,7 @@ use crate::authority::runs::{RenewRun, StartRun};
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, FsId, InstallationId};
+use crate::base::ids::{AgentId, FsId, InstallationId, ProposalId};
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::config::Config;
@@ -42,6 +42,9 @@ pub struct Run {
     /// It holds nobody's work, only a proposal under check.
     #[serde(default)]
     pub is_check: bool,
+    /// Its latest. The run stays until that is merged, so that it can be revised.
+    #[serde(default)]
+    pub proposal: Option<ProposalId>,
 }
 
 impl Home {
@@ -95,6 +98,7 @@ impl Client {
             config,
             started_at_ms: time::now(),
             is_check,
+            proposal: None,
         };
         self.home.keep_run_login(&self.login, registered, token, key)?;
         run.save(&self.home).map(|()| run)
@@ -104,6 +108,10 @@ impl Client {
 impl Run {
     pub fn save(&self, home: &Home) -> Result<()> {
         disk::write_json(&home.run_dir(&self.name).join(RECORD), self)
+    }
+
+    pub fn note_proposal(&self, home: &Home, proposal: Option<ProposalId>) -> Result<()> {
+        Self { proposal, ..self.clone() }.save(home)
     }
 
     fn connect_with(&self, home: &Home, login: InstallationId) -> Result<Client> {

@@ -11,6 +11,9 @@ use crate::policy::run::Bounds;
 use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
+/// How long a binding stays on record after it has ended.
+const BINDING_MEMORY: Millis = 30 * 24 * 60 * 60 * 1000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Agent {
     pub agent_id: AgentId,
@@ -110,6 +113,10 @@ impl Tx<'_> {
     }
 
     pub fn insert_binding(&self, it: &CredentialBinding, token: Option<Hash>) -> Result<()> {
+        self.change(
+            "DELETE FROM credential_bindings WHERE installation_id = ?1 AND expires_at_ms < ?2",
+            values![it.installation_id, it.issued_at_ms - BINDING_MEMORY],
+        )?;
         self.change(
             "INSERT INTO credential_bindings VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
             values![it.credential_binding_id, it.installation_id, it.fs_id, token, it.expires_at_ms, Json(it)],

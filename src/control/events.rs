@@ -18,6 +18,11 @@ impl Tx<'_> {
     ) -> Result<()> {
         self.change("UPDATE filesystems SET last_seq = last_seq + 1 WHERE fs_id = ?1", values![fs])?;
         data["actor_name"] = self.agent_name(actor)?.into();
+        if let Some(principal) =
+            data["principal_agent_id"].as_str().and_then(|id| id.parse().ok()).filter(|id| *id != actor)
+        {
+            data["principal_name"] = self.agent_name(principal)?.into();
+        }
         let now = time::now();
         let event = Event {
             schema_version: SchemaVersion,

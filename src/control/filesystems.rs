@@ -6,7 +6,8 @@ use super::sql::values;
 use super::{Json, Row, Tx};
 use crate::base::ids::{CommitId, FsId, ProfileId};
 use crate::policy::record::Generation;
-use crate::records::FsRecord;
+use crate::policy::signing::{PrivateKey, PublicKey};
+use crate::records::{CharterRecord, FsRecord};
 use crate::source::Location;
 use crate::{Code, Error, Result};
 
@@ -16,6 +17,7 @@ pub struct FsDefinition {
     pub record: FsRecord,
     pub profile: String,
     pub location: Location,
+    pub notary_key: PublicKey,
 }
 
 impl FsDefinition {
@@ -66,15 +68,27 @@ impl Tx<'_> {
         self.all(&format!("{SELECT} ORDER BY source_name"), &[], read)
     }
 
-    pub fn insert_fs(&self, definition: &FsDefinition) -> Result<()> {
+    pub fn insert_fs(&self, definition: &FsDefinition, notary: &PrivateKey) -> Result<()> {
         self.change(
-            "INSERT INTO filesystems (fs_id, source_name, body) VALUES (?1, ?2, ?3)",
-            values![definition.record.fs_id, definition.source_name(), Json(definition)],
+            "INSERT INTO filesystems (fs_id, source_name, notary, body) VALUES (?1, ?2, ?3, ?4)",
+            values![definition.record.fs_id, definition.source_name(), Json(notary), Json(definition)],
         )
     }
 
-    pub fn mark_ready(&self, fs: FsId) -> Result<()> {
-        self.change("UPDATE filesystems SET ready = 1 WHERE fs_id = ?1", values![fs])
+    pub fn notary(&self, fs: FsId) -> Result<PrivateKey> {
+        self.one("SELECT notary FROM filesystems WHERE fs_id = ?1", values![fs], Row::body)?
+            .ok_or_else(|| unknown_fs(fs))
+    }
+
+    pub fn charter(&self, fs: FsId) -> Result<Option<CharterRecord>> {
+        self.one("SELECT charter FROM filesystems WHERE fs_id = ?1 AND ready = 1", values![fs], Row::body)
+    }
+
+    pub fn mark_ready(&self, it: &CharterRecord) -> Result<()> {
+        self.change(
+            "UPDATE filesystems SET ready = 1, charter = ?2 WHERE fs_id = ?1",
+            values![it.charter.fs.fs_id, Json(it)],
+        )
     }
 
     /// Removes all that a creation writes. An FS that is ready is never touched.
@@ -82,7 +96,7 @@ impl Tx<'_> {
         if self.0.execute("DELETE FROM filesystems WHERE fs_id = ?1 AND ready = 0", values![fs])? == 0 {
             return Ok(());
         }
-        ["commits", "events", "policy_records", "attempts"]
+        ["commits", "proposals", "events", "policy_records", "attempts"]
             .iter()
             .try_for_each(|table| self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs]))
     }

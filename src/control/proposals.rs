@@ -71,8 +71,10 @@ impl Tx<'_> {
         by: InstallationId,
         (above, up_to): (u64, u64),
     ) -> Result<Vec<ProposalRow>> {
-        let mut merged =
-            self.proposals("installation_id = ?1 AND height > ?2 AND height <= ?3", values![by, above, up_to])?;
+        let mut merged = self.proposals(
+            "installation_id = ?1 AND height > ?2 AND height <= ?3 ORDER BY height",
+            values![by, above, up_to],
+        )?;
         merged.retain(|row| row.proposal.fs_id == fs);
         Ok(merged)
     }
@@ -91,6 +93,17 @@ impl Tx<'_> {
             "UPDATE proposals SET is_open = 0, state = ?2, height = ?3 WHERE proposal_id = ?1",
             values![id, Json(state), height],
         )
+    }
+
+    /// Marks as freed those that were closed without a merge.
+    pub fn free_proposals(&self, fs: FsId, spared: &[ProposalId]) -> Result<Vec<ProposalRow>> {
+        let mut closed =
+            self.proposals("fs_id = ?1 AND is_open = 0 AND height IS NULL AND is_freed = 0", values![fs])?;
+        closed.retain(|row| !spared.contains(&row.proposal.proposal_id));
+        for row in &closed {
+            self.change("UPDATE proposals SET is_freed = 1 WHERE proposal_id = ?1", values![row.proposal.proposal_id])?;
+        }
+        Ok(closed)
     }
 
     /// Oldest first.

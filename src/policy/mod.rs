@@ -10,6 +10,7 @@ pub mod review;
 pub mod rights;
 pub mod run;
 pub mod scope;
+pub mod seal;
 pub mod signing;
 
 #[cfg(test)]

@@ -22,6 +22,12 @@ pub enum Subject {
     Team(TeamId),
 }
 
+impl Subject {
+    pub fn agent(self) -> Option<AgentId> {
+        if let Self::Seat(agent) = self { Some(agent) } else { None }
+    }
+}
+
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

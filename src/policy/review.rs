@@ -98,6 +98,8 @@ pub enum Unmet {
     CheckStale { name: String },
     #[strum(to_string = "its author may no longer write all of its paths")]
     Author,
+    #[strum(to_string = "it conflicts with later commits, at {paths}")]
+    Conflict { paths: String },
 }
 
 impl ReviewRules {

@@ -3,6 +3,7 @@
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
+use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
 
 #[derive(Clone, Copy)]
@@ -11,6 +12,8 @@ pub enum Domain {
     Commit,
     Proposal,
     Verdict,
+    Charter,
+    Seal,
 }
 
 impl Domain {
@@ -20,6 +23,8 @@ impl Domain {
             Self::Commit => b"section-commit-v1\n".to_vec(),
             Self::Proposal => b"section-proposal-v1\n".to_vec(),
             Self::Verdict => b"section-verdict-v1\n".to_vec(),
+            Self::Charter => b"section-charter-v1\n".to_vec(),
+            Self::Seal => b"section-seal-v1\n".to_vec(),
         };
         // Statements are plain structs, which always serialize.
         let _ = serde_json::to_writer(&mut message, statement);
@@ -51,6 +56,10 @@ impl PrivateKey {
 }
 
 impl PublicKey {
+    pub fn fingerprint(&self) -> Hash {
+        Hash::of(self.0)
+    }
+
     pub fn verifies(&self, domain: Domain, statement: &impl Serialize, signature: &Signature) -> bool {
         let signature = ed25519_dalek::Signature::from_bytes(&signature.0);
         VerifyingKey::from_bytes(&self.0)

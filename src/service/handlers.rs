@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use governor::clock::Clock;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -52,9 +53,10 @@ fn claim(headers: &HeaderMap) -> Result<(InstallationId, &str)> {
 pub async fn authenticate(service: &Arc<Service>, headers: &HeaderMap) -> Result<(Caller, Millis)> {
     let (service, headers) = (service.clone(), headers.clone());
     blocking(move || {
-        let (installation, token) = claim(&headers)?;
-        let (mut caller, expires_at_ms) =
-            service.authority.check_credential(installation, token, text(&headers, wire::ACT_AS))?;
+        let known = claim(&headers)
+            .and_then(|(id, token)| service.authority.check_credential(id, token, text(&headers, wire::ACT_AS)));
+        service.check_rate(known.as_ref().ok().map(|(caller, _)| caller.installation))?;
+        let (mut caller, expires_at_ms) = known?;
         if headers.contains_key(wire::ROOM) {
             let room = text(&headers, wire::ROOM).and_then(|value| value.split_once('/'));
             let (fs, room) = room.ok_or_else(|| Error::invalid("a room is given as FS_ID/NAME"))?;
@@ -90,6 +92,17 @@ pub async fn read_json<T: DeserializeOwned>(headers: &HeaderMap, body: Body, lim
 }
 
 impl Service {
+    fn check_rate(&self, installation: Option<InstallationId>) -> Result<()> {
+        self.rate.check_key(&installation).map_err(|refusal| {
+            let (limit, wait) =
+                (self.authority.config().requests_per_second, refusal.wait_time_from(self.rate.clock().now()));
+            Error::new(Code::LimitExceeded, format!("requests in a second: over the limit of {limit}"))
+                .with("limit", limit)
+                .with(wire::RETRY_AFTER, wait.as_millis() as u64 + 1)
+                .next("slow down, or have the operator raise `requests_per_second`")
+        })
+    }
+
     fn answer(
         &self,
         request: &Rpc<Option<Box<RawValue>>>,
@@ -98,11 +111,14 @@ impl Service {
     ) -> Result<Vec<u8>> {
         let params = request.params.as_deref();
         let encoded = match request.method.as_str() {
+            _ if caller.as_ref().is_err_and(|error| error.code() == Code::LimitExceeded) => {
+                return caller.map(|_| Vec::new());
+            }
             wire::REGISTER => serde_json::to_vec(&self.authority.register(methods::params(params)?)?),
             wire::ISSUE_CREDENTIAL => {
                 serde_json::to_vec(&claim(headers).and_then(|(id, token)| self.authority.issue_credential(id, token))?)
             }
-            method => return methods::dispatch(method, params, &self.context(&caller?, self.scratch.path())),
+            method => return methods::dispatch(method, params, &self.context(&caller?, &self.scratch)),
         };
         encoded.doing("encoding a reply")
     }
@@ -164,10 +180,8 @@ async fn upload<C: Call + 'static>(
                 .doing("reading a request")?;
             limits::check("bytes in a commit's description", line.len(), limits::COMMIT_BYTES)?;
             // The same commit may be on its way in twice, when a client has lost the answer.
-            let (mut call, home) = (
-                parse(&std::mem::take(&mut line))?,
-                tempfile::tempdir_in(service.scratch.path()).at(service.scratch.path())?,
-            );
+            let (mut call, home) =
+                (parse(&std::mem::take(&mut line))?, tempfile::tempdir_in(&service.scratch).at(&service.scratch)?);
             let cx = service.context(&caller, home.path());
             let _staging = commit::receive(&cx, submit_of(&mut call), action, &mut input)?;
             serde_json::to_vec(&call.run(&cx)?).doing("encoding a reply")
@@ -182,7 +196,7 @@ pub async fn content(State(service): Shared, headers: HeaderMap, body: Body) -> 
     let request: ReadFiles = read_json(&headers, body, limits::REQUEST_BYTES).await?;
     // The first part is read before the status is sent, so that most failures can still be told properly.
     let (first, mut rest) = blocking(move || {
-        let opened = request.open(&service.context(&caller, service.scratch.path()));
+        let opened = request.open(&service.context(&caller, &service.scratch));
         let started = opened.and_then(|mut parts| Ok((parts.next().transpose()?.unwrap_or_default(), parts)));
         service.metrics.observe("content", Some(&caller), began, started)
     })

@@ -14,12 +14,14 @@ use axum::Router;
 use axum::routing::{get, post};
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::authority::{Authority, Caller, Context};
 use crate::base::error::Context as _;
-use crate::base::{disk, net};
+use crate::base::ids::{InstallationId, LockToken};
+use crate::base::{disk, net, scratch};
 use crate::client::NO_PROGRESS;
 use crate::{Code, Error, Result, wire};
 
@@ -37,7 +39,9 @@ pub struct Listen {
 struct Service {
     authority: Authority,
     /// This process's own place for commits on their way in.
-    scratch: tempfile::TempDir,
+    scratch: PathBuf,
+    /// Requests by installation. Those of nobody share one allowance.
+    rate: DefaultKeyedRateLimiter<Option<InstallationId>>,
     metrics: metrics::Metrics,
     watchers: watchers::Watchers,
     stopping: CancellationToken,
@@ -55,8 +59,11 @@ pub fn serve(authority: Authority, home: &Path, listen: &Listen) -> Result<()> {
         return Err(Error::invalid(format!("plain HTTP on {} would expose every token", listen.addr))
             .next("pass `--tls-cert` and `--tls-key`, or `--behind-tls-proxy` if a proxy in front ends TLS"));
     }
-    let (scratch, _claim) = claim_scratch(&home.join("uploads"))?;
+    let scratch = home.join("uploads").join(LockToken::random().to_string());
+    let _held = scratch::hold(&scratch)?;
+    scratch::sweep(&home.join("uploads"), |_| false)?;
     let service = Arc::new(Service {
+        rate: RateLimiter::keyed(Quota::per_second(authority.config().requests_per_second)),
         authority,
         scratch,
         metrics: Default::default(),
@@ -112,7 +119,7 @@ pub fn serve(authority: Authority, home: &Path, listen: &Listen) -> Result<()> {
         }
         .doing("serving")
     })?;
-    disk::remove_tree(service.scratch.path())
+    disk::remove_tree(&service.scratch)
 }
 
 /// The library offers HTTP/2 in the handshake even when it will not speak it.
@@ -120,20 +127,4 @@ fn only_http1(tls: &RustlsConfig) -> RustlsConfig {
     let mut config = rustls::ServerConfig::clone(&tls.get_inner());
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     RustlsConfig::from_config(Arc::new(config))
-}
-
-/// Each process locks its own directory, so one that can be locked was left by a process that died.
-fn claim_scratch(uploads: &Path) -> Result<(tempfile::TempDir, std::fs::File)> {
-    disk::create_private_dir(uploads)?;
-    let lock = |dir: &Path| std::fs::File::open(dir).and_then(|dir| disk::lock(dir, Duration::ZERO));
-    let turn = std::fs::File::open(uploads).at(uploads)?;
-    turn.lock().at(uploads)?;
-    for entry in std::fs::read_dir(uploads).at(uploads)?.flatten() {
-        if let Ok(Some(_abandoned)) = lock(&entry.path()) {
-            disk::remove_tree(&entry.path())?;
-        }
-    }
-    let scratch = tempfile::tempdir_in(uploads).at(uploads)?;
-    let claim = std::fs::File::open(scratch.path()).and_then(|dir| dir.lock().map(|()| dir)).at(uploads)?;
-    Ok((scratch, claim))
 }

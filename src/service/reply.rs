@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures_util::stream;
 
-use crate::wire::{Answer, HEARTBEAT};
+use crate::wire::{Answer, HEARTBEAT, RETRY_AFTER};
 use crate::{Code, Error, Result};
 
 pub fn status_of(error: &Error) -> StatusCode {
@@ -25,6 +25,7 @@ pub fn status_of(error: &Error) -> StatusCode {
         | NameTaken
         | ProposalClosed
         | MaterializationFailed => StatusCode::CONFLICT,
+        LimitExceeded if error.detail(RETRY_AFTER).is_some() => StatusCode::TOO_MANY_REQUESTS,
         LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
         ServiceUnavailable => StatusCode::SERVICE_UNAVAILABLE,
         IoError | MalformedSharedMetadata | MissingCommitSnapshot | CorruptLocalState => {

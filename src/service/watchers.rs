@@ -109,7 +109,7 @@ pub async fn follow(State(service): Shared, headers: HeaderMap, body: Body) -> R
     let Follow { fs, after } = read_json(&headers, body, 4096).await?;
     let (starting, who) = (service.clone(), caller.clone());
     let mut after = blocking(move || {
-        let start = starting.context(&who, starting.scratch.path()).seq_at(fs, &after);
+        let start = starting.context(&who, &starting.scratch).seq_at(fs, &after);
         starting.metrics.observe("events", Some(&who), began, start)
     })
     .await?;
@@ -118,7 +118,7 @@ pub async fn follow(State(service): Shared, headers: HeaderMap, body: Body) -> R
     let (catching_up, client) = (service.clone(), send.clone());
     let (live, mut pushed) = mpsc::channel(BACKLOG);
     tokio::task::spawn_blocking(move || {
-        let cx = catching_up.context(&caller, catching_up.scratch.path());
+        let cx = catching_up.context(&caller, &catching_up.scratch);
         let mut catch_up = || loop {
             let events =
                 ListEvents { fs, after: crate::authority::events::Cursor::Seq(after), limit: PAGE, validate: false }

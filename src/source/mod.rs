@@ -3,7 +3,7 @@
 pub mod directory;
 mod s3;
 mod scan;
-mod stat_cache;
+pub(crate) mod stat_cache;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
+use crate::base::scratch::Freed;
 use crate::base::time;
 use crate::config::{Config, Storage};
 use crate::staging::{StagedChange, Staging};
@@ -153,6 +154,8 @@ pub struct ScanOptions {
     pub exclude: Vec<RepoPath>,
     /// Paths to leave out whatever the ignore rules say, in tree order. `include` still takes them.
     pub withhold: Vec<RepoPath>,
+    /// Hash every file, whatever the stat cache or its labels say, and write nothing.
+    pub distrust: bool,
 }
 
 #[derive(Default)]
@@ -190,6 +193,7 @@ pub trait Source: ObjectFiles {
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>>;
     /// Changes whenever the record does.
     fn record_stamp(&self, key: &str) -> Result<Option<String>>;
+    fn record_size(&self, key: &str) -> Result<Option<u64>>;
     fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()>;
     /// Writes only if the key is absent, and says whether it did.
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool>;
@@ -201,6 +205,12 @@ pub trait Source: ObjectFiles {
     /// The keys directly under `dir`.
     fn list_records(&self, dir: &str) -> Result<Vec<String>>;
 
+    /// Removes records that were never finished. The caller holds the fence.
+    fn sweep(&self) -> Result<Freed> {
+        Ok(Freed::default())
+    }
+    /// Makes the next reads come from the source itself.
+    fn forget_cached(&self) {}
     /// Durably stores staged files, replacing any of the same name.
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()>;
 

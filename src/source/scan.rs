@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::stat_cache::{StatCache, claim};
 use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
 use crate::base::hash::Hash;
-use crate::base::limits::TEXT_BYTES;
+use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::path::{RESERVED, is_git_dir};
 use crate::base::text::printable;
 use crate::ignore_rules::{self, RULE_FILES, Rules};
@@ -97,9 +97,11 @@ impl<F: Folder> Top<F> {
         tree: Option<ObjectRef>,
         options: &ScanOptions,
     ) -> Result<Scan> {
-        let cache = StatCache::load(source)?;
+        let cache = if options.distrust { StatCache::default() } else { StatCache::load(source)? };
         let found = Scanner { label: &self.label, known: Some((store, &cache)), options }.run(&self.folder, tree)?;
-        cache.replace(found.confirmed, source);
+        if !options.distrust {
+            cache.replace(found.confirmed, source);
+        }
         Ok(found.scan)
     }
 
@@ -115,6 +117,7 @@ impl<F: Folder> Top<F> {
         staging: &Staging,
         progress: Progress<'_>,
     ) -> Result<Vec<StagedChange>> {
+        limits::check_changes(found.iter().map(|it| (it.path.as_str().as_bytes(), it.found.is_some())))?;
         let (done, total) = (AtomicUsize::new(0), found.len());
         let stage_one = |Difference { path, expected, found, state }| -> Result<(StagedChange, Option<u128>)> {
             let (new, content) = match found {
@@ -261,7 +264,10 @@ impl Scanner<'_> {
             Some((dir, Probe::Leaf(state))) => {
                 let claim = state.zip(expected.as_ref()).and_then(|(state, expected)| claim(state, expected));
                 let cached = claim.zip(self.known).is_some_and(|(claim, (_, cache))| cache.contains(claim));
-                let found = if cached { None } else { dir.examine(path.name(), expected.as_ref())? };
+                let mut found = if cached { None } else { dir.examine(path.name(), expected.as_ref())? };
+                if let Some(Found::File { hash, .. }) = found.as_mut().filter(|_| self.options.distrust) {
+                    *hash = None;
+                }
                 if cached
                     || found
                         .as_ref()

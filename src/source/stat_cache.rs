@@ -6,7 +6,7 @@ use super::{Durability, Source};
 use crate::Result;
 use crate::store::Entry;
 
-const KEY: &str = "cache/stat";
+pub const KEY: &str = "cache/stat";
 const HEADER: &[u8; 8] = b"SECTSTA1";
 
 /// The claim that a file in the state that `state` identifies is `entry`.

@@ -9,6 +9,7 @@ use super::reader::Store;
 use super::tree::{Child, Node, Tree};
 use super::{Change, Entry};
 use crate::base::ids::CommitId;
+use crate::base::limits;
 use crate::{Code, Error, RepoPath, Result};
 
 pub struct Edit {
@@ -69,6 +70,7 @@ impl Editor<'_> {
         if children == before.0 {
             return Ok(dir);
         }
+        limits::check("entries in one directory", children.len(), limits::DIRECTORY_ENTRIES)?;
         if children.is_empty() {
             return Ok(None);
         }

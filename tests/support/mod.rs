@@ -49,7 +49,9 @@ impl World {
         let root = dir.path().to_owned();
         // A call that hangs on a mount fails once its daemon is gone.
         std::thread::spawn(move || {
-            if watch.recv_timeout(Duration::from_secs(600)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            if watch.recv_timeout(Duration::from_secs(amount("SECTION_TEST_SECONDS", 600)))
+                == Err(mpsc::RecvTimeoutError::Timeout)
+            {
                 tear_down(&root);
             }
         });
@@ -105,6 +107,7 @@ impl World {
         command
             .current_dir(self.dir.path())
             .env("SECTION_HOME", self.path("home"))
+            .env("SECTION_FAILPOINTS", self.path("failpoints"))
             .env("PATH", path)
             .stdin(Stdio::null());
         command.env_remove("SECTION_AGENT").env_remove("SECTION_CONFIG").env_remove("SECTION_ACT_AS");
@@ -242,6 +245,23 @@ impl World {
         kill(self.daemon(dir), Signal::SIGKILL).unwrap();
     }
 
+    /// The next process to come to that failpoint dies there, or with `pause` stops.
+    pub fn arm(&self, point: &str, order: &str) {
+        self.sh(&format!("rm -rf failpoints; mkdir failpoints; echo {order} > failpoints/{point}"));
+    }
+
+    /// Waits for the process that came to the failpoint, until it is dead or stopped.
+    #[track_caller]
+    pub fn fired(&self, point: &str) -> Pid {
+        let pid = || fs::read_to_string(self.path("failpoints/fired")).ok()?.parse().ok();
+        let is_still = |pid: i32| {
+            fs::read_to_string(format!("/proc/{pid}/status"))
+                .map_or(true, |it| it.contains("State:\tT") || it.contains("State:\tZ"))
+        };
+        eventually(point, || pid().is_some_and(is_still));
+        Pid::from_raw(pid().unwrap())
+    }
+
     /// For tests that damage the control store, or put it in a state that only a crash would.
     pub fn sql(&self, statements: &str) {
         if let Some(database) = &self.database {
@@ -279,6 +299,11 @@ fn tear_down(root: &Path) {
     }) {
         let _ = umount2(mount.replace("\\040", " ").as_str(), MntFlags::MNT_DETACH);
     }
+}
+
+/// How much of something a test does: a little, unless `scripts/soak` sets the variable.
+pub fn amount(variable: &str, quick: u64) -> u64 {
+    std::env::var(variable).map_or(quick, |value| value.parse().unwrap())
 }
 
 pub fn all_text(output: &Output) -> String {

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 #[derive(Default)]
 pub struct Faults {
@@ -13,6 +13,11 @@ pub struct Faults {
     pub down: AtomicBool,
     /// Let every conditional write succeed, like a server that ignores conditions.
     pub ignore_conditions: AtomicBool,
+    /// Turn this share of the successes into a 503, although the server has done the work.
+    pub refuse_one_in: AtomicU64,
+    /// Take requests, and pass none on.
+    pub silent: AtomicBool,
+    answers: AtomicU64,
 }
 
 pub struct Proxy {
@@ -54,9 +59,20 @@ impl Proxy {
                     if holds(bytes, "POST /v1/commit") && up.lose_next_commit_reply.swap(false, Ordering::SeqCst) {
                         doom.store(true, Ordering::SeqCst);
                     }
-                    (!up.down.load(Ordering::SeqCst)).then(|| bytes.to_vec())
+                    (!up.down.load(Ordering::SeqCst))
+                        .then(|| if up.silent.load(Ordering::SeqCst) { Vec::new() } else { bytes.to_vec() })
                 });
                 relay(server, client, move |bytes| {
+                    let share = down.refuse_one_in.load(Ordering::SeqCst);
+                    if share > 0
+                        && bytes.starts_with(b"HTTP/1.1 20")
+                        && down.answers.fetch_add(1, Ordering::SeqCst).is_multiple_of(share)
+                    {
+                        doomed.store(true, Ordering::SeqCst);
+                        return Some(
+                            b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: 0\r\n\r\n".to_vec(),
+                        );
+                    }
                     // The headers are signed, so it is the refusal that is turned into a success.
                     let agreed = down.ignore_conditions.load(Ordering::SeqCst) && bytes.starts_with(b"HTTP/1.1 412");
                     let bytes = if agreed {

@@ -42,6 +42,7 @@ impl Service {
             .args(["--config", "service.toml", "serve", "--addr", addr])
             .args(options)
             .stderr(File::create(&log).unwrap());
+        command.env("SECTION_FAILPOINTS", world.path("failpoints"));
         let mut child = command.current_dir(world.path("")).env("SECTION_HOME", world.path("service")).spawn().unwrap();
         let mut addr = None;
         eventually("the service to listen", || {
@@ -103,6 +104,13 @@ impl World {
         world.point_at("home", &service.addr);
         world.service = Some(service);
         world
+    }
+
+    /// Starts the service again where it was, if there is one and it has died.
+    pub fn revive_service(&mut self) {
+        if let Some(dead) = self.service.take_if(|service| service.child.try_wait().unwrap().is_some()) {
+            self.service = Some(Service::start(self, &dead.addr, &[]));
+        }
     }
 
     pub fn service(&self) -> &Service {

@@ -24,9 +24,13 @@ pub enum Command {
 }
 
 fn print_login(app: &App, lead: &str, login: &Login) -> Result<()> {
-    let agent = json!({ "agent_id": login.agent_id, "name": login.name, "installation_id": login.installation_id });
-    app.out
-        .print(&json!({ "agent": agent }), |text| text.line(format_args!("{lead}{} ({})", login.name, login.agent_id)))
+    let agent = json!({ "agent_id": login.agent_id, "name": login.name, "installation_id": login.installation_id, "fingerprint": login.fingerprint() });
+    app.out.print(&json!({ "agent": agent }), |text| {
+        text.line(format_args!("{lead}{} ({})", login.name, login.agent_id));
+        if lead.is_empty() {
+            text.line(format_args!("Key {}", login.fingerprint()));
+        }
+    })
 }
 
 impl Command {

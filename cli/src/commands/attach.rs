@@ -30,6 +30,9 @@ pub struct Attach {
     /// Show and allow only what everyone in this room may see and do
     #[arg(long)]
     room: Option<String>,
+    /// Let other Unix users into the mount, as far as its modes allow
+    #[arg(long)]
+    allow_other: bool,
 }
 
 impl Attach {
@@ -50,7 +53,13 @@ impl Attach {
         let attached = section_mountd::attach(
             &target.client,
             target.fs,
-            &AttachOptions { root: app.resolve(&self.dir)?, at, config, mode: self.mode },
+            &AttachOptions {
+                root: app.resolve(&self.dir)?,
+                at,
+                config,
+                mode: self.mode,
+                allow_other: self.allow_other,
+            },
         )?;
 
         let (record, resumed) = (&attached.record, attached.resumed.as_ref());

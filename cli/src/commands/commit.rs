@@ -9,7 +9,7 @@ use section::base::text::{count, some_of};
 use section::client::mounts::MountRecord;
 use section::source::Displaced;
 use section::workcopy::verbs::{self, ConflictLine};
-use section::{RepoPath, Result};
+use section::{Code, Error, RepoPath, Result};
 use serde_json::json;
 
 use super::proposals::describe_proposed;
@@ -130,9 +130,13 @@ pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusRep
     text.line(format_args!("{fs_name} at {}{behind}", short(report.base_commit_id)));
     for dirty in &report.paths {
         text.change(dirty.op, dirty.kind, &dirty.path);
-        if let Some(why) = &dirty.refused {
+        if let Some(why) = dirty.refused.as_ref().filter(|why| why.code() == Code::ReviewRequired || !why.may_propose())
+        {
             text.line(format_args!("          would be refused: {}", crate::output::cause(why)));
         }
+    }
+    if report.paths.iter().flat_map(|dirty| &dirty.refused).any(Error::may_propose) {
+        text.line("This needs review: `section commit propose -m TEXT`.");
     }
     describe_conflicts(text, &report.conflicts);
     if report.withheld_count > 0 {

@@ -18,6 +18,7 @@ pub mod shares;
 pub mod status;
 pub mod sync;
 pub mod teams;
+pub mod upkeep;
 
 use section::{Error, Result};
 
@@ -68,6 +69,8 @@ fn run_fs(app: &App, command: FsCommand) -> Result<()> {
         FsCommand::Resolve(args) => args.run(app),
         FsCommand::Export(args) => args.run(app),
         FsCommand::Drift(args) => args.run(app),
+        FsCommand::Verify(args) => args.run(app),
+        FsCommand::Gc(args) => upkeep::collect(app, &args.fs),
         FsCommand::Events(args) => args.run(app),
         FsCommand::Grant(args) => args.run(app),
         FsCommand::Revoke(args) => args.run(app),

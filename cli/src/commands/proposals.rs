@@ -2,6 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::Result;
+use section::authority::commit::Landed;
 use section::authority::proposals::{GetProposal, ProposalView, Withdraw};
 use section::base::text::count;
 use section::base::time;
@@ -12,6 +13,7 @@ use serde_json::json;
 
 use super::commit::{check_landed, describe_landed};
 use super::history::{byline, or_withheld};
+use super::run::kept;
 use super::status::short;
 use crate::app::{App, Target};
 use crate::args::FsArg;
@@ -65,7 +67,7 @@ pub enum Command {
 
 fn standing(it: &ProposalView) -> String {
     match it.state {
-        ProposalState::Open if it.waiting_for.is_empty() => "ready to merge".to_owned(),
+        ProposalState::Open if it.waiting_for.is_empty() => "review complete".to_owned(),
         ProposalState::Open => it.waiting_for.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
         ProposalState::Merged { commit_id } => format!("merged as {}", commit_id.short()),
         ProposalState::Replaced { replaced_by } => format!("replaced by {}", replaced_by.short()),
@@ -125,6 +127,13 @@ impl Which {
     }
 }
 
+pub fn merge(app: &App, target: &Target, id: &str) -> Result<Landed> {
+    let landed = target.client.merge(target.fs, id)?;
+    check_landed(&landed)?;
+    let merged = landed.commit.review.as_ref().map(|review| review.proposal_id);
+    kept::finish_merged(app, |id| Some(id) == merged).map(|()| landed)
+}
+
 fn report(app: &App, done: &str, it: &ProposalView) -> Result<()> {
     app.out.print(&json!({ "proposal": it }), |text| {
         text.line(format_args!("{done} {}: {}", it.proposal_id.short(), title(it)));
@@ -171,8 +180,7 @@ impl Command {
             }
             Self::Merge(Which { fs, id }) => {
                 let target = app.target(&fs.fs)?;
-                let landed = target.client.merge(target.fs, &id)?;
-                check_landed(&landed)?;
+                let landed = merge(app, &target, &id)?;
                 let report = json!({ "commit": landed.commit, "displaced": landed.displaced });
                 app.out.print(&report, |text| describe_landed(text, &landed))
             }

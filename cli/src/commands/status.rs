@@ -46,9 +46,9 @@ fn next_actions(state: &FsState, attached: bool, work: Option<&StatusReport>) ->
     let has = |test: fn(&StatusReport) -> bool| work.is_some_and(test);
     let (conflicts, stale, dirty) =
         (has(|it| !it.conflicts.is_empty()), has(|it| it.stale), has(|it| it.dirty_count > 0));
-    let denied = dirty
-        && (!state.may_commit
-            || has(|it| it.paths.iter().flat_map(|path| &path.refused).any(|why| why.code() == Code::GrantDenied)));
+    let refusals = || work.iter().flat_map(|work| &work.paths).flat_map(|path| &path.refused);
+    let needs_review = refusals().next().is_some() && refusals().all(|why| why.may_propose());
+    let denied = dirty && !needs_review && (!state.may_commit || refusals().any(|why| why.code() == Code::GrantDenied));
     let failed = state.materialization == Materialization::FailedToMaterialize;
     let actions = [
         (state.needs_repair, "repair", format!("section commit repair {name}")),
@@ -57,7 +57,12 @@ fn next_actions(state: &FsState, attached: bool, work: Option<&StatusReport>) ->
         (conflicts, "resolve", "section fs resolve PATH --take ours|theirs|edited".to_owned()),
         (stale && !conflicts, "sync", "section fs sync".to_owned()),
         (denied, "request_grant", "ask the owner or a manager".to_owned()),
-        (dirty && !(denied || stale || conflicts || failed), "commit", "section commit apply -m TEXT".to_owned()),
+        (needs_review && !conflicts, "propose", "section commit propose -m TEXT".to_owned()),
+        (
+            dirty && !(denied || needs_review || stale || conflicts || failed),
+            "commit",
+            "section commit apply -m TEXT".to_owned(),
+        ),
     ];
     actions.into_iter().filter_map(|(applies, action, how)| applies.then_some((action, how))).collect()
 }
@@ -79,7 +84,11 @@ impl Status {
             mounted.map(Ok).or_else(|| copy.as_ref().map(|copy| Handle::open_quietly(&app.home, copy))).transpose()?;
         let work = handle.map(|mut handle| handle.perform(verbs::Status)).transpose()?;
 
-        let refused = work.iter().flat_map(|work| &work.paths).filter(|path| path.refused.is_some()).count();
+        let refused = work
+            .iter()
+            .flat_map(|work| &work.paths)
+            .filter(|path| path.refused.as_ref().is_some_and(|why| !why.may_propose()))
+            .count();
         let conflicts = work.as_ref().map_or(0, |work| work.conflicts.len());
         let notes = [
             (

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::Console;
 use crate::app::App;
-use crate::commands::commit::check_landed;
+use crate::commands::proposals::merge;
 use crate::commands::run::{Sharing, kept};
 use crate::comparison::Comparison;
 
@@ -175,7 +175,7 @@ impl Console {
             Request::Reject { id, comment } => judge(id, Finding::Rejected { comment })?,
             Request::Withdraw { id } => worded(&client.call(Withdraw { fs, proposal: id })?),
             Request::Merge { id } => {
-                client.merge(fs, &id).and_then(|it| check_landed(&it).map(|()| json!(it.commit)))?
+                json!(merge(&self.app, &self.target, &id)?.commit)
             }
             Request::ShareRun { run, how, message } => {
                 self.with_run(&run, |app| kept::share(app, &run, how, message))?.0

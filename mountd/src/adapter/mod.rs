@@ -79,13 +79,16 @@ impl Adapter {
     }
 
     fn attr(&self, table: &Table, ino: Ino) -> FsResult<FileAttr> {
-        match marker::owns(ino) {
-            true => Ok(describe(ino, &marker::node(ino, &self.copy.record, table))),
-            false => table.node(ino).map(|node| describe(ino, node)),
-        }
-    }
+        if marker::owns(ino) {
+return Ok(FileAttr { nlink: 1, ..describe(ino, &marker::node(ino, &self.copy.record, table)) });
+}
+let attr = describe(ino, table.node(ino)?);
+// The count would tell a room of directories that it may not see.
+let is_withheld = self.room.is_some() && attr.kind == FileType::Directory;
+Ok(if is_withheld { FileAttr { nlink: attr.nlink.min(1), ..attr } } else { attr })
+}
 
-    /// Answers with an inode, which the kernel holds from then on, or with a cacheable "no such name".
+/// Answers with an inode, which the kernel holds from then on, or with a cacheable "no such name".
     fn answer_entry(&self, reply: ReplyEntry, work: impl FnOnce(&mut Table) -> FsResult<Option<Ino>>) {
         let mut table = self.copy.table();
         let found = work(&mut table).and_then(|ino| match ino {
@@ -223,9 +226,8 @@ fn describe(ino: Ino, node: &Node) -> FileAttr {
         crtime: attr.ctime.into(),
         kind,
         perm: attr.perm,
-        // A directory counts 1, as on btrfs: counting subdirectories would mean fetching its listing.
-        nlink: if ino < Ino::FIRST_FREE { 1 } else { node.links.len() as u32 },
-        uid: attr.uid,
+        nlink: node.link_count(ino == Ino::ROOT),
+uid: attr.uid,
         gid: attr.gid,
         rdev,
         blksize: 4096,

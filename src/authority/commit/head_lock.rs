@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crate::authority::{OpenFs, mirror};
+use crate::base::error::Context;
 use crate::base::ids::{AgentId, LockToken};
 use crate::base::time::{self, Millis};
 use crate::records::{LockRecord, SchemaVersion};
@@ -35,7 +36,7 @@ impl<'a> HeadLock<'a> {
             fenced: true,
         };
         let key = format!("{DIR}/{lock_token}.json");
-        if !fs.source.create_record(&key, &mirror::encode(&own)?)? {
+        if !fs.source.create_record(&key, &serde_json::to_vec_pretty(&own).doing("encoding a record")?)? {
             return Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already")));
         }
         let lock = Self { fs, key };

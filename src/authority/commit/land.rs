@@ -9,13 +9,14 @@ use super::writer::{Writer, check_not_failed};
 use crate::authority::access::Access;
 use crate::authority::history::CommitView;
 use crate::authority::{Call, Context, OpenFs, mirror, proposals};
+use crate::base::failpoint::failpoint;
 use crate::base::ids::{CommitId, FsId, ProposalId};
 use crate::base::text::some_of;
 use crate::base::time;
 use crate::control::Mode;
 use crate::policy::action::Action;
 use crate::policy::rights::Permit;
-use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion};
+use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion, key};
 use crate::source::{Displaced, Durability};
 use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
@@ -76,7 +77,7 @@ impl Submit {
         )
         .with("paths", drifted)
         .next(format!(
-            "run `section fs drift {}` with `--adopt -m TEXT` or `--discard`, then commit with `--sync`; if it does not list the path, that is an ignored file there, so move it away", fs.name()
+            "run `section fs drift {}` with `--adopt -m TEXT` or `--discard`, then commit with `--sync` or merge again; if it does not list the path, that is an ignored file there, so move it away", fs.name()
         )))
     }
 
@@ -133,7 +134,7 @@ impl Submit {
                     .map_or_else(|error| tracing::warn!("the record of {} lags behind: {error}", self.commit), drop);
                 None
             }
-            Ok(None) => writer.fence.is_held().then(|| mirror::commit_key(self.commit)),
+            Ok(None) => writer.fence.is_held().then(|| key::commit(self.commit)),
             Err(_) => None,
         };
         for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
@@ -157,6 +158,7 @@ impl Submit {
         };
 
         let writer = Writer::acquire(cx, &fs)?;
+        failpoint("commit.fenced");
         let head = writer.settled_head(&access);
         // A request that is sent again finds its own commit.
         match cx.control().read(|tx| {
@@ -173,6 +175,7 @@ impl Submit {
             merging.map(|id| cx.control().read(|tx| proposals::review(tx, &fs, &access, id, parent))).transpose()?;
 
         let lock = HeadLock::take(&fs, cx.caller.agent)?;
+        failpoint("commit.locked");
         let edited = edit::apply(&fs.store, parent_root, &edits, pack, height)?;
         drop(edits);
         if edited.root == parent_root {
@@ -212,9 +215,11 @@ impl Submit {
                 already: self.already_made(&changes),
                 review,
             };
-            mirror::write_commit(&fs, &commit, &changes, Durability::Synced)?;
+            mirror::write_commit(cx, &fs, &commit, &changes, Durability::Synced)?;
+            failpoint("commit.recorded");
             self.accept(cx, &writer, &commit, &changes).map(|()| (commit, changes))
         });
+        failpoint("commit.accepted");
         drop(lock);
         // When the control store itself fails, the transaction may have gone through, and its objects must stay.
         let (mut commit, changes) = accepted.inspect_err(|error| {

@@ -17,7 +17,7 @@ use crate::{Code, Error, Result};
 pub fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes: impl Read) -> Result<Staging> {
     submit.check_form()?;
     let (fs, ..) = cx.control().read(|tx| submit.authorize(cx, tx, action))?;
-    let staging = Staging::open(cx.home, submit.fs, submit.commit)?;
+    let staging = Staging::create_as(cx.home, submit.fs, submit.commit)?;
     if submit.adopt && action == Action::Commit {
         let found = submit.changes.iter().map(|StagedChange { change, .. }| Difference {
             path: change.path.clone(),

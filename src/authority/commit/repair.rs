@@ -75,7 +75,7 @@ impl Call for Repair {
         let writer = Writer::acquire(cx, &fs)?;
         let head = cx.control().read(|tx| tx.head(fs.id))?;
         mirror::write_fs_and_head(&fs, head.as_ref())?;
-        mirror::rebuild_events(cx, &fs)?;
+        mirror::rebuild(cx, &fs)?;
         let nothing = Repaired { commit_id: None, displaced: Vec::new() };
         let Some(mut head) = head else { return Ok(nothing) };
 

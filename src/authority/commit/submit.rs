@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::authority::access::Access;
 use crate::authority::{Call, Context, OpenFs, content};
 use crate::base::error::Context as _;
+use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::{disk, limits};
@@ -166,7 +167,7 @@ impl Submit {
             self.changes.iter().filter_map(|staged| staged.file(pack)).chain([trees_file]).collect();
         let files: Vec<(ObjectFile, PathBuf)> =
             files.into_iter().map(|file| (file, dir.join(staging::staged_path(file)))).collect();
-        fs.source.put_objects(&files)
+        fs.source.put_objects(&files).inspect(|()| failpoint("commit.objects_stored"))
     }
 }
 

@@ -10,11 +10,12 @@ use serde_json::json;
 
 use crate::authority::access::Access;
 use crate::authority::{Context, OpenFs, mirror};
+use crate::base::failpoint::failpoint;
 use crate::base::ids::{CommitId, LockToken};
 use crate::base::time::Millis;
 use crate::base::{disk, time};
 use crate::control::Mode;
-use crate::records::{Commit, EventKind, Materialization};
+use crate::records::{Commit, EventKind, Materialization, key};
 use crate::source::{Displaced, Durability, Fence, Writing};
 use crate::staging::{self, StagedFirst};
 use crate::store::diff::NodeChange;
@@ -78,7 +79,9 @@ impl<'a> Writer<'a> {
         let (id, control) = (head.commit_id, self.cx.control());
         match head.materialization_state {
             Materialization::Pending => _ = self.materialize(&mut head, &self.changes_of(id)?)?,
-            Materialization::Materialized if control.read(|tx| tx.record_stamp(id))?.is_none() => {
+            Materialization::Materialized
+                if control.read(|tx| tx.record_stamp(id))? != self.fs.source.record_stamp(&key::commit(id))? =>
+            {
                 self.publish(&head, &self.changes_of(id)?)?
             }
             _ => {}
@@ -95,8 +98,11 @@ impl<'a> Writer<'a> {
     /// Writes the head's files and records how that went, in `commit` too. An `Err` means it could not be recorded.
     pub fn materialize(&self, commit: &mut Commit, changes: &[NodeChange]) -> Result<Vec<Displaced>> {
         let (fs, id) = (self.fs, commit.commit_id);
-        let written = mirror::advance_head(fs, commit)
-            .and_then(|()| if commit.adopted { Ok(Vec::new()) } else { self.write(commit, changes) });
+        let written = mirror::advance_head(fs, commit).and_then(|()| {
+            failpoint("materialize.head_advanced");
+            if commit.adopted { Ok(Vec::new()) } else { self.write(commit, changes) }
+        });
+        failpoint("materialize.written");
         self.record(commit, &written)?;
         if let Err(error) = self.publish(commit, changes) {
             tracing::warn!("the record of {id} lags behind: {error}");
@@ -183,14 +189,16 @@ impl<'a> Writer<'a> {
             }
             tx.commit(fs, id)
         })?;
+        failpoint("materialize.recorded");
         mirror::catch_up(self.cx, self.fs);
         Ok(())
     }
 
     /// Brings the commit's record file up to date.
     pub fn publish(&self, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
-        mirror::write_commit(self.fs, commit, changes, Durability::Whole)?;
-        let stamp = self.fs.source.record_stamp(&mirror::commit_key(commit.commit_id))?;
+        mirror::write_commit(self.cx, self.fs, commit, changes, Durability::Whole)?;
+        let stamp = self.fs.source.record_stamp(&key::commit(commit.commit_id))?;
+        failpoint("materialize.published");
         self.cx.control().run(Mode::Hint, |tx| tx.set_record_stamp(commit.commit_id, stamp))
     }
 }

@@ -39,7 +39,9 @@ pub(in crate::authority) fn review(
                 verdicts.into_iter().filter(|(_, counts)| *counts).map(|(stored, _)| stored.signed).collect();
             return Ok(Review { proposal: row.proposal, verdicts });
         }
-        Some(Unmet::Author) => (Code::GrantDenied, "reject it, or grant its author again".to_owned()),
+        Some(Unmet::Author | Unmet::Conflict { .. }) => {
+            (Code::GrantDenied, "reject it, or grant its author again".to_owned())
+        }
         Some(Unmet::Approvals { .. }) => (
             Code::ReviewRequired,
             format!("have a reviewer run `section proposal approve {} {}`", fs.name(), id.short()),
@@ -84,9 +86,10 @@ fn prepare(cx: &Context<'_>, staging: &Staging, word: &str) -> Result<(Proposal,
     let id = proposal.proposal_id;
     let replay = Replay { authority: cx, staging, from: proposal.base_commit_id, to: Some(id.snapshot()), onto: head };
     let changes = replay.run().map_err(|error| match error.code() {
-        Code::MergeConflict => {
-            error.next(format!("its author can sync, resolve, and propose again with `--replaces {}`", id.short()))
-        }
+        Code::MergeConflict => error.next(format!(
+            "its author can sync and resolve, in its working copy or its run, and propose again with `--replaces {}`",
+            id.short()
+        )),
         _ => error,
     })?;
     if changes.is_empty() {
@@ -144,7 +147,7 @@ impl Call for Merge {
     fn run(self, cx: &Context<'_>) -> Result<Landed> {
         cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         let Self { fs, commit, signature, .. } = self;
-        let staging = Staging::open(cx.home, fs, commit)?;
+        let staging = Staging::create_as(cx.home, fs, commit)?;
         let (Proposal { base_commit_id: base, summary, .. }, head, changes) =
             prepare(cx, &staging, &self.proposal.to_string())?;
         if changes_hash(changes.iter().map(AsRef::as_ref)) != self.changes_hash {
@@ -156,8 +159,8 @@ impl Call for Merge {
     }
 }
 
-/// What the caller's own proposals held, of those that were merged after one commit and up to another. A sync lets go
-/// of local work that is still the same.
+/// The commits that merged the caller's own proposals, after one commit and up to another, oldest first. Each comes with
+/// what was proposed, so that a sync can let go of local work that is still the same.
 #[derive(Serialize, Deserialize)]
 pub struct ListLanded {
     pub fs: FsId,
@@ -166,20 +169,17 @@ pub struct ListLanded {
 }
 
 impl Call for ListLanded {
-    type Reply = Vec<Change>;
+    type Reply = Vec<(CommitId, Vec<Change>)>;
 
-    fn run(self, cx: &Context<'_>) -> Result<Vec<Change>> {
+    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.reading(self.fs, |tx, fs, access| {
             let height = |commit| tx.commit(fs.id, commit).map(|commit| commit.height);
             let (span, mut landed) = ((self.after.map_or(Ok(0), height)?, height(self.up_to)?), Vec::new());
             for row in tx.proposals_merged(fs.id, cx.caller.installation, span)? {
+                let ProposalState::Merged { commit_id } = row.state else { continue };
                 let base = fs.root(tx, row.proposal.base_commit_id)?;
-                landed.extend(
-                    fs.store
-                        .diff(access, base, row.proposal.root_tree, &RepoPath::root())?
-                        .iter()
-                        .map(|it| it.change()),
-                );
+                let changes = fs.store.diff(access, base, row.proposal.root_tree, &RepoPath::root())?;
+                landed.push((commit_id, changes.iter().map(|it| it.change()).collect()));
             }
             Ok(landed)
         })

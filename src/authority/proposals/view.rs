@@ -6,17 +6,20 @@ use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 use super::standing::{Standing, Step};
-use crate::Result;
 use crate::authority::access::Access;
+use crate::authority::replay::Replay;
 use crate::authority::{Call, Context, OpenFs, history};
 use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
+use crate::base::text::some_of;
 use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::proposals::{ProposalRow, StoredVerdict};
 use crate::policy::review::{Finding, Unmet};
 use crate::policy::scope::Scope;
 use crate::records::ProposalState;
+use crate::staging::Staging;
+use crate::{Code, Result};
 
 const PAGE: u64 = 500;
 
@@ -43,7 +46,7 @@ pub struct ProposalView {
     pub freed: bool,
     pub reviews: Vec<ReviewLine>,
     pub checks: Vec<CheckView>,
-    /// Empty once it may be merged, and once it is closed.
+    /// Empty once it is closed. Only [`GetProposal`] looks for conflicts.
     pub waiting_for: Vec<Unmet>,
     /// What the reader has the right to do to it.
     pub allows: Vec<Step>,
@@ -144,7 +147,22 @@ impl Call for GetProposal {
     type Reply = ProposalView;
 
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
-        cx.reading(self.fs, |tx, fs, access| describe(tx, fs, access, &tx.proposal(fs.id, &self.proposal)?))
+        let (mut view, head) = cx.reading(self.fs, |tx, fs, access| {
+            Ok((describe(tx, fs, access, &tx.proposal(fs.id, &self.proposal)?)?, tx.fs(fs.id)?.head))
+        })?;
+        if view.state == ProposalState::Open && head != view.base_commit_id {
+            let (staging, to) = (&Staging::create(cx.home, self.fs)?, Some(view.proposal_id.snapshot()));
+            match (Replay { authority: cx, staging, from: view.base_commit_id, to, onto: head }).run() {
+                Err(conflict) if conflict.code() == Code::MergeConflict => {
+                    let paths = conflict.detail("paths").and_then(|paths| paths.as_array()).into_iter().flatten();
+                    view.waiting_for.push(Unmet::Conflict {
+                        paths: some_of(&paths.filter_map(|it| it.as_str()).collect::<Vec<_>>()),
+                    });
+                }
+                outcome => _ = outcome?,
+            }
+        }
+        Ok(view)
     }
 }
 

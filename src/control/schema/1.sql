@@ -34,6 +34,9 @@ CREATE TABLE filesystems (
     last_seq BIGINT NOT NULL DEFAULT 0,
     mirrored_seq BIGINT NOT NULL DEFAULT 0,
     head_commit_id TEXT,
+    -- The private key that seals its records in the backing source, and the owner's signed word for it.
+    notary TEXT NOT NULL,
+    charter TEXT,
     body TEXT NOT NULL
 );
 CREATE TABLE commits (

@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use super::{Directory, TEMPORARY};
 use crate::base::beneath::{Dir, errno, file_type, is_executable};
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
 use crate::source::scan::Folder;
@@ -44,13 +45,14 @@ pub fn drifted(source: &Directory, changes: &[Change]) -> Result<Vec<RepoPath>> 
             return Ok(false);
         }
         // A directory that only goes away may stay for its untracked files. One that a file replaces cannot.
-        let replaced = changes.binary_search_by(|other| other.path.cmp(&change.path)).is_ok_and(|at| {
-            let outer = change
-                .path
-                .ancestors()
-                .filter_map(|above| changes[..at].binary_search_by(|it| it.path.cmp(&above)).ok());
-            is_dir(&change.old) && outer.chain([at]).any(|at| is_dir(&changes[at].old) && changes[at].new.is_some())
-        });
+        let replaced = change.old != change.new
+            && changes.binary_search_by(|other| other.path.cmp(&change.path)).is_ok_and(|at| {
+                let outer = change
+                    .path
+                    .ancestors()
+                    .filter_map(|above| changes[..at].binary_search_by(|it| it.path.cmp(&above)).ok());
+                is_dir(&change.old) && outer.chain([at]).any(|at| is_dir(&changes[at].old) && changes[at].new.is_some())
+            });
         let left = if replaced { dir.dir_if_real(name)?.map(|dir| dir.names()).transpose()? } else { None };
         Ok(left
             .into_iter()
@@ -78,6 +80,7 @@ pub fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) ->
     for change in changes.iter().rev().filter(|change| !is_leaf(change)) {
         writer.clear(change).at(at(&change.path))?;
     }
+    failpoint("materialize.cleared");
     let new_dirs = changes.iter().filter(|change| matches!(change.new, Some(Node::Dir(_))));
     for change in new_dirs.clone() {
         writer.root.make_dirs(change.path.as_str()).at(at(&change.path))?;
@@ -156,12 +159,14 @@ impl Writer<'_> {
             self.dispose(dir, &temporary, change)?;
             written = self.write(dir, &temporary, change, existing);
         }
+        failpoint("materialize.file_ready");
         let exchanged = written.and_then(|()| match dir.rename(&temporary, dir, name, RenameFlags::RENAME_NOREPLACE) {
             Err(error) if errno(&error) == Errno::EEXIST => {
                 dir.rename(&temporary, dir, name, RenameFlags::RENAME_EXCHANGE).map(|()| true)
             }
             other => other.map(|()| false),
         });
+        failpoint("materialize.file_exchanged");
         match exchanged {
             Ok(true) => self.dispose(dir, &temporary, change),
             Ok(false) => Ok(()),

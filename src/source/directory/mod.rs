@@ -17,8 +17,12 @@ use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, S
 use crate::base::beneath::{Dir, errno, split};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::random_bytes;
+use crate::base::limits;
 use crate::base::path::RESERVED;
+use crate::base::scratch::Freed;
+use crate::base::time::{self, Millis};
 use crate::staging::{StagedChange, Staging};
 use crate::store::Change;
 use crate::store::diff::NodeChange;
@@ -158,6 +162,7 @@ impl Source for Directory {
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.in_records(key, |records| {
             let Some(mut file) = if_exists(records.file(key))? else { return Ok(None) };
+            limits::check_record(key, file.metadata()?.len())?;
             let mut bytes = Vec::new();
             file.read_to_end(&mut bytes).map(|_| Some(bytes))
         })
@@ -166,6 +171,35 @@ impl Source for Directory {
     fn record_stamp(&self, key: &str) -> Result<Option<String>> {
         let stat = self.in_records(key, |records| records.stat(key.as_bytes()))?;
         Ok(stat.map(|it| format!("{}-{}-{}.{}", it.st_ino, it.st_size, it.st_ctime, it.st_ctime_nsec)))
+    }
+
+    fn record_size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.in_records(key, |records| records.stat(key.as_bytes()))?.map(|stat| stat.st_size as u64))
+    }
+
+    fn sweep(&self) -> Result<Freed> {
+        let mut freed = Freed::default();
+        for name in RECORD_DIRS.into_iter().chain(["", "cache"]) {
+            // These are written without the fence, so a young one may be in use.
+            let patience = if matches!(name, "events" | "grants" | "policy") { 60_000 } else { Millis::MIN };
+            self.in_records(name, |records| {
+                let Some(dir) = records.dir_if_real(name)? else { return Ok(()) };
+                for name in dir
+                    .names()?
+                    .iter()
+                    .filter_map(|name| str::from_utf8(name).ok())
+                    .filter(|name| name.starts_with(TEMPORARY))
+                {
+                    if let Some(stat) =
+                        dir.stat(name.as_bytes())?.filter(|stat| time::now() - stat.st_mtime * 1000 > patience)
+                    {
+                        dir.unlink(name).map(|()| freed.note(stat.st_size as u64))?;
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(freed)
     }
 
     fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()> {
@@ -194,8 +228,9 @@ impl Source for Directory {
         let mut dirs = std::collections::BTreeMap::new();
         for (file, staged) in files {
             let key = file.key();
-            let dir =
-                self.install(&key, RenameFlags::empty(), |dir, name| link_or_copy(staged, dir, name)?.sync_all())?;
+            let dir = self.install(&key, RenameFlags::empty(), |dir, name| {
+                link_or_copy(staged, dir, name)?.sync_all().inspect(|()| failpoint("commit.object_ready"))
+            })?;
             dirs.insert(split(&key).0.to_owned(), dir);
         }
         dirs.values().try_for_each(Dir::sync).at(self.records_path())

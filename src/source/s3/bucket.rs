@@ -46,7 +46,7 @@ impl Bucket {
             .with_allow_http(is_plain)
             .with_no_system_certificates(is_plain)
             .with_timeout_disabled();
-        let client = client.with_connect_timeout(Duration::from_secs(3)).with_read_timeout(Duration::from_secs(60));
+        let client = client.with_connect_timeout(Duration::from_secs(3)).with_read_timeout(Duration::from_secs(30));
         let backoff =
             BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(2), base: 2.0 };
         let mut builder =
@@ -125,7 +125,18 @@ impl Bucket {
 
     /// A range that runs past the end is cut short.
     pub fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<(Bytes, ObjectMeta)>> {
+        self.get_if(key, range, |_| Ok(()))
+    }
+
+    /// `check` is given the object's size before any of it is read.
+    pub fn get_if(
+        &self,
+        key: &str,
+        range: Option<Range<u64>>,
+        check: impl FnOnce(u64) -> Result<()>,
+    ) -> Result<Option<(Bytes, ObjectMeta)>> {
         let Some(found) = self.fetch(key, GetOptions::new().with_range(range))? else { return Ok(None) };
+        check(found.meta.size)?;
         let meta = found.meta.clone();
         Ok(self.unless_missing(key, wait(found.bytes()))?.map(|bytes| (bytes, meta)))
     }

@@ -54,7 +54,7 @@ pub fn drifted(bucket: &Bucket, changes: &[Change]) -> Result<Vec<RepoPath>> {
         if is_in_new_dir(change) && !present.contains(key) {
             return Ok(true);
         }
-        let takes_a_dirs_place = is_dir(&change.old) && change.new.is_some();
+        let takes_a_dirs_place = is_dir(&change.old) && change.new.is_some() && !is_dir(&change.new);
         if takes_a_dirs_place && bucket.list(key)?.iter().any(|(beneath, _)| !touched.contains(beneath.as_str())) {
             return Ok(false);
         }

@@ -21,6 +21,7 @@ use super::scan::Top;
 use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;
+use crate::base::limits;
 use crate::base::path::RESERVED;
 use crate::config::S3Options;
 use crate::staging::{StagedChange, Staging};
@@ -136,11 +137,22 @@ impl Source for S3 {
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.get(&record_key(key), None)?.map(|(bytes, _)| bytes.into()))
+        Ok(self
+            .0
+            .get_if(&record_key(key), None, |size| limits::check_record(key, size))?
+            .map(|(bytes, _)| bytes.into()))
     }
 
     fn record_stamp(&self, key: &str) -> Result<Option<String>> {
         Ok(self.0.head(&record_key(key))?.and_then(|(meta, _)| meta.e_tag))
+    }
+
+    fn record_size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.0.head(&record_key(key))?.map(|(meta, _)| meta.size))
+    }
+
+    fn forget_cached(&self) {
+        BLOCKS.clear();
     }
 
     fn write_record(&self, key: &str, bytes: &[u8], _: Durability) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::record::Record;
 use super::{Conflict, ConflictKind, FsResult, SLACK, Stale, Table};
 use crate::RepoPath;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
 use crate::staging::Origin;
 use crate::store::change::{Branch, branches, is_dir};
@@ -22,12 +23,12 @@ struct Move {
     merges: HashMap<RepoPath, Merged>,
     merged: Vec<RepoPath>,
     /// What this working copy proposed at each path, and has been merged since.
-    landed: HashMap<RepoPath, Vec<Option<Entry>>>,
+    landed: HashMap<RepoPath, Option<Entry>>,
 }
 
 impl Move {
     fn has_landed(&self, path: &RepoPath, ours: &Option<Entry>) -> bool {
-        self.landed.get(path).is_some_and(|versions| versions.contains(ours))
+        self.landed.get(path) == Some(ours)
     }
 
     fn before(&self, path: &RepoPath) -> Option<Origin> {
@@ -95,17 +96,8 @@ impl Table {
         Ok(())
     }
 
-    /// Whether a name that has local changes is also changed by one of these, or lies above it.
-    pub fn has_work_among(&self, changes: &[Change]) -> bool {
-        let is_marked = |change: &Change| {
-            let mut dir = self.dir(Ino::ROOT).ok();
-            change.path.segments().all(|name| {
-                let Some(above) = dir else { return true };
-                dir = above.get(name.as_bytes()).and_then(|child| self.dir(child).ok());
-                above.marks.contains_key(name.as_bytes())
-            })
-        };
-        changes.iter().any(is_marked)
+    pub fn may_hold_work(&self) -> bool {
+        self.dir(Ino::ROOT).is_ok_and(|root| !root.marks.is_empty())
     }
 
     /// Merges in the `changes` that lead from the base to `to`, in one frame. Gives the files merged as text. Local work
@@ -116,21 +108,20 @@ impl Table {
         changes: &[Change],
         landed: Vec<Change>,
     ) -> FsResult<Vec<RepoPath>> {
-        let mut step = Move {
-            from: self.base,
-            to,
-            now: Time::now(),
-            merges: HashMap::new(),
-            merged: Vec::new(),
-            landed: HashMap::new(),
-        };
-        landed.into_iter().for_each(|change| step.landed.entry(change.path).or_default().push(change.new));
+        let landed = landed.into_iter().map(|change| (change.path, change.new)).collect();
+        let mut step =
+            Move { from: self.base, to, now: Time::now(), merges: HashMap::new(), merged: Vec::new(), landed };
+
         self.edit(0, |table| table.prepare(Ino::ROOT, &RepoPath::root(), changes, &mut step))?;
+        failpoint("sync.prepared");
         let text = |merged: &Merged| if let Merged::Text { bytes, .. } = merged { bytes.len() as u64 } else { 0 };
         self.edit(SLACK + 256 * changes.len() as u64 + step.merges.values().map(text).sum::<u64>(), |table| {
             table.emit(Record::Base { commit: Some(to), at: step.now });
-            table.merge_dir(Ino::ROOT, &RepoPath::root(), changes, &mut step).map(|()| step.merged)
+            table.merge_dir(Ino::ROOT, &RepoPath::root(), changes, &mut step)?;
+            failpoint("sync.merged");
+            Ok(step.merged)
         })
+        .inspect(|_| failpoint("sync.journaled"))
     }
 
     /// Does all the fetching. Changes nothing that can be seen.
@@ -308,9 +299,7 @@ impl Table {
             .filter(|_| !ours.is_some_and(|it| self.node(it).is_ok_and(|it| it.is_incomplete())));
         let conflict = match (ours, &change.old, &change.new) {
             (None, _, None) => None,
-            (None, Some(old), Some(new)) if !old.is_dir() && !new.is_dir() && !step.has_landed(slot.path, &None) => {
-                Some(ConflictKind::DeletedHere)
-            }
+            (None, Some(old), Some(new)) if !old.is_dir() && !new.is_dir() => Some(ConflictKind::DeletedHere),
             (None, ..) => return self.take_theirs(slot, change, step),
             (Some(_), ..) if entry.is_some() && entry == change.new => None,
             (Some(_), ..) if entry.is_some() && (entry == change.old || step.has_landed(slot.path, &entry)) => {

@@ -8,6 +8,7 @@ use super::record::{Record, introduce};
 use crate::Result;
 use crate::base::disk;
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 use crate::workcopy::journal::Journal;
 use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
 
@@ -40,6 +41,7 @@ impl Table {
         }
         if !self.host.retired.is_empty() {
             self.journal.sync_point().and_then(|point| point.sync()).at(self.journal.path())?;
+            failpoint("compact.retiring");
             while let Some(number) = self.host.retired.pop() {
                 self.host.remove(number).at(self.host.path(number))?;
             }
@@ -101,10 +103,15 @@ impl Table {
     pub(super) fn checkpoint(&mut self) -> Result<()> {
         let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
         let mut journal = Journal::begin(&path)?;
-        let written =
-            self.write_state(&mut journal, &kept).at(&path).and_then(|moved| journal.install().map(|()| moved));
+        failpoint("compact.begun");
+        let written = self
+            .write_state(&mut journal, &kept)
+            .at(&path)
+            .inspect(|_| failpoint("compact.written"))
+            .and_then(|moved| journal.install().map(|()| moved));
         let moved = written.inspect_err(|_| _ = Journal::abandon(&path))?;
 
+        failpoint("compact.installed");
         self.journal = journal;
         self.tidied.weighed = self.journal.len();
         self.nodes.iter_mut().for_each(|(ino, node)| node.journaled = kept.contains(ino));

@@ -157,6 +157,9 @@ impl Table {
             table.journal = Journal::open(&path, |frame, position| table.replay(frame, position))?;
             table.defaults =
                 Attr { atime: table.base_moved_at, mtime: table.base_moved_at, ctime: table.base_moved_at, ..defaults };
+            if !table.is_a_tree() {
+                return Err(disk::corrupt(&path, "its directories form a circle"));
+            }
             table.recover().at(dir)?;
         } else {
             table.nodes.insert(Ino::ROOT, Node::new(defaults, Body::committed(&Entry::Dir, Anchor::Inherited)));
@@ -164,6 +167,17 @@ impl Table {
         }
         table.dir(Ino::ROOT).map_err(|_| disk::corrupt(&path, "it has no root"))?;
         Ok(table)
+    }
+
+    /// Each directory has one name at most, and the way up from it ends.
+    fn is_a_tree(&self) -> bool {
+        let mut sound = HashSet::new();
+        self.nodes.iter().filter(|(_, node)| node.dir().is_some()).all(|(ino, node)| {
+            let above = std::iter::successors(Some(*ino), |dir| Some(self.nodes.get(dir)?.links.first()?.0));
+            let way: Vec<Ino> = above.take_while(|dir| !sound.contains(dir)).take(self.nodes.len() + 1).collect();
+            sound.extend(way.iter().copied());
+            way.len() <= self.nodes.len() && node.links.len() <= usize::from(*ino != Ino::ROOT)
+        })
     }
 
     /// Drops what only the dead daemon's open files held, and notes files whose bytes power loss took.

@@ -133,10 +133,14 @@ impl Table {
                 }
             }
             Record::Link { dir, name, child } => {
-                if let Some(old) = self.dir_mut(dir).ok()?.set(name.clone(), child) {
-                    self.nodes.get_mut(&old)?.links.retain(|(parent, other)| (*parent, &*other) != (dir, &name));
-                }
-                if let Some(child) = child {
+let old = self.dir_mut(dir).ok()?.set(name.clone(), child);
+let [gone, come] = [old, child].map(|ino| u32::from(ino.is_some_and(|ino| self.is_dir(ino))));
+let subdirs = &mut self.dir_mut(dir).ok()?.subdirs;
+*subdirs = (*subdirs + come).checked_sub(gone)?;
+if let Some(old) = old {
+self.nodes.get_mut(&old)?.links.retain(|(parent, other)| (*parent, &*other) != (dir, &name));
+}
+if let Some(child) = child {
                     self.nodes.get_mut(&child)?.links.push((dir, name));
                 }
             }

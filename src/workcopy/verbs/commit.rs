@@ -4,12 +4,14 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, HeldWork, Verb};
-use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary};
+use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary, stale_base};
 use crate::authority::content::{Diff, GetSight};
 use crate::authority::history::{CommitView, GetCommit};
 use crate::authority::proposals::ListLanded;
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
+use crate::base::limits;
 use crate::base::text::{count, some_of};
 use crate::client::{Draft, NO_PROGRESS};
 use crate::records::{Materialization, PathRecord};
@@ -114,6 +116,7 @@ impl WorkingCopy {
             )
             .next("commit the rest with `--only PATH`, or attach outside the room"));
         }
+        limits::check_changes(held.work.iter().map(|work| (&work.path[..], work.new.is_some())))?;
         let outlines =
             held.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
         let refusals = self.upstream.client.call(CheckChanges {
@@ -130,24 +133,30 @@ impl Commit {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = client.call(GetSight(fs))?.head;
         let interrupted = copy.finish_submitted()?;
+        if !copy.landed_up_to(head)?.is_empty() {
+            return Err(stale_base(fs, copy.table().base(), head));
+        }
         let (held, outlines) = copy.hold_for_sharing(&self.only, false)?;
         if outlines.is_empty() {
             return copy.finish_interrupted(head, interrupted);
         }
         let base = copy.table().base();
         if head != base && !self.sync {
-            return Err(crate::authority::commit::stale_base(fs, base, head));
+            return Err(stale_base(fs, base, head));
         }
 
         let staging = Staging::create(client.home.dir(), fs)?;
         let changes = held.stage(outlines, &staging)?;
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
+        failpoint("commit.staged");
         copy.table().set_submitted(Some(staging.commit))?;
+        failpoint("commit.noted");
         let landed = client.submit(
             Draft { staging, base, summary: &self.summary, changes, rebase: self.sync, adopt: false },
             NO_PROGRESS,
         )?;
+        failpoint("commit.answered");
         let finished = copy.advance_over_own(landed.commit.commit_id, landed.commit.parent_commit_id);
         let warning = finished
             .err()
@@ -203,7 +212,22 @@ impl Verb for Sync {
         if head != copy.table().base() {
             copy.check_no_conflicts()?;
         }
-        copy.advance_over_theirs(head)
+        // Each merge is a stop on the way, so that what later commits did to its changes is not undone from here.
+        let stops = copy.landed_up_to(head)?.into_iter().map(|(commit, proposed)| (Some(commit), proposed));
+        let mut all = Synced { from: copy.table().base(), ..Synced::default() };
+        for (to, proposed) in stops.chain([(head, Vec::new())]) {
+            let step = copy.advance_over_theirs(to, proposed)?;
+            all = Synced {
+                from: all.from,
+                changed_count: all.changed_count + step.changed_count,
+                merged: [all.merged, step.merged].concat(),
+                ..step
+            };
+            if copy.conflict_lines().1 > 0 {
+                break;
+            }
+        }
+        Ok(all)
     }
 }
 
@@ -232,14 +256,21 @@ impl WorkingCopy {
         self.upstream.client.call(Diff { fs: self.record.fs_id, from, to, within })
     }
 
-    fn advance_over_theirs(&self, to: Option<CommitId>) -> Result<Synced> {
+    /// This working copy's own proposals that have been merged since its base, if it still holds any work.
+    fn landed_up_to(&self, head: Option<CommitId>) -> Result<Vec<(CommitId, Vec<Change>)>> {
+        let (after, may_hold_work) = {
+            let table = self.table();
+            (table.base(), table.may_hold_work())
+        };
+        let ask = |up_to| self.upstream.client.call(ListLanded { fs: self.record.fs_id, after, up_to });
+        head.filter(|_| may_hold_work && head != after).map_or(Ok(Vec::new()), ask)
+    }
+
+    fn advance_over_theirs(&self, to: Option<CommitId>, landed: Vec<Change>) -> Result<Synced> {
         let from = self.table().base();
         let (changed_count, merged) = match to.filter(|_| to != from) {
             Some(commit) => {
                 let changes = self.changes_from_base(to, RepoPath::root())?;
-                let ask = ListLanded { fs: self.record.fs_id, after: from, up_to: commit };
-                let overlaps = self.table().has_work_among(&changes);
-                let landed = if overlaps { self.upstream.client.call(ask)? } else { Vec::new() };
                 (changes.len(), self.table().advance_over_theirs(commit, &changes, landed)?)
             }
             None => Default::default(),
@@ -249,7 +280,8 @@ impl WorkingCopy {
 
     /// A rebased commit has others' commits between the base and itself.
     fn advance_over_own(&self, commit: CommitId, parent: Option<CommitId>) -> Result<()> {
-        self.advance_over_theirs(parent)?;
+        self.advance_over_theirs(parent, Vec::new())?;
+        failpoint("commit.rebased");
         let changes = self.changes_from_base(Some(commit), RepoPath::root())?;
         Ok(self.table().advance_over_own(commit, &changes)?)
     }

@@ -50,6 +50,9 @@ pub struct Gate {
     /// Check the proposals that are waiting and stop, instead of waiting for more
     #[arg(long)]
     once: bool,
+    /// With `--once`, also check again those that failed
+    #[arg(long, requires = "once")]
+    retry_failed: bool,
     /// Check only this proposal, even if it has a result, and stop
     #[arg(long, value_name = "ID")]
     proposal: Option<String>,
@@ -89,7 +92,7 @@ impl Command {
         }?;
         app.out.print(&json!({ "checks": done }), |text| {
             if done.is_empty() {
-                text.line("No proposal is waiting for this check.");
+                text.line("No proposal is waiting for this check. `--retry-failed` takes those that failed it.");
             }
         })
     }
@@ -140,7 +143,10 @@ impl Worker<'_> {
         let (head, rules) = (client.call(GetFsState(fs))?.summary.head_commit_id, client.call(GetRules(fs))?);
         let has_result = |it: &ProposalView| {
             let mut results = it.checks.iter().filter(|check| check.name == self.gate.check && !check.lapsed);
-            results.any(|check| check.onto_commit_id == head || (check.passed && rules.allow_stale_checks))
+            results.any(|check| match check.passed {
+                true => check.onto_commit_id == head || rules.allow_stale_checks,
+                false => check.onto_commit_id == head && !self.gate.retry_failed,
+            })
         };
         let mut done = Vec::new();
         for waiting in client.proposals(fs, false)?.iter().rev().filter(|it| !has_result(it)) {
@@ -182,7 +188,9 @@ impl Worker<'_> {
         // A worker that stops by itself prints one document at its end.
         if !(app.out.json && (self.gate.once || self.gate.proposal.is_some())) {
             app.out.print(&result, |text| {
-                text.line(format_args!("{} {check} {}", id.short(), if passed { "passed" } else { "failed" }))
+                text.line(format_args!("{} {check} {}", id.short(), if passed { "passed" } else { "failed" }));
+                let lines: Vec<&str> = output.lines().filter(|_| !passed).collect();
+                lines[lines.len().saturating_sub(5)..].iter().for_each(|line| text.line(format_args!("    {line}")));
             })?;
         }
         Ok(Some(result))

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::authority::commit::check_summary;
-use section::base::ids::{FsId, InstallationId};
+use section::base::ids::{FsId, InstallationId, ProposalId};
 use section::base::time::{self, Millis};
 use section::policy::scope::Scope;
 use section::{Code, Error, Result};
@@ -47,7 +47,7 @@ impl Command {
         let print = |(report, said): (Value, Text)| app.out.print(&report, |text| *text = said);
         match self {
             Self::List => {
-                let runs = list(app)?;
+                let runs = finish_merged(app, |_| true).and_then(|()| list(app))?;
                 let rows = runs.iter().map(|it| {
                     [
                         it.name.clone(),
@@ -92,9 +92,9 @@ pub fn share(app: &App, run: &str, how: Sharing, summary: String) -> Result<(Val
     let nothing =
         || Error::new(Code::EmptyCommit, "the run holds nothing to share").next(format!("section runs discard {run}"));
     let (shared, mut text) = (open.share(how, summary)?.ok_or_else(nothing)?, Text::default());
-    let held = open.tidy(Some(&shared))?;
+    let held = open.tidy()?;
     shared.describe(&mut text);
-    held.iter().for_each(|held| open.describe_held(&mut text, held));
+    held.iter().for_each(|held| open.describe_held(&mut text, held, Some(&shared)));
     Ok((report(run, held.is_some(), Some(&shared)), text))
 }
 
@@ -115,7 +115,17 @@ pub struct Listed {
     pub starter_installation_id: InstallationId,
     scope: Vec<Scope>,
     room: Option<String>,
+    proposal_id: Option<ProposalId>,
     started_at_ms: Millis,
+}
+
+/// A run that cannot be looked at now is left for the next time.
+pub fn finish_merged(app: &App, is_wanted: impl Fn(ProposalId) -> bool) -> Result<()> {
+    for run in app.home.runs()?.iter().filter(|run| run.proposal.is_some_and(&is_wanted)) {
+        let finished = OpenRun::claim(app, &run.name).and_then(|open| open.finish_if_merged());
+        finished.unwrap_or_else(|error| tracing::debug!("the run {} stays: {error}", run.name));
+    }
+    Ok(())
 }
 
 pub fn list(app: &App) -> Result<Vec<Listed>> {
@@ -123,7 +133,7 @@ pub fn list(app: &App) -> Result<Vec<Listed>> {
         let copy = app.mounts.iter().find(|copy| copy.installation_id == run.installation_id);
         let is_going = copy.is_some_and(|copy| copy.attached) && app.home.claim_run(&run.name).is_err();
         Ok(Listed {
-            state: if is_going { "going" } else { "kept" },
+            state: if is_going { "going" } else { run.proposal.map_or("kept", |_| "proposed") },
             fs_name: copy.map(|copy| copy.fs_name.clone()).unwrap_or_default(),
             starter: app.home.login_of(run.starter_installation_id)?.name,
             starter_installation_id: run.starter_installation_id,
@@ -131,6 +141,7 @@ pub fn list(app: &App) -> Result<Vec<Listed>> {
             fs_id: run.fs_id,
             scope: run.scope,
             room: run.room,
+            proposal_id: run.proposal,
             started_at_ms: run.started_at_ms,
         })
     };

@@ -5,12 +5,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use section::authority::filesystems::ListBackingDirs;
+use section::authority::proposals::GetProposal;
 use section::authority::runs::LOAN_LIFE;
 use section::base::disk;
 use section::base::text::{count, some_of};
 use section::client::mounts::{Mode, MountRecord};
 use section::client::runs::Run;
 use section::client::{Client, NO_PROGRESS};
+use section::records::ProposalState;
 use section::source::ScanOptions;
 use section::workcopy::verbs::{self, Committed, Proposed, Status, StatusReport};
 use section::{Code, Error, Result};
@@ -129,7 +131,8 @@ impl<'a> OpenRun<'a> {
     pub fn attach(&self, client: &Client) -> Result<Attachment> {
         let run = &self.run;
         let attach_at = |root: PathBuf, mode| {
-            let options = AttachOptions { root, at: None, config: run.config.clone(), mode: Some(mode) };
+            let options =
+                AttachOptions { root, at: None, config: run.config.clone(), mode: Some(mode), allow_other: false };
             // Only if it is empty: it may show the work by now.
             section_mountd::attach(client, run.fs_id, &options).inspect_err(|_| _ = std::fs::remove_dir(&options.root))
         };
@@ -170,7 +173,15 @@ impl<'a> OpenRun<'a> {
         }
         let shared = match how {
             Sharing::Propose => {
-                handle.perform(verbs::Propose { summary, only: Vec::new(), replaces: None }).map(Shared::Proposed)
+                let replaces = self
+                    .run
+                    .proposal
+                    .filter(|_| self.proposal_state() == Some(ProposalState::Open))
+                    .map(|id| id.to_string());
+                handle.perform(verbs::Propose { summary, only: Vec::new(), replaces }).and_then(|done| {
+                    self.run.note_proposal(&self.app.home, Some(done.proposal.proposal_id))?;
+                    Ok(Shared::Proposed(done))
+                })
             }
             Sharing::Commit => {
                 self.adopt_outside_edits()?;
@@ -184,24 +195,43 @@ impl<'a> OpenRun<'a> {
         }
     }
 
-    /// Removes a run that holds nothing beyond what it has shared, and gives what any other holds.
-    pub fn tidy(&self, shared: Option<&Shared>) -> Result<Option<StatusReport>> {
+    fn proposal_state(&self) -> Option<ProposalState> {
+        let proposal = self.run.proposal?.to_string();
+        self.starter.call(GetProposal { fs: self.run.fs_id, proposal }).ok().map(|it| it.state)
+    }
+
+    /// Ends a run whose proposal has been merged, unless it holds more than that.
+    pub fn finish_if_merged(&self) -> Result<()> {
+        if matches!(self.proposal_state(), Some(ProposalState::Merged { .. })) {
+            self.run.lend(&self.starter, false)?;
+            self.handle()?.map(|mut handle| handle.perform(verbs::Sync)).transpose()?;
+            self.run.note_proposal(&self.app.home, None)?;
+            self.tidy()?;
+        }
+        Ok(())
+    }
+
+    /// Removes a run that holds nothing, and gives what any other holds.
+    pub fn tidy(&self) -> Result<Option<StatusReport>> {
         let mut status = self.handle()?.map(|mut handle| handle.perform(Status)).transpose()?;
         if self.git().dir.exists() {
             // A run that was killed left its mount point.
             status.iter_mut().for_each(|status| status.ignored.retain(|path| path != ".git"));
         }
-        let is_proposed = matches!(shared, Some(Shared::Proposed(_)));
-        let held = status
-            .filter(|status| (status.dirty && !is_proposed) || !status.ignored.is_empty() || self.git().has_commits());
+        let held = status.filter(|status| status.dirty || !status.ignored.is_empty() || self.git().has_commits());
         if held.is_none() {
             remove(self.app, &self.run)?;
         }
         Ok(held)
     }
 
-    pub fn describe_held(&self, text: &mut Text, held: &StatusReport) {
+    pub fn describe_held(&self, text: &mut Text, held: &StatusReport, shared: Option<&Shared>) {
         let name = &self.run.name;
+        if let Some(Shared::Proposed(_)) = shared {
+            return text.line(format_args!(
+                "Run {name} stays until the merge. To revise it: section run --name {name} --propose -- CMD"
+            ));
+        }
         text.line(format_args!(
             "Run {name} is kept, with {}.",
             count(held.dirty_count + held.withheld_count, "uncommitted path")
@@ -228,10 +258,10 @@ impl<'a> OpenRun<'a> {
         let name = &self.run.name;
         let shared =
             sharing.filter(|_| matches!(exit, Ok(0))).map_or(Ok(None), |(how, summary)| self.share(how, summary));
-        let (held, mut text) = (self.tidy(shared.iter().flatten().next()), Text::default());
+        let (held, mut text) = (self.tidy(), Text::default());
         shared.iter().flatten().for_each(|done| done.describe(&mut text));
         match &held {
-            Ok(Some(held)) => self.describe_held(&mut text, held),
+            Ok(Some(held)) => self.describe_held(&mut text, held, shared.iter().flatten().next()),
             Ok(None) if exit.is_ok() && matches!(shared, Ok(None)) => text.line("The run left nothing uncommitted."),
             Ok(None) => {}
             Err(error) => text.line(format_args!("Run {name} is kept, though its work cannot be listed now: {error}")),

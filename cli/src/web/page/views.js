@@ -36,7 +36,9 @@ async function timeline() {
     const { events, next } = await ask("events", { before: from ?? overview.last_seq + 1 });
     const line = (event) => {
       const [main, detail, label] = story(event);
-      return row(event.data.actor_name, [h("b", event.data.actor_name), " ", main], detail, label, when(event.created_at_ms));
+      const { actor_name: actor, principal_name: principal, proposal_id: merged } = event.data;
+      const agent = (!merged && principal) || actor;
+      return row(agent, [byline(agent, actor), " ", main], detail, label, when(event.created_at_ms));
     };
     return [events.map(line), next > 1 && next];
   });
@@ -44,7 +46,7 @@ async function timeline() {
 }
 
 function stateOf({ state, waiting_for }) {
-  if (state === "open") return waiting_for.length ? pill("wait", "in review") : pill("good", "ready to merge");
+  if (state === "open") return waiting_for.length ? pill("wait", "in review") : pill("good", "review complete");
   return pill({ merged: "done", rejected: "bad" }[state] ?? "plain", state);
 }
 

@@ -1,0 +1,111 @@
+//! `section fs verify` and `fs gc`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use indicatif::DecimalBytes;
+use section::authority::collect::Collect;
+use section::authority::filesystems::ListBackingDirs;
+use section::authority::verify;
+use section::base::hash::Hash;
+use section::base::ids::ProposalId;
+use section::base::text::count;
+use section::verify::{Report, verify_directory};
+use section::{Code, Error, Result, staging};
+use serde_json::json;
+
+use super::status::short;
+use crate::app::App;
+use crate::git::scan_options;
+use crate::output::Text;
+
+#[derive(Args)]
+pub struct Verify {
+    /// An id, a name or a path [default: the FS around the current directory]
+    fs: Option<String>,
+    /// Check this backing directory, or a copy of it, with no login and no authority
+    #[arg(long, value_name = "DIR", conflicts_with = "fs")]
+    source: Option<PathBuf>,
+    /// Fail unless the owner's key has this fingerprint, as `agent identify` prints it
+    #[arg(long, value_name = "FINGERPRINT")]
+    owner: Option<String>,
+}
+
+fn describe(text: &mut Text, report: &Report) {
+    let counts = [
+        (report.commits, "commit"),
+        (report.events, "event"),
+        (report.policy_records, "grant record"),
+        (report.objects, "object"),
+    ];
+    text.line(format_args!("FS       {} ({})", report.name, report.fs_id));
+    text.line(format_args!("Owner    {}, with the key {}", report.owner_agent_id, report.owner_fingerprint));
+    text.line(format_args!("Head     {}", short(report.head_commit_id)));
+    text.line(format_args!(
+        "Checked  {} ({})",
+        counts.map(|(n, noun)| count(n as usize, noun)).join(", "),
+        DecimalBytes(report.bytes)
+    ));
+    text.some(&report.problems, 50, |text, it| text.line(format_args!("Problem  {} {}", it.subject, it.message)));
+}
+
+impl Verify {
+    fn report(&self, app: &App) -> Result<Report> {
+        if let Some(dir) = &self.source {
+            return verify_directory(&app.resolve(dir)?);
+        }
+        let target = app.target_or_here(self.fs.as_deref())?;
+        let project = target.client.call(ListBackingDirs)?.into_iter().find(|it| it.fs == target.fs && it.taken_over);
+        let options = project.map(|it| scan_options(&it.root, false)).transpose()?;
+        target.client.call(verify::Verify { fs: target.fs, options })
+    }
+
+    pub fn run(self, app: &App) -> Result<()> {
+        let read = |typed: &str| {
+            format!("sha256:{}", typed.trim().to_lowercase().trim_start_matches("sha256:")).parse::<Hash>()
+        };
+        let (pinned, report) = (self.owner.as_deref().map(read).transpose()?, self.report(app)?);
+        let failure = if pinned.is_some_and(|pinned| pinned != report.owner_fingerprint) {
+            Error::new(
+                Code::VerificationFailed,
+                format!("the owner's key is {}, and not the one given", report.owner_fingerprint),
+            )
+            .next("do not trust this copy, unless the fingerprint was mistyped")
+        } else if report.problem_count > 0 {
+            Error::new(
+                Code::VerificationFailed,
+                format!("{} has {}", report.name, count(report.problem_count, "problem")),
+            )
+        } else {
+            return app.out.print(&json!({ "verified": true, "report": report }), |text| {
+                describe(text, &report);
+                text.line("All of it verifies.");
+            });
+        };
+        if !app.out.json {
+            app.out.print(&(), |text| describe(text, &report))?;
+        }
+        Err(failure.with("report", report))
+    }
+}
+
+pub fn collect(app: &App, fs: &str) -> Result<()> {
+    let target = app.target(fs)?;
+    let spare = app.mounts.iter().filter_map(|copy| copy.at).map(|at| ProposalId(at.0)).collect();
+    let mut freed = target.client.call(Collect { fs: target.fs, spare })?;
+    // A service cannot reach this machine's.
+    freed.staging = freed.staging + staging::sweep(app.home.dir(), target.fs, |_| true)?;
+    let kinds = [
+        ("staging", freed.staging),
+        ("abandoned uploads", freed.uploads),
+        ("closed proposals", freed.proposals),
+        ("cache", freed.cache),
+    ];
+    let bytes: u64 = kinds.iter().map(|(_, it)| it.bytes).sum();
+    app.out.print(&json!({ "freed_bytes": bytes, "freed": freed }), |text| {
+        text.line(format_args!("Freed {}.", DecimalBytes(bytes)));
+        for (kind, it) in kinds.iter().filter(|(_, it)| it.count > 0) {
+            text.line(format_args!("  {kind}: {}, {}", count(it.count as usize, "item"), DecimalBytes(it.bytes)));
+        }
+    })
+}

@@ -1,0 +1,200 @@
+//! What is fuzzed: each parser that Section has of its own, and the code that acts on what it parsed. `tests/parsers.rs`
+//! runs the same targets briefly. A target may refuse anything, but must not panic, hang or give wrong bytes.
+
+#![allow(clippy::unwrap_used, reason = "a panic is the report")]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use section::RepoPath;
+use section::authority::create::Backing;
+use section::authority::methods::{self, NAMES};
+use section::authority::{Authority, Context};
+use section::client::home::Home;
+use section::client::mounts::MountRecord;
+use section::client::{Client, NO_PROGRESS};
+use section::config::Config;
+use section::policy::scope::Scope;
+use section::source::ScanOptions;
+use section::store::object;
+use section::store::tree::Tree;
+use section::workcopy::WorkingCopy;
+use section::workcopy::verbs::{MoveFile, Request, Status, WriteFile};
+use serde_json::json;
+
+pub type Target = fn(&Subject, &[u8]);
+
+pub const TARGETS: [(&str, Target); 6] =
+    [("pack", pack), ("tree", tree), ("scope", scope), ("journal", journal), ("socket", socket), ("rpc", rpc)];
+
+const JOURNAL_HEADER: &[u8] = b"SECTJNL1\0\0\0\0\0\0\0\0";
+
+/// A small FS with a working copy, in an empty directory.
+pub struct Subject {
+    client: Client,
+    authority: Authority,
+    record: MountRecord,
+    journal: PathBuf,
+    /// The records of a journal with some work in it, without their frames.
+    work: Vec<u8>,
+    trees: Vec<u8>,
+    head: String,
+}
+
+impl Subject {
+    pub fn new(dir: &Path) -> Self {
+        fs::create_dir_all(dir.join("seed/d")).unwrap();
+        fs::write(dir.join("seed/d/f"), "committed\n").unwrap();
+        let home = Home::at(&dir.join("home")).unwrap();
+        let config = Config::load(home.dir(), None).unwrap();
+        let client =
+            Client::connect(home.clone(), config.clone(), home.log_in(&config, "owner", None).unwrap(), None).unwrap();
+        let (backing, options) = (Backing::Profile("local".to_owned()), ScanOptions::default());
+        let (made, imported) = client.create("p", backing, Some(&dir.join("seed")), &options, NO_PROGRESS).unwrap();
+        let (head, caller) = (imported.landed.unwrap().commit.commit_id, client.caller());
+        let record: MountRecord = serde_json::from_value(json!({
+            "schema_version": 1, "fs_id": made.record.fs_id, "fs_name": "p", "source_profile_id": made.record.source_profile_id,
+            "agent_id": caller.agent, "installation_id": caller.installation, "local_root": "", "attached": false,
+        })).unwrap();
+        record.save(&home).unwrap();
+        let copy = WorkingCopy::open(&home, record.clone(), Some(head)).unwrap();
+        copy.perform(WriteFile { path: "a/b/new".parse().unwrap(), content: "local".to_owned() }).unwrap();
+        copy.perform(MoveFile { from: "d".parse().unwrap(), to: "a/d".parse().unwrap() }).unwrap();
+
+        let journal = record.state_dir(&home).join("journal");
+        let (written, mut work) = (fs::read(&journal).unwrap(), Vec::new());
+        let mut frames = &written[JOURNAL_HEADER.len()..];
+        while let length @ 1.. = u32::from_le_bytes(frames[..4].try_into().unwrap()) as usize {
+            work.extend(&frames[8..8 + length]);
+            frames = &frames[8 + length..];
+        }
+        let trees =
+            fs::read(dir.join(format!("home/sources/p/.section/agentfs/packs/{head}.trees"))).unwrap()[8..].to_vec();
+        Self {
+            client,
+            authority: Authority::open(config).unwrap(),
+            record,
+            journal,
+            work,
+            trees,
+            head: head.to_string(),
+        }
+    }
+
+    /// Valid inputs to start from. `FS` and `HEAD` stand for the ids, which differ each time.
+    pub fn seeds(&self, target: &str) -> Vec<Vec<u8>> {
+        let texts = |texts: &[&str]| texts.iter().map(|text| text.as_bytes().to_vec()).collect();
+        match target {
+            "journal" => vec![self.work.clone()],
+            "pack" | "tree" => vec![self.trees.clone()],
+            "scope" => texts(&[
+                "docs/**\ndocs\ndocs/a",
+                "vault:p/{a,b}/[c-d]*/**\na/c/*\na/c/e",
+                "**/*.rs\nsrc/*.rs\nsrc/a.rs",
+            ]),
+            "socket" => texts(&[
+                r#"{"write_file":{"path":"a/f","content":"text"}}"#,
+                r#"{"edit_file":{"path":"a/b/new","old":"l","new":"","everywhere":true}}"#,
+                r#"{"move_file":{"from":"a/b","to":"a/d/b"}}"#,
+                r#"{"search":{"pattern":"l+","path":"a","glob":"*","ignore_case":true,"limit":9}}"#,
+                r#"{"restore":{"paths":["a","d/f"],"from":"HEAD"}}"#,
+                r#"{"read_local":{"ino":18,"offset":2}}"#,
+                r#"{"events":{"after":1,"limit":2}}"#,
+                r#"{"resolve":{"path":"a","take":"ours"}}"#,
+            ]),
+            _ => texts(&[
+                r#"log {"fs":"FS","path":"d/f","limit":2}"#,
+                r#"get_commit {"fs":"FS","name":"head~0"}"#,
+                r#"list_dirs {"fs":"FS","commit":"HEAD","dirs":["","d"],"more":9}"#,
+                r#"ask_hidden_rules {"fs":"FS","commit":"HEAD","path":"d","names":[["x",true]]}"#,
+                r#"check_changes {"fs":"FS","changes":[{"path":"d","old":"dir","new":{"symlink":{"target":[97]}}}]}"#,
+                r#"plan_change {"fs":"FS","issued_at_ms":1,"intent":{"Grant":{"grantee":"@t","terms":{"capabilities":["read"],"scope":["a/*"]}}}}"#,
+                r#"apply_change {"signatures":[],"change":{"fs":"FS","issued_at_ms":-1,"intent":{"Revoke":{"target":"grt_","resign":true}}}}"#,
+                r#"list_events {"fs":"FS","after":0,"limit":9,"validate":true}"#,
+                r#"get_proposal {"fs":"FS","proposal":"prp_0"}"#,
+                r#"explain {"fs":"FS","agent":"owner","capability":"read","path":"d"}"#,
+            ]),
+        }
+    }
+
+    fn with_ids(&self, input: &[u8]) -> String {
+        String::from_utf8_lossy(input).replace("FS", &self.record.fs_id.to_string()).replace("HEAD", &self.head)
+    }
+
+    /// The frame gets a true checksum, or no input would reach the records.
+    fn open(&self, records: &[u8]) -> Option<WorkingCopy> {
+        let frame = [(records.len() as u32).to_le_bytes(), crc32fast::hash(records).to_le_bytes()];
+        fs::write(&self.journal, [JOURNAL_HEADER, frame.as_flattened(), records].concat()).unwrap();
+        WorkingCopy::open(&self.client.home, self.record.clone(), None).ok()
+    }
+}
+
+/// The first bytes choose a range and a byte to damage. What is read is then right, or refused.
+fn pack(_: &Subject, input: &[u8]) {
+    let Some((knobs, content)) = input.split_first_chunk::<12>() else { return };
+    let [offset, len, damage, copies] =
+        std::array::from_fn(|at| knobs[3 * at..][..3].iter().fold(0, |sum, byte| sum * 64 + u64::from(*byte)));
+    let content = content.repeat(copies as usize % (200_000 / (content.len() + 1) + 1));
+    let mut stored = content.clone();
+    object::seal(&mut stored);
+    let is_damaged = stored.get_mut(damage as usize).map(|byte| *byte ^= 1).is_some();
+    let fetch = |at, len| Ok(stored.iter().skip(at as usize).take(len).copied().collect());
+    match object::read(fetch, content.len() as u64, offset, len).unwrap() {
+        Some(read) => assert!(read.iter().eq(content.iter().skip(offset as usize).take(len as usize))),
+        None => assert!(is_damaged),
+    }
+}
+
+fn tree(_: &Subject, input: &[u8]) {
+    let Some(tree) = Tree::decode(input) else { return };
+    assert_eq!(Tree::decode(&tree.encode().unwrap()).unwrap().0, tree.0);
+    assert!(tree.0.iter().all(|child| child.name.parse::<RepoPath>().is_ok_and(|path| path.segments().count() == 1)));
+}
+
+/// Two scopes and a path. The shortcuts that the resolver takes must agree with plain matching.
+fn scope(_: &Subject, input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let [outer, inner, path] = text.split('\n').collect::<Vec<_>>()[..] else { return };
+    let (Ok(outer), Ok(inner), Ok(path)) =
+        (Scope::parse(outer, &["p"]), Scope::parse(inner, &["p"]), path.parse::<RepoPath>())
+    else {
+        return;
+    };
+    if path.is_root() {
+        return;
+    }
+    assert!(!(outer.includes(&inner) && inner.matches(&path)) || outer.matches(&path));
+    for dir in path.ancestors() {
+        assert!(!outer.covers(&dir) || outer.matches(&path));
+        assert!(!outer.matches(&path) || outer.may_lie_beneath(&dir));
+    }
+}
+
+fn journal(subject: &Subject, input: &[u8]) {
+    let _ = subject.open(input).map(|copy| copy.perform(Status));
+}
+
+fn socket(subject: &Subject, input: &[u8]) {
+    if let Ok(request) = serde_json::from_str::<Request>(&subject.with_ids(input)) {
+        let copy = subject.open(&subject.work).unwrap();
+        request.answer(&copy).unwrap();
+        drop(copy);
+        WorkingCopy::open(&subject.client.home, subject.record.clone(), None).unwrap();
+    }
+}
+
+fn rpc(subject: &Subject, input: &[u8]) {
+    let text = subject.with_ids(input);
+    // A creation could name any directory of this machine.
+    if let Some((method, params)) =
+        text.split_once(' ').filter(|(method, _)| NAMES.contains(method) && *method != "begin_create")
+    {
+        let cx = Context {
+            authority: &subject.authority,
+            caller: subject.client.caller(),
+            home: subject.client.home.dir(),
+            progress: NO_PROGRESS,
+        };
+        let _ = methods::dispatch(method, serde_json::from_str(params).ok(), &cx);
+    }
+}

@@ -1,0 +1,144 @@
+//! Freeing what nothing needs any more. History and displaced files are never touched.
+//!
+//! Objects are stored, and start to be relied on, only by one who holds the fence. So while it is held here, whatever no
+//! commit and no proposal names is garbage.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::commit::Writer;
+use super::{Call, Context, OpenFs, mirror};
+use crate::base::failpoint::failpoint;
+use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::scratch::{self, Freed};
+use crate::control::{Mode, Tx};
+use crate::policy::action::Action;
+use crate::policy::region::Target;
+use crate::records::{Materialization, Proposal, key};
+use crate::source::stat_cache;
+use crate::store::diff::Everything;
+use crate::store::object::{ObjectFile, ObjectRef, Place};
+use crate::store::tree::Node;
+use crate::{RepoPath, Result, staging};
+
+const PAGE: u64 = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Collect {
+    pub fs: FsId,
+    /// Closed proposals that someone has mounted.
+    #[serde(default)]
+    pub spare: Vec<ProposalId>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Collected {
+    pub staging: Freed,
+    /// Of commits and proposals that were never accepted.
+    pub uploads: Freed,
+    /// The files of those that were closed without a merge.
+    pub proposals: Freed,
+    pub cache: Freed,
+}
+
+/// The keys that are in use, as far as it has looked.
+#[derive(Default)]
+struct Marks {
+    keys: HashSet<String>,
+    height: u64,
+}
+
+fn packs(pack: CommitId) -> [String; 2] {
+    [ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]
+}
+
+impl Marks {
+    fn mark_large(&mut self, fs: &OpenFs, from: Option<ObjectRef>, to: Option<ObjectRef>) -> Result<()> {
+        let files = fs.store.diff(&Everything, from, to, &RepoPath::root())?.into_iter().filter_map(|change| {
+            match change.new {
+                Some(Node::File { content, .. }) if content.place == Place::Alone => Some(content.location().0.key()),
+                _ => None,
+            }
+        });
+        self.keys.extend(files);
+        Ok(())
+    }
+
+    fn mark_new_commits(&mut self, cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
+        loop {
+            let mut page = cx.control().read(|tx| tx.commits_from(fs.id, self.height + PAGE, None, PAGE))?;
+            page.retain(|commit| commit.height > self.height);
+            let Some(newest) = page.first() else { return Ok(()) };
+            self.height = newest.height;
+            for commit in page.iter().rev() {
+                self.keys.extend(commit.pack().into_iter().flat_map(packs).chain([key::commit(commit.commit_id)]));
+                self.mark_large(fs, cx.control().read(|tx| fs.root(tx, commit.parent_commit_id))?, commit.root_tree)?;
+            }
+        }
+    }
+
+    fn mark_proposal(&mut self, cx: &Context<'_>, fs: &OpenFs, proposal: &Proposal) -> Result<()> {
+self.keys.extend(packs(proposal.pack));
+self.mark_large(fs, cx.control().read(|tx| fs.root(tx, proposal.base_commit_id))?, proposal.root_tree)
+}
+}
+
+fn remove(fs: &OpenFs, key: &str, freed: &mut Freed) -> Result<()> {
+    fs.source.record_size(key)?.map_or(Ok(()), |bytes| fs.source.delete_record(key).map(|()| freed.note(bytes)))
+}
+
+impl Call for Collect {
+    type Reply = Collected;
+
+    fn run(self, cx: &Context<'_>) -> Result<Collected> {
+        let admit = |tx: &Tx<'_>| {
+            let (fs, access) = cx.admit(tx, self.fs, Action::Manage)?;
+            access.check(Action::Manage, Target::Beneath(&RepoPath::root())).map(|_| fs)
+        };
+        let (fs, mut marks, mut collected) = (cx.control().read(admit)?, Marks::default(), Collected::default());
+        // The long part comes first, and holds up no commit.
+        marks.mark_new_commits(cx, &fs)?;
+        failpoint("gc.marked");
+
+        let writer = Writer::acquire(cx, &fs)?;
+        // A source that is ahead of the control store, as after a restore, holds history and not garbage.
+        mirror::validate(cx, &fs)?;
+        // This also waits out the transaction of a writer that has just lost the fence.
+        let closed = cx
+            .control()
+            .run(Mode::Announce(fs.id), |tx| admit(tx).and_then(|_| tx.free_proposals(fs.id, &self.spare)))?;
+        closed.iter().for_each(|row| _ = fs.roots.remove(&row.proposal.proposal_id.snapshot()));
+        failpoint("gc.proposals_freed");
+        marks.mark_new_commits(cx, &fs)?;
+        let (all, mut of_closed) = (cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, false, u64::MAX))?, Marks::default());
+all.iter().filter(|row| !row.is_freed).try_for_each(|row| marks.mark_proposal(cx, &fs, &row.proposal))?;
+// This is only for the report, and damage must not keep them from going.
+closed.iter().for_each(|row| _ = of_closed.mark_proposal(cx, &fs, &row.proposal));
+        
+        for dir in ["commits", "packs", "objects"] {
+            for key in fs.source.list_records(dir)?.into_iter().filter(|key| !marks.keys.contains(key)) {
+                writer.check_still_held()?;
+                remove(
+                    &fs,
+                    &key,
+                    if of_closed.keys.contains(&key) { &mut collected.proposals } else { &mut collected.uploads },
+                )?;
+                failpoint("gc.object_removed");
+            }
+        }
+        collected.uploads = collected.uploads + fs.source.sweep()?;
+        remove(&fs, stat_cache::KEY, &mut collected.cache)?;
+        failpoint("gc.swept");
+
+        let head = cx.control().read(|tx| tx.head(fs.id))?;
+        let unfinished = head.filter(|head| head.materialization_state != Materialization::Materialized);
+        let is_needed =
+            |dir: &std::path::Path| unfinished.as_ref().is_some_and(|head| dir.ends_with(head.commit_id.to_string()));
+        collected.staging = staging::sweep(cx.home, fs.id, is_needed)?;
+        if let Some(uploads) = cx.home.parent().filter(|_| cx.authority.is_service) {
+            collected.uploads = collected.uploads + scratch::sweep(uploads, |_| false)?;
+        }
+        Ok(collected)
+    }
+}

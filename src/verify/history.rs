@@ -1,0 +1,211 @@
+//! Goes through the events in order, and checks each grant and commit against all that came before it.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+use serde::de::IgnoredAny;
+
+use super::records::Moment;
+use super::rights::RightsAtTheTime;
+use super::{Audit, Kind};
+use crate::Result;
+use crate::base::ids::{AgentId, CommitId, GrantId, InstallationId};
+use crate::policy::record::{Body, Generation};
+use crate::policy::signing::{Domain, Signature};
+use crate::records::{
+    Authorship, Commit, CommitRecord, EventKind, Materialization, PathRecord, PolicyRecord, Signer, key, paths_hash,
+};
+use crate::store::Change;
+use crate::store::object::ObjectRef;
+
+#[derive(Default)]
+struct Replay {
+    /// The last commit that could be read.
+    parent: Option<Commit>,
+    /// The id and the state of the last one that was announced.
+    head: Option<(CommitId, Materialization)>,
+    roots: HashMap<CommitId, Option<ObjectRef>>,
+signers: HashMap<InstallationId, Signer>,
+    /// Each with whether it has been revoked.
+    grants: HashMap<Generation, (GrantId, bool)>,
+}
+
+impl Replay {
+    /// False if an installation was known by another key or agent before.
+    fn learn(&mut self, signers: Vec<Signer>) -> bool {
+        signers
+            .into_iter()
+            .all(|signer| *self.signers.entry(signer.installation_id).or_insert(signer.clone()) == signer)
+    }
+
+    fn verifies(
+        &self,
+        by: (InstallationId, AgentId),
+        domain: Domain,
+        statement: &impl Serialize,
+        signature: &Signature,
+    ) -> bool {
+        self.signers
+            .get(&by.0)
+            .is_some_and(|it| it.agent_id == by.1 && it.public_key.verifies(domain, statement, signature))
+    }
+
+    fn is_signed(&self, commit: &Commit, changes: &[Change]) -> bool {
+        let mut signed: Vec<PathRecord> =
+            changes.iter().filter(|it| !it.is_dir_only()).map(PathRecord::from).chain(commit.already.clone()).collect();
+        signed.sort_by(|a, b| a.path.cmp(&b.path));
+        let own = Authorship {
+            fs_id: commit.fs_id,
+            commit_id: commit.commit_id,
+            base_commit_id: commit.base_commit_id,
+            summary: &commit.summary,
+            changes_hash: paths_hash(signed.into_iter()),
+        };
+        let review_is_signed = commit.review.iter().all(|review| {
+            let (proposal, author) = (&review.proposal, review.proposal.author);
+            let (commit_id, changes_hash) = (proposal.proposal_id.snapshot(), proposal.changes_hash);
+            self.verifies(
+                (author.installation_id, author.actor_agent_id),
+                Domain::Proposal,
+                &Authorship { commit_id, changes_hash, ..own },
+                &proposal.signature,
+            ) && review.verdicts.iter().all(|it| {
+                let by = (it.verdict.by.installation_id, it.verdict.by.actor_agent_id);
+                (it.verdict.proposal_id, it.verdict.changes_hash) == (proposal.proposal_id, changes_hash)
+                    && self.verifies(by, Domain::Verdict, &it.verdict, &it.signature)
+            })
+        });
+        review_is_signed
+            && self.verifies((commit.installation_id, commit.actor_agent_id), Domain::Commit, &own, &commit.signature)
+    }
+}
+
+impl Audit {
+    pub(super) fn replay(&mut self, Moment { head, events, mut keys }: Moment) -> Result<()> {
+        let (mut replay, mut rights) = (Replay::default(), RightsAtTheTime::new(self.charter.fs.owner_agent_id));
+        for (seq, event) in events {
+            let expected = std::mem::replace(&mut self.report.events, seq) + 1;
+            if seq != expected {
+                self.find(
+                    Kind::Record,
+                    "events",
+                    format_args!("lack number {expected}{}", if seq > expected + 1 { " and more" } else { "" }),
+                );
+            }
+            if let Some(generation) = event.data["generation"].as_u64() {
+                keys.remove(&key::policy(generation));
+                self.check_policy(generation, &mut replay, &mut rights)?;
+            }
+            match (event.kind, event.subject_id.parse(), &mut replay.head) {
+                (EventKind::CommitAccepted, Ok(id), _) => {
+                    keys.remove(&key::commit(id));
+                    self.check_settled(&replay);
+                    replay.head = Some((id, Materialization::Pending));
+                    self.check_commit(id, &mut replay, &mut rights)?;
+                }
+                (EventKind::CommitMaterialized, _, Some((_, state))) => *state = Materialization::Materialized,
+                (EventKind::CommitMaterializationFailed, _, Some((_, state))) => {
+                    *state = Materialization::FailedToMaterialize
+                }
+                _ => {}
+            }
+        }
+        self.check_settled(&replay);
+        self.report.head_commit_id = replay.head.map(|(id, _)| id);
+        if head.is_some_and(|head| head.commit_id != self.report.head_commit_id) {
+            self.find(Kind::Record, key::HEAD, "does not name the last commit that the events announce");
+        }
+        let readable = replay.parent.as_ref().map(|commit| commit.commit_id) == self.report.head_commit_id;
+        self.head_tree = readable.then(|| replay.parent.and_then(|commit| commit.root_tree));
+
+        for (grant, is_revoked) in replay.grants.into_values() {
+            let key = key::grant(grant);
+            keys.remove(&key);
+            if self.read::<serde_json::Value>(&key)?.is_some_and(|view| is_revoked && view["revoked_at_ms"].is_null()) {
+                self.find(Kind::Record, key, "is from before its revocation");
+            }
+        }
+        keys.into_iter().try_for_each(|key| self.check_unannounced(&key))
+    }
+
+    /// A crash can leave the record of a commit that was never accepted. Anything else has lost its event.
+    fn check_unannounced(&mut self, key: &str) -> Result<()> {
+        let is_leftover = match self.fetch::<CommitRecord>(key)? {
+            Ok(record) => record.commit.materialization_state == Materialization::Pending,
+            // It was collected meanwhile.
+            Err(_) if self.source.record_size(key)?.is_none() => true,
+            Err(_) => self.read::<IgnoredAny>(key)?.is_none(),
+        };
+        if !is_leftover {
+            self.find(Kind::Record, key, "is announced by no event");
+        }
+        Ok(())
+    }
+
+    fn check_settled(&mut self, replay: &Replay) {
+        let Some((id, state)) = replay.head else { return };
+        let recorded =
+            replay.parent.as_ref().filter(|commit| commit.commit_id == id).map(|commit| commit.materialization_state);
+        if state != Materialization::Materialized {
+            self.find(Kind::Record, key::commit(id), "has no event that says its files were written");
+        } else if recorded.is_some_and(|recorded| recorded != state) {
+            self.find(Kind::Record, key::commit(id), "is from before its files were written");
+        }
+    }
+
+    fn check_policy(
+        &mut self,
+        generation: Generation,
+        replay: &mut Replay,
+        rights: &mut RightsAtTheTime,
+    ) -> Result<()> {
+        let key = key::policy(generation);
+        self.report.policy_records += 1;
+        let Some(PolicyRecord { record, signature, signers }) = self.read(&key)? else { return Ok(()) };
+        let by = (record.installation_id, record.actor);
+        if !replay.learn(signers)
+            || record.fs_id != self.report.fs_id
+            || !replay.verifies(by, Domain::Policy, &record, &signature)
+        {
+            self.find(Kind::Signature, key, "is not signed by the agent that it names");
+            return Ok(());
+        }
+        match &record.body {
+            Body::Grant(grant) => _ = replay.grants.insert(generation, (grant.grant_id, false)),
+            Body::Revocation { grant_generation, .. } => {
+                replay.grants.get_mut(grant_generation).into_iter().for_each(|it| it.1 = true)
+            }
+            _ => {}
+        }
+        rights.add(record);
+        Ok(())
+    }
+
+    fn check_commit(&mut self, id: CommitId, replay: &mut Replay, rights: &mut RightsAtTheTime) -> Result<()> {
+        let key = key::commit(id);
+        self.report.commits += 1;
+        let Some(CommitRecord { commit, paths, signers }) = self.read(&key)? else { return Ok(()) };
+        let parent = replay.parent.replace(commit.clone());
+        if (commit.parent_commit_id, commit.height) != (parent.as_ref().map(|it| it.commit_id), self.report.commits) {
+            self.find(Kind::Record, key, "does not follow the commit before it");
+            return Ok(());
+        }
+        replay.roots.insert(id, commit.root_tree);
+for proposal in commit.review.iter().map(|review| &review.proposal) {
+self.check_content(proposal.base_commit_id.and_then(|base| *replay.roots.get(&base)?), proposal.root_tree)?;
+}
+let Some(changes) = self.check_content(parent.and_then(|it| it.root_tree), commit.root_tree)? else {
+            return Ok(());
+        };
+        if !changes.iter().map(PathRecord::from).eq(paths) {
+            self.find(Kind::Record, &key, "does not list what its tree changes");
+        }
+        if !replay.learn(signers) || commit.fs_id != self.report.fs_id || !replay.is_signed(&commit, &changes) {
+            self.find(Kind::Signature, &key, "is not signed by the agents that it names");
+        }
+        if let Err(fault) = rights.check(&commit, &changes) {
+            self.find(Kind::Rights, &key, fault);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! Checks a backing source from what it holds alone: the owner's key vouches for the seal, the seal for each record and
+//! its place, and the records for every object and file. It writes nothing, and runs beside live commits.
+
+mod content;
+mod history;
+mod records;
+mod rights;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::base::hash::Hash;
+use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::records::Charter;
+use crate::source::directory::Directory;
+use crate::source::{Fence, ScanOptions, Source};
+use crate::store::object::{ObjectFile, ObjectRef};
+use crate::store::reader::Store;
+
+/// More than this are only counted.
+const LISTED_PROBLEMS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Edited, removed, added or out of order.
+    Record,
+    Signature,
+    /// Accepted without the right to it.
+    Rights,
+    Object,
+    /// A plain file that is not what the head says.
+    File,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Problem {
+    pub kind: Kind,
+    pub subject: String,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub fs_id: FsId,
+    pub name: String,
+    pub owner_agent_id: AgentId,
+    pub owner_fingerprint: Hash,
+    pub head_commit_id: Option<CommitId>,
+    pub commits: u64,
+    pub events: u64,
+    pub policy_records: u64,
+    pub objects: u64,
+    pub bytes: u64,
+    pub problem_count: usize,
+    pub problems: Vec<Problem>,
+}
+
+/// Keeps writers out for a moment. Without it a commit in progress may look like damage, but no damage goes unseen.
+pub type Pause<'a> = &'a dyn Fn() -> Result<Option<Box<dyn Fence>>>;
+
+pub struct Audit {
+    pub charter: Charter,
+    pub report: Report,
+    source: Arc<dyn Source>,
+    store: Store,
+    /// `None` if the history breaks off before the head.
+    head_tree: Option<Option<ObjectRef>>,
+    seen_objects: HashSet<ObjectRef>,
+    seen_files: HashSet<ObjectFile>,
+}
+
+impl Audit {
+    /// Checks the records, the history and its objects.
+    pub fn begin(source: Arc<dyn Source>, pause: Pause<'_>) -> Result<Self> {
+        source.forget_cached();
+        let charter = records::read_charter(&*source)?;
+        let report = Report {
+            fs_id: charter.fs.fs_id,
+            name: charter.fs.name.clone(),
+            owner_agent_id: charter.fs.owner_agent_id,
+            owner_fingerprint: charter.owner_key.fingerprint(),
+            head_commit_id: None,
+            commits: 0,
+            events: 0,
+            policy_records: 0,
+            objects: 0,
+            bytes: 0,
+            problem_count: 0,
+            problems: Vec::new(),
+        };
+        let (store, seen_objects, seen_files) = (Store::new(source.clone()), HashSet::new(), HashSet::new());
+        let mut audit = Self { charter, report, source, store, head_tree: None, seen_objects, seen_files };
+        let moment = audit.read_moment(pause)?;
+        audit.replay(moment).map(|()| audit)
+    }
+
+    /// Checks the plain files. With no `options`, no ignore rule hides one.
+    pub fn finish(mut self, options: Option<ScanOptions>, pause: Pause<'_>) -> Result<Report> {
+        let options = options.unwrap_or(ScanOptions { no_ignore: true, ..ScanOptions::default() });
+        self.check_files(&ScanOptions { distrust: true, ..options }, pause)?;
+        Ok(self.report)
+    }
+
+    pub fn find(&mut self, kind: Kind, subject: impl Display, message: impl Display) {
+        let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
+        if !self.report.problems.contains(&problem) {
+            self.report.problem_count += 1;
+            self.report.problems.extend(Some(problem).filter(|_| self.report.problem_count <= LISTED_PROBLEMS));
+        }
+    }
+}
+
+/// Needs no login, no control store and no right to write.
+pub fn verify_directory(root: &Path) -> Result<Report> {
+    let source = Arc::new(Directory::new(root.to_owned(), None));
+    let pause = || Ok(source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten());
+    Audit::begin(source.clone(), &pause)?.finish(None, &pause)
+}

@@ -35,6 +35,17 @@ need_build_tools() {
     fi
 }
 
+# Installs the conda-forge package $1, which has the program $2, in $target/$2.
+need_conda() {
+    [ ! -x "$target/$2/bin/$2" ] || return 0
+    local conda
+    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "$2 comes from conda-forge. Install micromamba, mamba or conda, then run this again." >&2
+        exit 1
+    fi
+    "$conda" create -q -y -p "$target/$2" -c conda-forge "$1" > /dev/null
+}
+
 need_crate() {
     [ -x "$target/tools/bin/$1" ] || cargo install -q --locked --root "$target/tools" "$1"
 }

@@ -3,13 +3,7 @@
 
 need_servers() {
     need 'postgresql:/usr/lib/postgresql/*/bin/initdb' rclone:rclone curl:curl openssl:openssl python3:python3
-    [ ! -x "${target:?}/minio/bin/minio" ] || return 0
-    local conda
-    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        echo "MinIO comes from conda-forge. Install micromamba, mamba or conda, then run this again." >&2
-        exit 1
-    fi
-    "$conda" create -q -y -p "$target/minio" -c conda-forge minio-server > /dev/null
+    need_conda minio-server minio
 }
 
 free_port() {
@@ -45,7 +39,7 @@ start_servers() {
     unset AWS_CA_BUNDLE
     MINIO_ROOT_USER=$RCLONE_CONFIG_MINIO_ACCESS_KEY_ID MINIO_ROOT_PASSWORD=$RCLONE_CONFIG_MINIO_SECRET_ACCESS_KEY \
         MINIO_UPDATE=off MINIO_CALLHOME_ENABLE=off MINIO_BROWSER=off \
-        "$target/minio/bin/minio" server --address "127.0.0.1:$port" --certs-dir "$servers/certs" "$servers/minio" \
+        "${target:?}/minio/bin/minio" server --address "127.0.0.1:$port" --certs-dir "$servers/certs" "$servers/minio" \
         > "$servers/minio.log" 2>&1 &
     minio_pid=$!
     trap stop_servers EXIT

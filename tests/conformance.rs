@@ -35,8 +35,8 @@ fn pjdfstest_passes_every_case_that_ext4_passes() {
         said.lines().filter_map(|line| Some(line.strip_suffix(" ok")?.trim().to_owned())).collect::<BTreeSet<_>>()
     };
     let failed: Vec<String> = passed(&disks).difference(&passed(&ours)).cloned().collect();
-// The suite skips this one on any FUSE mount, because the C library does not know its limit on links.
-let (unknown_limit, skipped) = ("link::link_count_max", "Cannot get value for LINK_MAX");
+    // The suite skips this one on any FUSE mount, because the C library does not know its limit on links.
+    let (unknown_limit, skipped) = ("link::link_count_max", "Cannot get value for LINK_MAX");
     assert!(
         passed(&disks).len() > 300 && failed == [unknown_limit] && ours.contains(skipped),
         "{failed:?}\n{}",

@@ -46,6 +46,7 @@ pub struct Global {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Govern a directory that already has files
     Init(create::Init),
@@ -111,6 +112,7 @@ pub enum Command {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum FsCommand {
     /// Create an FS, empty or from a directory
     Create(create::Create),

@@ -127,38 +127,41 @@ impl Remote {
         if record.mode == Mode::Copy {
             return remote.exchange::<u64>(&Message::CountMappedWrites).map(|_| remote);
         }
-        if !unmount::is_fuse(&remote.root) {
+        if !remote.barrier()? {
             // It was unmounted by hand while in use. Its daemon must make way for one that can be reached.
             let _ = remote.exchange::<Result<()>>(&Message::Stop);
             return Err(Error::new(Code::MountFailed, format!("{} is not mounted", remote.root.display())));
         }
-        remote.barrier().map(|()| remote)
+        Ok(remote)
     }
 
     /// A `write` has reached the daemon by the time it returns, but what is stored into a mapped file has not, and
     /// `syncfs` only starts its delivery. `statfs` queues behind what is on its way. The kernel holds back what its
     /// queue has no room for, so that is repeated until a round brings nothing. This runs in the client: a daemon
     /// killed while waiting on its own mount could never exit.
-    pub fn barrier(&mut self) -> Result<()> {
-        self.exchange::<u64>(&Message::CountMappedWrites)?;
+    /// Says whether the mount is there at all.
+    pub fn barrier(&mut self) -> Result<bool> {
+        let mut count = self.exchange::<u64>(&Message::CountMappedWrites)?;
         match File::open(&self.root)
             .and_then(|root| Ok(nix::unistd::syncfs(root)?))
             .map_err(|cause| cause.raw_os_error())
         {
             // A failed write is noted against its own file, and a closed room refuses the verb by itself.
             Ok(()) | Err(Some(nix::libc::ENOSPC | nix::libc::EIO | nix::libc::EACCES)) => {}
+            Err(_) if !unmount::is_fuse(&self.root) => return Ok(false),
             Err(errno) => {
                 return Err(Error::io(self.root.display(), io::Error::from_raw_os_error(errno.unwrap_or_default())));
             }
         }
-        let mut count = self.exchange::<u64>(&Message::CountMappedWrites)?;
         for _ in 0..BARRIER_ROUNDS {
-            nix::sys::statfs::statfs(&self.root).at(&self.root)?;
+            if !unmount::is_fuse(&self.root) {
+                return Ok(false);
+            }
             if std::mem::replace(&mut count, self.exchange(&Message::CountMappedWrites)?) == count {
                 break;
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     pub fn exchange<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T> {

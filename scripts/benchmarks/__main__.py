@@ -4,13 +4,16 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import agents, governance, memory, mount, remote, team, workflow
+from . import agents, governance, memory, mount, remote, review, scale, team, tools, workflow
 from .harness import Bench
 from .trees import Trees
 
 GROUPS: dict[str, Callable[[Bench], None]] = {
     "mount": mount.run,
+    "tools": tools.run,
     "workflow": workflow.run,
+    "review": review.run,
+    "scale": scale.run,
     "memory": memory.run,
     "team": team.run,
     "governance": governance.run,

@@ -24,6 +24,7 @@ class Bench:
         self.dir = Path(tempfile.mkdtemp(prefix="section-bench-"))
         self.env = {key: value for key, value in os.environ.items() if not key.startswith(("SECTION_", "GIT_"))}
         self.env |= {"SECTION_HOME": str(self.dir / "home"), "GIT_CONFIG_GLOBAL": str(self.dir / "gitconfig")}
+        self.env |= {"JJ_CONFIG": "/dev/null", "JJ_USER": "bench", "JJ_EMAIL": "bench@localhost"}
         self.env |= {"LC_ALL": "C", "POSTGRES": os.environ["SECTION_TEST_POSTGRES"]}
         (self.dir / "gitconfig").write_text(
             "[user]\nname=bench\nemail=bench@localhost\n[gc]\nauto=0\n[init]\ndefaultBranch=main\n"

@@ -10,9 +10,11 @@ def run(bench: Bench) -> None:
     bench.create("fs", tree, "copy")
     bench.sh(f"cat copy/{tree.files[0]}")
     time.sleep(2)
-    row(f"idle daemon, {tree.label}", f"{bench.daemon_memory('copy', 'VmRSS'):.0f} MB")
-    bench.sh("find copy -printf %s")
-    row(f"daemon that has listed all {tree.label}", f"{bench.daemon_memory('copy', 'VmRSS'):.0f} MB")
+    idle = bench.daemon_memory("copy", "VmRSS")
+    row(f"idle daemon, {tree.label}", f"{idle:.0f} MB")
+    inodes = len(bench.sh("find copy -printf x"))
+    held = bench.daemon_memory("copy", "VmRSS")
+    row("daemon that has listed them all", f"{held:.0f} MB", "", f"{(held - idle) * 2**20 / inodes:.0f} bytes an inode")
 
     gigabytes = 1 if bench.quick else 5
     bench.sh("section fs create large; section fs attach large big")

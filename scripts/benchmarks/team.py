@@ -1,4 +1,4 @@
-"""Many agents on one project: concurrent commits, sync, log and init, beside git."""
+"""Many agents on one project: concurrent commits, sync and init, beside git."""
 
 import os
 import shlex
@@ -9,51 +9,51 @@ from functools import partial
 from .harness import Bench, compare, medians, report, row
 from .trees import Tree
 
-AGENTS = 8
-
 
 def run(bench: Bench) -> None:
-    commit_at_once(bench, bench.trees.small())
+    for agents, each in [(8, 10), (32, 2)]:
+        commit_at_once(bench, bench.trees.small(), agents, each)
     for tree in [bench.trees.tiny(), bench.sizes()[-1]]:
         sync(bench, tree, f"sync{len(tree.files)}")
-    log(bench)
     for tree in bench.sizes():
         init(bench, tree)
 
 
-def commit_at_once(bench: Bench, tree: Tree) -> None:
-    each = 10
-    bench.create("team", tree)
+def commit_at_once(bench: Bench, tree: Tree, agents: int, each: int) -> None:
+    name = f"team{agents}"
+    bench.create(name, tree)
     bench.git_repository("seed", tree)
     bench.sh("git clone -q --bare seed origin")
-    for n in range(AGENTS):
-        bench.sh(f"section agent login a{n}; section fs grant team a{n} --role writer")
-        bench.sh(f"section --as a{n} fs attach team ours{n}; git clone -q origin git{n}")
+    for n in range(agents):
+        bench.sh(f"section agent login a{n}; section fs grant {name} a{n} --role writer")
+        bench.sh(f"section --as a{n} fs attach {name} {name}-{n}; git clone -q origin git{n}")
 
     def together(prefix: str, step: str) -> float:
-        file = [tree.files[n * len(tree.files) // AGENTS] for n in range(AGENTS)]
+        file = [tree.files[n * len(tree.files) // agents] for n in range(agents)]
         scripts = [
-            f"cd {prefix}{n}; for i in $(seq {each}); do echo $i >> {file[n]}; {step}; done" for n in range(AGENTS)
+            f"cd {prefix}{n}; for i in $(seq {each}); do echo $i >> {file[n]}; {step}; done" for n in range(agents)
         ]
         began = time.perf_counter()
-        with ThreadPoolExecutor(AGENTS) as pool:
+        with ThreadPoolExecutor(agents) as pool:
             list(pool.map(bench.sh, scripts))
         return time.perf_counter() - began
 
     git = "git commit -qam edit; until git pull -q --rebase && git push -q; do :; done"
-    rounds = 3
     seconds = medians(
-        rounds,
+        1,
         {
-            "section": partial(together, "ours", "section commit apply -m edit --sync"),
+            "section": partial(together, f"{name}-", "section commit apply -m edit --sync"),
             "git pull --rebase, push": partial(together, "git", git),
         },
     )
-    counts = len(bench.json("section log --fs team")["commits"]), int(bench.sh("git -C origin rev-list --count main"))
-    if set(counts) != {rounds * each * AGENTS + 1}:
+    counts = (
+        len(bench.json(f"section log --fs {name}")["commits"]),
+        int(bench.sh("git -C origin rev-list --count main")),
+    )
+    if set(counts) != {each * agents + 1}:
         raise SystemExit(f"commits went missing: {counts}")
-    report(f"{AGENTS} agents, {each} commits each, none failed, {tree.label}", seconds)
-    bench.sh("rm -rf seed origin git?")
+    report(f"{agents} agents, {each} commits each, none failed, {tree.label}", seconds)
+    bench.sh("rm -rf seed origin git[0-9]*")
 
 
 def sync(bench: Bench, tree: Tree, name: str) -> None:
@@ -79,18 +79,6 @@ def sync(bench: Bench, tree: Tree, name: str) -> None:
         },
     )
     bench.sh("rm -rf git-a git-b")
-
-
-def log(bench: Bench) -> None:
-    many = 1000 if bench.quick else 20_000
-    for commits in [100, many]:
-        bench.sh(f"section fs create log{commits}; section fs attach log{commits} log{commits}")
-        bench.sh(f"cd log{commits}; for i in $(seq {commits}); do echo $i > f; section commit apply -m c$i; done")
-    trials = {
-        f"{commits:,} commits": partial(bench.time, f"section log --fs log{commits} -n 20", expect=f"c{commits - 19}")
-        for commits in [many, 100]
-    }
-    compare(f"`log -n 20` at {many:,} commits", 31, trials)
 
 
 def init(bench: Bench, tree: Tree) -> None:

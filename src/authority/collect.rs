@@ -79,9 +79,9 @@ impl Marks {
     }
 
     fn mark_proposal(&mut self, cx: &Context<'_>, fs: &OpenFs, proposal: &Proposal) -> Result<()> {
-self.keys.extend(packs(proposal.pack));
-self.mark_large(fs, cx.control().read(|tx| fs.root(tx, proposal.base_commit_id))?, proposal.root_tree)
-}
+        self.keys.extend(packs(proposal.pack));
+        self.mark_large(fs, cx.control().read(|tx| fs.root(tx, proposal.base_commit_id))?, proposal.root_tree)
+    }
 }
 
 fn remove(fs: &OpenFs, key: &str, freed: &mut Freed) -> Result<()> {
@@ -111,11 +111,12 @@ impl Call for Collect {
         closed.iter().for_each(|row| _ = fs.roots.remove(&row.proposal.proposal_id.snapshot()));
         failpoint("gc.proposals_freed");
         marks.mark_new_commits(cx, &fs)?;
-        let (all, mut of_closed) = (cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, false, u64::MAX))?, Marks::default());
-all.iter().filter(|row| !row.is_freed).try_for_each(|row| marks.mark_proposal(cx, &fs, &row.proposal))?;
-// This is only for the report, and damage must not keep them from going.
-closed.iter().for_each(|row| _ = of_closed.mark_proposal(cx, &fs, &row.proposal));
-        
+        let (all, mut of_closed) =
+            (cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, false, u64::MAX))?, Marks::default());
+        all.iter().filter(|row| !row.is_freed).try_for_each(|row| marks.mark_proposal(cx, &fs, &row.proposal))?;
+        // This is only for the report, and damage must not keep them from going.
+        closed.iter().for_each(|row| _ = of_closed.mark_proposal(cx, &fs, &row.proposal));
+
         for dir in ["commits", "packs", "objects"] {
             for key in fs.source.list_records(dir)?.into_iter().filter(|key| !marks.keys.contains(key)) {
                 writer.check_still_held()?;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, BufWriter, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
@@ -38,6 +39,12 @@ pub fn open_private(path: &Path) -> Result<File> {
 
 pub fn sync_path(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at(path)
+}
+
+/// Starts writing a file out. It promises nothing, so a failure is left for the sync that follows.
+pub fn start_sync(file: &File) {
+    // SAFETY: the call takes a descriptor, which is open, and touches no memory.
+    unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// Atomically and durably replaces a file that only its owner may read.

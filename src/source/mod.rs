@@ -211,7 +211,11 @@ pub trait Source: ObjectFiles {
     }
     /// Makes the next reads come from the source itself.
     fn forget_cached(&self) {}
-    /// Durably stores staged files, replacing any of the same name.
+    /// Makes objects, and records that were written lazily, survive power loss.
+    fn sync_records(&self, _keys: &[String]) -> Result<()> {
+        Ok(())
+    }
+    /// Stores staged files, replacing any of the same name. They are durable after `sync_records`.
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()>;
 
     /// A URL that reads one file of the store and nothing else, if the source has such a thing.

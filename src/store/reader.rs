@@ -13,7 +13,7 @@ use crate::base::hash::Hash;
 use crate::{RepoPath, Result};
 
 /// Children held across all cached trees.
-const CACHED_CHILDREN: u64 = 40_000;
+const CACHED_CHILDREN: u64 = 16_000;
 
 #[derive(Clone)]
 struct ByChildren;

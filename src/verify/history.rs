@@ -25,7 +25,7 @@ struct Replay {
     /// The id and the state of the last one that was announced.
     head: Option<(CommitId, Materialization)>,
     roots: HashMap<CommitId, Option<ObjectRef>>,
-signers: HashMap<InstallationId, Signer>,
+    signers: HashMap<InstallationId, Signer>,
     /// Each with whether it has been revoked.
     grants: HashMap<Generation, (GrantId, bool)>,
 }
@@ -132,8 +132,8 @@ impl Audit {
     fn check_unannounced(&mut self, key: &str) -> Result<()> {
         let is_leftover = match self.fetch::<CommitRecord>(key)? {
             Ok(record) => record.commit.materialization_state == Materialization::Pending,
-            // It was collected meanwhile.
-            Err(_) if self.source.record_size(key)?.is_none() => true,
+            // It was collected meanwhile, or the power failed before it was synced.
+            Err(_) if self.source.record_size(key)?.unwrap_or(0) == 0 => true,
             Err(_) => self.read::<IgnoredAny>(key)?.is_none(),
         };
         if !is_leftover {
@@ -191,10 +191,10 @@ impl Audit {
             return Ok(());
         }
         replay.roots.insert(id, commit.root_tree);
-for proposal in commit.review.iter().map(|review| &review.proposal) {
-self.check_content(proposal.base_commit_id.and_then(|base| *replay.roots.get(&base)?), proposal.root_tree)?;
-}
-let Some(changes) = self.check_content(parent.and_then(|it| it.root_tree), commit.root_tree)? else {
+        for proposal in commit.review.iter().map(|review| &review.proposal) {
+            self.check_content(proposal.base_commit_id.and_then(|base| *replay.roots.get(&base)?), proposal.root_tree)?;
+        }
+        let Some(changes) = self.check_content(parent.and_then(|it| it.root_tree), commit.root_tree)? else {
             return Ok(());
         };
         if !changes.iter().map(PathRecord::from).eq(paths) {

@@ -104,9 +104,9 @@ pub struct Dir {
     #[serde(skip)]
     pub loaded: bool,
     /// How many of `entries` are directories.
-#[serde(skip)]
-pub subdirs: u32,
-/// The time that its anchor's files are shown with, if not the table's.
+    #[serde(skip)]
+    pub subdirs: u32,
+    /// The time that its anchor's files are shown with, if not the table's.
     #[serde(skip)]
     pub arrived: Option<Time>,
     /// Ordered by a hash of the name, which serves as a listing's position and survives any change around it.
@@ -256,16 +256,16 @@ impl Node {
     }
 
     /// A directory that has not been listed yet counts 1, which tools take for "unknown", as on btrfs.
-pub fn link_count(&self, is_root: bool) -> u32 {
-match self.dir() {
-Some(_) if self.links.is_empty() && !is_root => 0,
-Some(dir) if dir.loaded || dir.anchor == Anchor::Fresh => 2 + dir.subdirs,
-Some(_) => 1,
-None => self.links.len() as u32,
-}
-}
+    pub fn link_count(&self, is_root: bool) -> u32 {
+        match self.dir() {
+            Some(_) if self.links.is_empty() && !is_root => 0,
+            Some(dir) if dir.loaded || dir.anchor == Anchor::Fresh => 2 + dir.subdirs,
+            Some(_) => 1,
+            None => self.links.len() as u32,
+        }
+    }
 
-pub fn anchor(&self) -> Option<&Anchor> {
+    pub fn anchor(&self) -> Option<&Anchor> {
         match &self.body {
             Body::Dir(dir) => Some(&dir.anchor),
             Body::File { data: Data::Committed { anchor, .. }, .. } => Some(anchor),

@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::app::App;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Log in on this machine; the first time, this makes the agent and its key
     Login {

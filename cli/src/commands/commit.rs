@@ -19,6 +19,7 @@ use crate::args::{DirArg, FsArg};
 use crate::output::Text;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the uncommitted changes, and any that would be refused
     Status(DirArg),

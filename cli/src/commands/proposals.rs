@@ -38,6 +38,7 @@ pub struct Remark {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the open proposals, newest first
     List {

@@ -18,6 +18,7 @@ pub struct Room {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Say who is in a room; this replaces its roster, and applies at once
     Set {

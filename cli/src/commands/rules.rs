@@ -13,6 +13,7 @@ use crate::args::FsArg;
 use crate::output::Text;
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Set the rules, in place of all earlier ones; for the owner alone
     Set {

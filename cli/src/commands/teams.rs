@@ -20,6 +20,7 @@ pub struct Seat {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Make a team; its seats can do nothing until `fs grant FS @TEAM` gives it an envelope
     Create {

@@ -49,6 +49,7 @@ impl Adapter {
         reply: ReplyXattr,
         pick: impl FnOnce(&mut dyn Iterator<Item = (&Vec<u8>, &Vec<u8>)>) -> Option<Vec<u8>>,
     ) {
+        let _linger = self.linger.afterwards();
         let bytes = self.with(|table| {
             let extra = table.node(Ino(ino.0)).ok().and_then(|node| node.extra.clone());
             if extra.is_some() {
@@ -81,10 +82,12 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
+        let _linger = self.linger.afterwards();
         self.copy.table().forget(Ino(ino.0), lookups);
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        let _linger = self.linger.afterwards();
         answer!(reply, self.with(|table| self.attr(table, Ino(ino.0))), |attr| reply.attr(&FOREVER, &attr));
     }
 
@@ -97,6 +100,7 @@ impl Filesystem for Adapter {
         drop_privileges: bool,
         reply: ReplyAttr,
     ) {
+        let _linger = self.linger.afterwards();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { Time::now() };
         let change = AttrChange {
             perm: set.mode.map(|mode| mode.bits()),
@@ -113,6 +117,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
+        let _linger = self.linger.afterwards();
         let target = self.with(|table| {
             self.check_read(table, Ino(ino.0))?;
             if let Body::Symlink(target) = &table.node(Ino(ino.0))?.body {
@@ -194,6 +199,7 @@ impl Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        let _linger = self.linger.afterwards();
         let (from, to) = ((Ino(parent.0), name.as_bytes()), (Ino(new_parent.0), new_name.as_bytes()));
         let renamed = self.with(|table| {
             let how = match flags {
@@ -223,6 +229,7 @@ impl Filesystem for Adapter {
     }
 
     fn open(&self, _: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        let _linger = self.linger.afterwards();
         let Some(room) = &self.room else { return reply.error(fuser::Errno::ENOSYS) };
         let allowed = self.with(|table| if marker::owns(Ino(ino.0)) { Ok(()) } else { room.open(table, Ino(ino.0)) });
         answer!(reply, allowed, |()| reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO));
@@ -238,11 +245,13 @@ impl Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
+        let _linger = self.linger.afterwards();
         self.room.iter().for_each(|room| room.close(Ino(ino.0)));
         reply.ok();
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let _linger = self.linger.afterwards();
         match self.room {
             Some(_) => reply.opened(FileHandle(0), FopenFlags::empty()),
             None => reply.error(fuser::Errno::ENOSYS),
@@ -260,6 +269,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        let _linger = self.linger.afterwards();
         let (ino, len, mut table) = (Ino(ino.0), u64::from(size), self.copy.table());
         let bytes = match ino {
             marker::FILE => Ok(marker::content(&self.copy.record, table.base())
@@ -295,6 +305,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        let _linger = self.linger.afterwards();
         self.mapped_writes.fetch_add(flags.contains(WriteFlags::FUSE_WRITE_CACHE).into(), Ordering::SeqCst);
         let written = self.changing(ino, |table, ino| {
             if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && table.node(ino)?.attr.perm & 0o6000 != 0 {
@@ -332,6 +343,7 @@ impl Filesystem for Adapter {
     }
 
     fn readdir(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, mut reply: ReplyDirectory) {
+        let _linger = self.linger.afterwards();
         let listed = self.with(|table| {
             self.list(table, Ino(ino.0), position, |(at, name, _), attr| {
                 reply.add(attr.ino, at, attr.kind, OsStr::from_bytes(name))
@@ -341,6 +353,7 @@ impl Filesystem for Adapter {
     }
 
     fn readdirplus(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, mut reply: ReplyDirectoryPlus) {
+        let _linger = self.linger.afterwards();
         let listed = self.with(|table| {
             let added = self.list(table, Ino(ino.0), position, |(at, name, _), attr| {
                 reply.add(at, OsStr::from_bytes(name), &FOREVER, attr, GENERATION)
@@ -353,6 +366,7 @@ impl Filesystem for Adapter {
 
     #[allow(clippy::useless_conversion, reason = "the counts are 32 bits wide on some targets")]
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        let _linger = self.linger.afterwards();
         answer!(reply, nix::sys::statvfs::statvfs(&self.state_dir).map_err(Into::into), |disk| reply.statfs(
             disk.blocks().into(),
             disk.blocks_free().into(),

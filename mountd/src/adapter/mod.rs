@@ -9,6 +9,7 @@
 //! One thread serves requests, in the order that the kernel queued them. The write barrier relies on that.
 
 mod callbacks;
+mod linger;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use section::workcopy::WorkingCopy;
 use section::workcopy::node::{Body, Ino, Node, Special};
 use section::workcopy::table::{Fault, FsResult, Table};
 
+use self::linger::Linger;
 use crate::marker;
 use crate::room::Room;
 
@@ -39,6 +41,7 @@ pub struct Adapter {
     /// What waits on the disk or on the network is answered from other threads, so that the rest goes on.
     syncs: Workers,
     fetches: Workers,
+    pub linger: Arc<Linger>,
 }
 
 struct Workers(Sender<Box<dyn FnOnce() + Send>>);
@@ -71,6 +74,7 @@ impl Adapter {
             state_dir,
             syncs,
             fetches,
+            linger: Arc::default(),
         }
     }
 
@@ -80,16 +84,17 @@ impl Adapter {
 
     fn attr(&self, table: &Table, ino: Ino) -> FsResult<FileAttr> {
         if marker::owns(ino) {
-return Ok(FileAttr { nlink: 1, ..describe(ino, &marker::node(ino, &self.copy.record, table)) });
-}
-let attr = describe(ino, table.node(ino)?);
-// The count would tell a room of directories that it may not see.
-let is_withheld = self.room.is_some() && attr.kind == FileType::Directory;
-Ok(if is_withheld { FileAttr { nlink: attr.nlink.min(1), ..attr } } else { attr })
-}
+            return Ok(FileAttr { nlink: 1, ..describe(ino, &marker::node(ino, &self.copy.record, table)) });
+        }
+        let attr = describe(ino, table.node(ino)?);
+        // The count would tell a room of directories that it may not see.
+        let is_withheld = self.room.is_some() && attr.kind == FileType::Directory;
+        Ok(if is_withheld { FileAttr { nlink: attr.nlink.min(1), ..attr } } else { attr })
+    }
 
-/// Answers with an inode, which the kernel holds from then on, or with a cacheable "no such name".
+    /// Answers with an inode, which the kernel holds from then on, or with a cacheable "no such name".
     fn answer_entry(&self, reply: ReplyEntry, work: impl FnOnce(&mut Table) -> FsResult<Option<Ino>>) {
+        let _linger = self.linger.afterwards();
         let mut table = self.copy.table();
         let found = work(&mut table).and_then(|ino| match ino {
             Some(ino) => self.attr(&table, ino).inspect(|_| table.hold(ino)),
@@ -153,6 +158,7 @@ Ok(if is_withheld { FileAttr { nlink: attr.nlink.min(1), ..attr } } else { attr 
     }
 
     fn remove(&self, parent: INodeNo, name: &[u8], is_dir: bool, reply: ReplyEmpty) {
+        let _linger = self.linger.afterwards();
         let mut table = self.copy.table();
         let removed = self
             .check_name(&mut table, Ino(parent.0), name, is_dir, false)
@@ -227,7 +233,7 @@ fn describe(ino: Ino, node: &Node) -> FileAttr {
         kind,
         perm: attr.perm,
         nlink: node.link_count(ino == Ino::ROOT),
-uid: attr.uid,
+        uid: attr.uid,
         gid: attr.gid,
         rdev,
         blksize: 4096,

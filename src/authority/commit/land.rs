@@ -188,7 +188,7 @@ impl Submit {
         if !self.adopt {
             self.check_drift(&fs)?;
         }
-        let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|()| {
+        let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|objects| {
             let changes = fs.store.diff(&Everything, parent_root, edited.root, &RepoPath::root())?;
             let commit = Commit {
                 schema_version: SchemaVersion,
@@ -215,7 +215,8 @@ impl Submit {
                 already: self.already_made(&changes),
                 review,
             };
-            mirror::write_commit(cx, &fs, &commit, &changes, Durability::Synced)?;
+            mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
+            fs.source.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
             failpoint("commit.recorded");
             self.accept(cx, &writer, &commit, &changes).map(|()| (commit, changes))
         });

@@ -43,7 +43,11 @@ fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Ve
     let dir = staging::dir_of(cx.home, fs.id, commit.commit_id);
     let restore = |file| {
         let staged = dir.join(staging::staged_path(file));
-        if staged.exists() { fs.source.put_objects(&[(file, staged)]) } else { Ok(()) }
+        if staged.exists() {
+            fs.source.put_objects(&[(file, staged)]).and_then(|()| fs.source.sync_records(&[file.key()]))
+        } else {
+            Ok(())
+        }
     };
     commit
         .pack()

@@ -152,13 +152,14 @@ impl Submit {
         self.changes.iter().map(edit).collect()
     }
 
+    /// Gives their keys, which are still to be synced.
     pub(in crate::authority) fn store_objects(
         &self,
         cx: &Context<'_>,
         fs: &OpenFs,
         pack: CommitId,
         trees: &[u8],
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let dir = staging::dir_of(cx.home, self.fs, self.commit);
         let trees_file = ObjectFile::Trees(pack);
         let path = dir.join(staging::staged_path(trees_file));
@@ -167,7 +168,9 @@ impl Submit {
             self.changes.iter().filter_map(|staged| staged.file(pack)).chain([trees_file]).collect();
         let files: Vec<(ObjectFile, PathBuf)> =
             files.into_iter().map(|file| (file, dir.join(staging::staged_path(file)))).collect();
-        fs.source.put_objects(&files).inspect(|()| failpoint("commit.objects_stored"))
+        fs.source.put_objects(&files)?;
+        failpoint("commit.objects_stored");
+        Ok(files.iter().map(|(file, _)| file.key()).collect())
     }
 }
 

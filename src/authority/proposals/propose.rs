@@ -60,7 +60,7 @@ impl Call for Propose {
         if edited.root == base {
             return Err(Error::new(Code::EmptyCommit, "these changes change nothing"));
         }
-        submit.store_objects(cx, fs, checked.pack, &edited.pack)?;
+        fs.source.sync_records(&submit.store_objects(cx, fs, checked.pack, &edited.pack)?)?;
         let changes = fs.store.diff(&Everything, base, edited.root, &RepoPath::root())?;
         let proposal = Proposal {
             schema_version: SchemaVersion,

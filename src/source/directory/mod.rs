@@ -3,14 +3,17 @@
 mod folder;
 mod materialize;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
+use parking_lot::Mutex;
 
 use super::scan::Top;
 use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
@@ -33,15 +36,18 @@ use crate::{Code, Error, RepoPath, Result};
 const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
 const FENCE: &str = "locks/writer";
 const TEMPORARY: &str = ".section-tmp-";
+const PACK_KEPT: Duration = Duration::from_millis(20);
 
 pub struct Directory {
     root: PathBuf,
     records_elsewhere: Option<PathBuf>,
+    /// The pack that was read last, and when it was opened. A walk reads one pack thousands of times.
+    open_pack: Mutex<Option<(ObjectFile, Instant, Arc<File>)>>,
 }
 
 impl Directory {
     pub fn new(root: PathBuf, records_elsewhere: Option<PathBuf>) -> Self {
-        Self { root, records_elsewhere }
+        Self { root, records_elsewhere, open_pack: Mutex::default() }
     }
 
     fn root_dir(&self) -> Result<Dir> {
@@ -99,16 +105,32 @@ impl Directory {
     }
 }
 
+impl Directory {
+    /// Only a data pack is kept open: it is never read before it is final. One that was put back is noticed soon.
+    fn open_object(&self, file: ObjectFile) -> Result<Arc<File>> {
+        if let Some((.., open)) =
+            self.open_pack.lock().as_ref().filter(|(kept, since, _)| *kept == file && since.elapsed() < PACK_KEPT)
+        {
+            return Ok(open.clone());
+        }
+        let key = file.key();
+        let open =
+            Arc::new(self.in_records(&key, |records| if_exists(records.file(&key)))?.ok_or_else(|| file.missing())?);
+        if let ObjectFile::Data(_) = file {
+            *self.open_pack.lock() = Some((file, Instant::now(), open.clone()));
+        }
+        Ok(open)
+    }
+}
+
 impl ObjectFiles for Directory {
     fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
-        let key = file.key();
-        self.in_records(&key, |records| {
-            let mut bytes = vec![0; len];
-            match if_exists(records.file(&key))?.ok_or_else(|| file.missing())?.read_exact_at(&mut bytes, offset) {
-                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged().into()),
-                other => other.map(|()| bytes),
-            }
-        })
+        let mut bytes = vec![0; len];
+        match self.open_object(file)?.read_exact_at(&mut bytes, offset) {
+            Ok(()) => Ok(bytes),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged()),
+            Err(error) => Err(Error::io(self.records_path().join(file.key()).display(), error)),
+        }
     }
 }
 
@@ -225,15 +247,30 @@ impl Source for Directory {
     }
 
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
-        let mut dirs = std::collections::BTreeMap::new();
-        for (file, staged) in files {
-            let key = file.key();
-            let dir = self.install(&key, RenameFlags::empty(), |dir, name| {
-                link_or_copy(staged, dir, name)?.sync_all().inspect(|()| failpoint("commit.object_ready"))
-            })?;
-            dirs.insert(split(&key).0.to_owned(), dir);
-        }
-        dirs.values().try_for_each(Dir::sync).at(self.records_path())
+        files.iter().try_for_each(|(file, staged)| {
+            // A large file may take the place of its equal, which history relies on, so it must be whole first.
+            let fill = |dir: &Dir, name: &str| {
+                let copy = link_or_copy(staged, dir, name)?;
+                if matches!(file, ObjectFile::Alone(_)) { copy.sync_all() } else { Ok(()) }
+                    .inspect(|()| failpoint("commit.object_ready"))
+            };
+            self.install(&file.key(), RenameFlags::empty(), fill).map(drop)
+        })
+    }
+
+    /// All are set going before any is waited for, so that they share the disk's round trips and its journal's commit.
+    fn sync_records(&self, keys: &[String]) -> Result<()> {
+        self.in_records("", |records| {
+            let unsynced = keys.iter().filter(|key| split(key).0 != "objects");
+            let files = unsynced.map(|key| records.file(key)).collect::<io::Result<Vec<_>>>()?;
+            files.iter().for_each(disk::start_sync);
+            files.iter().try_for_each(File::sync_all)?;
+            keys.iter()
+                .map(|key| split(key).0)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .try_for_each(|dir| records.dir(dir)?.sync())
+        })
     }
 
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {

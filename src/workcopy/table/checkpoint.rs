@@ -35,7 +35,7 @@ impl Table {
         {
             self.tidied.weighed = length;
             let weigh = |node: &Node| BYTES_PER_INODE + extents(node).iter().map(|extent| extent.len).sum::<u64>();
-            if 2 * self.worth_keeping().iter().filter_map(|ino| self.nodes.get(ino)).map(weigh).sum::<u64>() < length {
+            if 2 * self.worth_keeping().iter().filter_map(|ino| self.node(*ino).ok()).map(weigh).sum::<u64>() < length {
                 self.checkpoint()?;
             }
         }
@@ -116,7 +116,7 @@ impl Table {
         self.tidied.weighed = self.journal.len();
         self.nodes.iter_mut().for_each(|(ino, node)| node.journaled = kept.contains(ino));
         for (ino, index, position) in moved {
-            if let Some(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.nodes.get_mut(&ino) {
+            if let Ok(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.node_mut(ino) {
                 extents[index].position = position;
             }
         }

@@ -101,7 +101,8 @@ pub enum Stale {
 }
 
 pub struct Table {
-    nodes: HashMap<Ino, Node>,
+    /// Boxed, since a hash table is up to half empty.
+    nodes: HashMap<Ino, Box<Node>>,
     next_ino: u64,
     base: Option<CommitId>,
     base_moved_at: Time,
@@ -162,7 +163,7 @@ impl Table {
             }
             table.recover().at(dir)?;
         } else {
-            table.nodes.insert(Ino::ROOT, Node::new(defaults, Body::committed(&Entry::Dir, Anchor::Inherited)));
+            table.nodes.insert(Ino::ROOT, Node::new(defaults, Body::committed(&Entry::Dir, Anchor::Inherited)).into());
             table.checkpoint()?;
         }
         table.dir(Ino::ROOT).map_err(|_| disk::corrupt(&path, "it has no root"))?;
@@ -205,11 +206,11 @@ impl Table {
     }
 
     pub fn node(&self, ino: Ino) -> FsResult<&Node> {
-        self.nodes.get(&ino).ok_or(Errno::ESTALE.into())
+        self.nodes.get(&ino).map(Box::as_ref).ok_or(Errno::ESTALE.into())
     }
 
     fn node_mut(&mut self, ino: Ino) -> FsResult<&mut Node> {
-        self.nodes.get_mut(&ino).ok_or(Errno::ESTALE.into())
+        self.nodes.get_mut(&ino).map(Box::as_mut).ok_or(Errno::ESTALE.into())
     }
 
     pub fn dir(&self, ino: Ino) -> FsResult<&Dir> {
@@ -235,7 +236,7 @@ impl Table {
     fn add(&mut self, attr: Attr, body: Body) -> Ino {
         let ino = Ino(self.next_ino);
         self.next_ino += 1;
-        self.nodes.insert(ino, Node::new(attr, body));
+        self.nodes.insert(ino, Node::new(attr, body).into());
         ino
     }
 
@@ -343,14 +344,16 @@ impl Table {
         let mut unsure = smallvec::SmallVec::<[Ino; 1]>::from([ino]);
         while let Some(ino) = unsure.pop() {
             let is_free = |node: &Node| node.links.is_empty() && node.holds == 0;
-            if ino == Ino::ROOT || !self.nodes.get(&ino).is_some_and(is_free) || self.sides.contains_key(&ino) {
+            if ino == Ino::ROOT || !self.node(ino).is_ok_and(is_free) || self.sides.contains_key(&ino) {
                 continue;
             }
             for (name, child) in self.dir(ino).map(Dir::children).unwrap_or_default() {
                 self.apply(Record::Link { dir: ino, name, child: None }, 0);
                 unsure.push(child);
             }
-            if let Some(Node { body: Body::File { data: Data::Host(number), .. }, .. }) = self.nodes.remove(&ino) {
+            if let Some(Node { body: Body::File { data: Data::Host(number), .. }, .. }) =
+                self.nodes.remove(&ino).map(|node| *node)
+            {
                 self.host.retired.push(number);
             }
             self.hashes.remove(&ino);

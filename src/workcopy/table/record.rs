@@ -99,7 +99,7 @@ impl Table {
             Record::Submitted(commit) => self.submitted = commit,
             Record::Node { ino, attr, body } => {
                 self.next_ino = self.next_ino.max(ino.0.checked_add(1)?);
-                self.nodes.insert(ino, Node { journaled: true, ..Node::new(attr, body) });
+                self.nodes.insert(ino, Node { journaled: true, ..Node::new(attr, body) }.into());
             }
             Record::Attr { ino, attr } => self.nodes.get_mut(&ino)?.attr = attr,
             Record::Extra { ino, extra } => {
@@ -133,14 +133,14 @@ impl Table {
                 }
             }
             Record::Link { dir, name, child } => {
-let old = self.dir_mut(dir).ok()?.set(name.clone(), child);
-let [gone, come] = [old, child].map(|ino| u32::from(ino.is_some_and(|ino| self.is_dir(ino))));
-let subdirs = &mut self.dir_mut(dir).ok()?.subdirs;
-*subdirs = (*subdirs + come).checked_sub(gone)?;
-if let Some(old) = old {
-self.nodes.get_mut(&old)?.links.retain(|(parent, other)| (*parent, &*other) != (dir, &name));
-}
-if let Some(child) = child {
+                let old = self.dir_mut(dir).ok()?.set(name.clone(), child);
+                let [gone, come] = [old, child].map(|ino| u32::from(ino.is_some_and(|ino| self.is_dir(ino))));
+                let subdirs = &mut self.dir_mut(dir).ok()?.subdirs;
+                *subdirs = (*subdirs + come).checked_sub(gone)?;
+                if let Some(old) = old {
+                    self.nodes.get_mut(&old)?.links.retain(|(parent, other)| (*parent, &*other) != (dir, &name));
+                }
+                if let Some(child) = child {
                     self.nodes.get_mut(&child)?.links.push((dir, name));
                 }
             }

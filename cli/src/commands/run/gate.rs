@@ -35,6 +35,7 @@ use crate::sandbox::{Ending, Interruption};
 const PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a command in the sandbox on what merging each proposal would give, and report how it went
     Run(Gate),

@@ -24,6 +24,7 @@ pub struct Share {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// List the runs that are going or kept
     List,

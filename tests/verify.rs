@@ -97,6 +97,23 @@ fn plain_files_are_hashed_and_records_are_repaired() {
 }
 
 #[test]
+fn strays_and_a_removed_revocation_are_found() {
+    let w = World::shared("echo 1 > f");
+    w.sh("section fs revoke p bob");
+    let last_event = "$(grep -l grant.revoked events/*)";
+    let damages = [
+        ("mkdir .git; touch .git/config $'a\\377'; mkfifo pipe".to_owned(), vec!["file"; 3]),
+        (format!("cd .section/agentfs; rm {last_event} policy/3.json"), vec!["record"]),
+        ("echo 2 > f; mkdir .section/agentfs/commits/x".to_owned(), vec!["record", "file"]),
+    ];
+    for (damage, found) in damages {
+        w.sh(&format!("rm -rf copy; cp -a {SOURCE} copy; cd copy; {damage}"));
+        assert_eq!(problems(&w, "--source copy"), found, "{damage}");
+    }
+    problems(&w, "--source seed");
+}
+
+#[test]
 fn only_the_authority_can_tell_that_a_whole_source_was_rolled_back() {
     let w = World::shared("echo 1 > f");
     w.sh(&format!("cp -a {SOURCE} earlier; section fs revoke p bob; rm -r {SOURCE}; cp -a earlier {SOURCE}; section fs verify --source {SOURCE}"));
@@ -125,6 +142,6 @@ fn a_commit_that_its_grant_or_the_rules_did_not_allow_is_found() {
 #[test]
 fn a_governed_project_verifies_with_its_ignored_files() {
     let w = World::embedded();
-    w.sh("git init -q app; cd app; echo '*.o' > .gitignore; touch a.c a.o; section init; section fs verify; echo edit > a.c");
+    w.sh("git init -q app; cd app; echo '*.o' > .gitignore; touch a.c a.o; section init; section fs verify | grep Ignored.*a.o; echo edit > a.c");
     assert_eq!(problems(&w, "./app"), ["file"]);
 }

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from .harness import Bench, compare, medians, report
+from .harness import Bench, Trial, compare, medians, report
 from .trees import Tree
 
 MOUNTS = {
@@ -74,10 +74,15 @@ def read(bench: Bench, tree: Tree, places: Places) -> None:
     compare(f"first grep of all, {tree.label}", tree.rounds, {it: partial(first_grep, it) for it in places.mounted})
     warm: dict[str, Callable[[str], float]] = {"grep": grep, "stat": stat_all}
     for work, trial in warm.items():
-        trials = {it: partial(trial, it) for it in places.names}
-        # The first reading leaves each file's attributes to be asked for once more.
-        trials["section"]()
-        compare(f"warm {work} of all, {tree.label}", 2 + tree.rounds, trials)
+        compare(
+            f"warm {work} of all, {tree.label}", 3, {it: partial(warmed, partial(trial, it)) for it in places.names}
+        )
+
+
+def warmed(trial: Trial) -> float:
+    """The page cache may have been reclaimed while the others had their turn."""
+    trial()
+    return trial()
 
 
 def write(bench: Bench, tree: Tree, places: Places) -> None:
@@ -112,4 +117,4 @@ def large_files(bench: Bench, places: Places) -> None:
     trials = {name: partial(copy, it, "256M", "bs=1M conv=fsync") for name, it in roots.items()}
     compare("256 MiB in 1 MiB writes, with fsync", 3, trials)
     trials = {name: partial(bench.time, f"dd if={it}/large of=/dev/null bs=1M") for name, it in roots.items()}
-    compare("warm read of 256 MiB", 7, trials)
+    compare("warm read of 256 MiB", 5, {name: partial(warmed, trial) for name, trial in trials.items()})

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use super::{Audit, Kind, Pause};
 use crate::base::hash::Hashing;
 use crate::records::{CommitRecord, HeadRecord, key};
-use crate::source::ScanOptions;
+use crate::source::{LeftOut, ScanOptions};
 use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
 use crate::store::object::{HEADER, ObjectRef};
@@ -55,12 +55,14 @@ impl Audit {
         Ok(Some(changes.iter().map(NodeChange::change).collect()))
     }
 
-    pub(super) fn check_files(&mut self, options: &ScanOptions, pause: Pause<'_>) -> Result<()> {
-        let Some(mut tree) = self.head_tree else { return Ok(()) };
+    /// Gives what the scan left out.
+    pub(super) fn check_files(&mut self, options: &ScanOptions, pause: Pause<'_>) -> Result<Vec<LeftOut>> {
+        let Some(mut tree) = self.head_tree else { return Ok(Vec::new()) };
         let scanned = self.source.scan(&self.store, tree, options);
-        let Some(scan) = self.unless_damaged(scanned)?.filter(|scan| !scan.differences.is_empty()) else {
-            return Ok(());
-        };
+        let scan = self.unless_damaged(scanned)?.unwrap_or_default();
+        if scan.differences.is_empty() {
+            return Ok(scan.left_out);
+        }
         // A commit may have come meanwhile, so what differed is looked at again with the writers kept out.
         let _paused = pause()?;
         let head = self
@@ -88,6 +90,6 @@ impl Audit {
                 if entry.is_some() { "is missing, or is not what the head has" } else { "is in no commit" },
             );
         }
-        Ok(())
+        Ok(scan.left_out)
     }
 }

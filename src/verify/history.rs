@@ -121,8 +121,17 @@ impl Audit {
         for (grant, is_revoked) in replay.grants.into_values() {
             let key = key::grant(grant);
             keys.remove(&key);
-            if self.read::<serde_json::Value>(&key)?.is_some_and(|view| is_revoked && view["revoked_at_ms"].is_null()) {
-                self.find(Kind::Record, key, "is from before its revocation");
+            let says_revoked = self.read::<serde_json::Value>(&key)?.map(|view| !view["revoked_at_ms"].is_null());
+            // A revocation that has come since the events were read has its own record already.
+            let has_grown = |audit: &Self| {
+                audit.fetch::<IgnoredAny>(&key::policy(audit.report.policy_records + 1)).map(|it| it.is_ok())
+            };
+            match says_revoked {
+                Some(false) if is_revoked => self.find(Kind::Record, key, "is from before its revocation"),
+                Some(true) if !is_revoked && !has_grown(self)? => {
+                    self.find(Kind::Record, key, "tells of a revocation that is missing")
+                }
+                _ => {}
             }
         }
         keys.into_iter().try_for_each(|key| self.check_unannounced(&key))
@@ -133,7 +142,7 @@ impl Audit {
         let is_leftover = match self.fetch::<CommitRecord>(key)? {
             Ok(record) => record.commit.materialization_state == Materialization::Pending,
             // It was collected meanwhile, or the power failed before it was synced.
-            Err(_) if self.source.record_size(key)?.unwrap_or(0) == 0 => true,
+            Err(_) if key.starts_with("commits/") && self.source.record_size(key)?.unwrap_or(0) == 0 => true,
             Err(_) => self.read::<IgnoredAny>(key)?.is_none(),
         };
         if !is_leftover {

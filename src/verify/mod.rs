@@ -14,14 +14,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId};
+use crate::base::path::RESERVED;
 use crate::records::Charter;
 use crate::source::directory::Directory;
 use crate::source::{Fence, ScanOptions, Source};
 use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::reader::Store;
+use crate::{Code, Error, Result};
 
 /// More than this are only counted.
 const LISTED_PROBLEMS: usize = 1000;
@@ -58,6 +59,8 @@ pub struct Report {
     pub policy_records: u64,
     pub objects: u64,
     pub bytes: u64,
+    /// In a directory that was taken over: what is ignored or stays local. A directory stands for all that it holds.
+    pub passed_over: Vec<String>,
     pub problem_count: usize,
     pub problems: Vec<Problem>,
 }
@@ -92,6 +95,7 @@ impl Audit {
             policy_records: 0,
             objects: 0,
             bytes: 0,
+            passed_over: Vec::new(),
             problem_count: 0,
             problems: Vec::new(),
         };
@@ -101,10 +105,16 @@ impl Audit {
         audit.replay(moment).map(|()| audit)
     }
 
-    /// Checks the plain files. With no `options`, no ignore rule hides one.
+    /// Checks the plain files. With no `options`, nothing else may be among them.
     pub fn finish(mut self, options: Option<ScanOptions>, pause: Pause<'_>) -> Result<Report> {
+        let is_shared = options.is_some();
         let options = options.unwrap_or(ScanOptions { no_ignore: true, ..ScanOptions::default() });
-        self.check_files(&ScanOptions { distrust: true, ..options }, pause)?;
+        let mut left_out = self.check_files(&ScanOptions { distrust: true, ..options }, pause)?;
+        left_out.retain(|it| it.path.strip_suffix('/') != Some(RESERVED));
+        match is_shared {
+            true => self.report.passed_over = left_out.into_iter().map(|it| it.path).collect(),
+            false => left_out.iter().for_each(|it| self.find(Kind::File, &it.path, "is in no commit")),
+        }
         Ok(self.report)
     }
 
@@ -119,6 +129,10 @@ impl Audit {
 
 /// Needs no login, no control store and no right to write.
 pub fn verify_directory(root: &Path) -> Result<Report> {
+    if !root.join(RESERVED).join("agentfs").exists() {
+        return Err(Error::new(Code::VerificationFailed, format!("{} holds no records of an FS", root.display()))
+            .next("name a backing directory; one that `init` governs is verified without `--source`"));
+    }
     let source = Arc::new(Directory::new(root.to_owned(), None));
     let pause = || Ok(source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten());
     Audit::begin(source.clone(), &pause)?.finish(None, &pause)

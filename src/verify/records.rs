@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use nix::libc::{EISDIR, ELOOP, ENXIO};
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
@@ -44,6 +45,7 @@ impl Audit {
             Ok(Some(bytes)) if is_sealed(&self.charter.notary_key, key, &bytes) => {
                 serde_json::from_slice(&bytes).map_err(|_| "is of a version that this release does not know")
             }
+            Err(error) if matches!(error.os_error(), Some(EISDIR | ELOOP | ENXIO)) => Err("is not a file"),
             Err(error) if error.code() != Code::LimitExceeded => return Err(error),
             _ => Err("has been altered, renamed or added: its seal does not verify"),
         })

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use section::Result;
+use section::authority::content::Lookup;
 use section::authority::history::GetCommit;
 use section::authority::proposals::GetProposal;
 use section::base::text::count;
@@ -43,9 +44,11 @@ impl Attach {
         }
         let (client, fs) = (&target.client, target.fs);
         let find = |name: String| match name.starts_with("prp_") {
-            true => client
-                .call(GetProposal { fs, proposal: name })
-                .map(|it| (it.proposal_id.snapshot(), it.proposal_id.short())),
+            true => client.call(GetProposal { fs, proposal: name }).and_then(|it| {
+                let (commit, paths) = (it.proposal_id.snapshot(), Vec::new());
+                // Its files may have been freed.
+                client.call(Lookup { fs, commit: Some(commit), paths }).map(|_| (commit, it.proposal_id.short()))
+            }),
             false => client.call(GetCommit { fs, name }).map(|it| (it.commit_id, it.commit_id.short())),
         };
         let (at, at_name) = self.at.map(find).transpose()?.unzip();

@@ -9,7 +9,7 @@ use section::authority::filesystems::ListBackingDirs;
 use section::authority::verify;
 use section::base::hash::Hash;
 use section::base::ids::ProposalId;
-use section::base::text::count;
+use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};
 use section::{Code, Error, Result, staging};
 use serde_json::json;
@@ -46,6 +46,9 @@ fn describe(text: &mut Text, report: &Report) {
         counts.map(|(n, noun)| count(n as usize, noun)).join(", "),
         DecimalBytes(report.bytes)
     ));
+    if !report.passed_over.is_empty() {
+        text.line(format_args!("Ignored  {}", some_of(&report.passed_over)));
+    }
     text.some(&report.problems, 50, |text, it| text.line(format_args!("Problem  {} {}", it.subject, it.message)));
 }
 

@@ -29,6 +29,9 @@ pub enum Step {
     Merge,
 }
 
+/// A verdict, and whether it counts.
+type Weighed = (StoredVerdict, bool);
+
 pub(super) struct Standing<'a> {
     tx: &'a Tx<'a>,
     fs: &'a OpenFs,
@@ -111,12 +114,8 @@ impl<'a> Standing<'a> {
         Ok(is_genuine && self.holds(&verdict.by, verdict.finding.action())?)
     }
 
-    /// Each verdict with whether it counts, and what is still lacking for a merge onto `head`.
-    pub fn assess(
-        &self,
-        rules: &ReviewRules,
-        head: Option<CommitId>,
-    ) -> Result<(Vec<(StoredVerdict, bool)>, Vec<Unmet>)> {
+    /// Each verdict, and what is still lacking for a merge onto `head`.
+    pub fn assess(&self, rules: &ReviewRules, head: Option<CommitId>) -> Result<(Vec<Weighed>, Vec<Unmet>)> {
         let weigh = |stored: StoredVerdict| self.counts(&stored.signed).map(|counts| (stored, counts));
         let verdicts =
             self.tx.verdicts(self.proposal.proposal_id)?.into_iter().map(weigh).collect::<Result<Vec<_>>>()?;

@@ -169,8 +169,6 @@ pub struct LetIn {
 }
 
 impl LetIn {
-    /// Code under check gets no way to Section, and none of the logins that the configuration lends to runs.
-
     pub(super) fn confine(&self, open: &OpenRun<'_>, client: &Client, record: &MountRecord) -> Result<Confined> {
         let (app, run, project) = (open.app, &open.run, open.project.as_deref());
         let (mut config, here) = (Config::load(app.home.dir(), run.config.as_deref())?, place::current_dir()?);
@@ -185,6 +183,7 @@ impl LetIn {
         {
             tracing::warn!("no file lies in the scope yet; its globs start at the FS's root");
         }
+        // Code under check gets no way to Section, and none of the logins that the configuration lends to runs.
         match run.is_check {
             true => config.run = RunTable::default(),
             false => confined.give_socket(&app.home, record)?,

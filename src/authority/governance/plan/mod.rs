@@ -1,6 +1,8 @@
 //! Turns an intent into the records that carry it out, or into the rule that refuses it. Writes nothing.
 
-use std::collections::BTreeSet;
+mod dependents;
+mod seats;
+
 use std::sync::Arc;
 
 use super::listing::Standing;
@@ -16,7 +18,7 @@ use crate::base::time::{self, Millis};
 use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::capability::{Capabilities, Capability, Operation, Role, check_team_word};
-use crate::policy::record::{Body, Delegation, Generation, Grant, Record, Subject};
+use crate::policy::record::{Body, Generation, Grant, Record, Subject};
 use crate::policy::region::{Region, Target};
 use crate::policy::review::ReviewRules;
 use crate::policy::rights::Rule;
@@ -371,176 +373,5 @@ impl<'a> Planner<'a> {
             .iter()
             .filter(|it| only.is_none_or(|only| it.generation == only))
             .try_for_each(|it| self.end(&mandates, it))
-    }
-
-    /// The mandates for an operation on an existing seat, and the grants that it holds.
-    fn seat_grants(
-        &mut self,
-        operation: Operation,
-        team: TeamId,
-        agent: AgentId,
-    ) -> Result<(Vec<Mandate>, Vec<Unrevoked>)> {
-        let mandates = self.for_seats(operation, team)?;
-        let mut grants = self.unrevoked(Subject::Seat(agent))?;
-        grants.retain(|it| it.record.as_ref().is_none_or(|record| record.grant().is_some()));
-        if mandates.iter().all(|mandate| mandate.delegation.is_some()) && grants.iter().any(Unrevoked::manages) {
-            return Err(self.refuse(Rule::OutsideDelegation));
-        }
-        Ok((mandates, grants))
-    }
-
-    fn add_seat(&mut self, team: &str, agent: &str, terms: &Terms) -> Result<()> {
-        let team = self.team(team)?;
-        self.for_seats(Operation::Add, team)?;
-        let (grant, agent) = (self.read_terms(terms, false)?, self.other_agent(agent)?);
-        let (mandates, earlier) = self.seat_grants(Operation::Add, team, agent)?;
-        let (subject, before) = (Subject::Seat(agent), self.ledger.facts.team_of(agent));
-        if mandates.iter().all(|mandate| mandate.delegation.is_some()) {
-            let holds_any = earlier.iter().any(|it| it.record.as_ref().is_none_or(|record| self.stands(record)));
-            // Joining ends what the agent held, which a delegate may do only where it may remove seats.
-            if grant.capabilities.contains(&Capability::Manage) || (before.is_none() && holds_any) {
-                return Err(self.refuse(Rule::OutsideDelegation));
-            }
-            before.map(|before| self.for_seats(Operation::Remove, before)).transpose()?;
-        }
-        for old in &earlier {
-            if !old.record.as_ref().is_some_and(|record| record.has_expired(self.now)) {
-                self.end(&mandates, old)?;
-            }
-        }
-        let mandate = self.fitting(&mandates, &grant.scope, grant.expires_at_ms)?;
-        self.push(mandate, format!("member-{agent}"), subject, Body::Seat { team: Some(team) })?;
-        self.push_grant(&mandates, format!("seat-{agent}"), subject, grant, None)
-    }
-
-    /// The agent, the mandate that covers all its grants, and those grants.
-    fn existing_seat(
-        &mut self,
-        operation: Operation,
-        team: &str,
-        agent: &str,
-    ) -> Result<(AgentId, Mandate, Vec<Unrevoked>)> {
-        let team = self.team(team)?;
-        self.for_seats(operation, team)?;
-        let id = self.other_agent(agent)?;
-        let (mandates, grants) = self.seat_grants(operation, team, id)?;
-        match self.ledger.facts.team_of(id) {
-            None => {
-                return Err(
-                    Error::invalid(format!("`{agent}` is in no team")).next("`section team list FS` shows the seats")
-                );
-            }
-            Some(other) if other != team => return Err(self.refuse(Rule::OtherTeam)),
-            Some(_) => {}
-        }
-        grants.iter().try_for_each(|it| self.check_floor(&self.extent(it)))?;
-        let mandate = mandates.into_iter().find(|mandate| grants.iter().all(|it| self.may_end(mandate, it)));
-        Ok((id, mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, grants))
-    }
-
-    fn remove_seat(&mut self, team: &str, agent: &str) -> Result<()> {
-        let (agent, mandate, grants) = self.existing_seat(Operation::Remove, team, agent)?;
-        grants.iter().try_for_each(|old| self.end(std::slice::from_ref(&mandate), old))?;
-        self.push(&mandate, format!("member-{agent}"), Subject::Seat(agent), Body::Seat { team: None })
-    }
-
-    /// The seat whose credentials the caller may stop or resume, and on whose authority.
-    pub(super) fn seat_to_stop(&mut self, team: &str, agent: &str) -> Result<(AgentId, AgentId)> {
-        // A stop outlasts the seat, so that leaving a team is no way out of one. Only a manager lifts it then.
-        let id = self.tx.agent(agent)?.agent_id;
-        self.ledger.include(Subject::Seat(id))?;
-        if self.ledger.facts.stopped.contains(&id) && self.ledger.facts.team_of(id).is_none() {
-            return self.manager().map(|_| (id, self.cx.caller.agent));
-        }
-        self.existing_seat(Operation::Stop, team, agent).map(|(agent, mandate, _)| (agent, mandate.principal))
-    }
-
-    fn delegate(
-        &mut self,
-        agent: &str,
-        teams: &[String],
-        operations: &[String],
-        expires_at_ms: Option<Millis>,
-    ) -> Result<()> {
-        let mandates = self.manager()?;
-        let operations = operations.iter().map(|word| Operation::parse(word)).collect::<Result<BTreeSet<_>>>()?;
-        let teams = teams.iter().map(|word| self.team(word)).collect::<Result<BTreeSet<_>>>()?;
-        let agent = self.other_agent(agent)?;
-        let (subject, name) = (Subject::Seat(agent), format!("delegate-{agent}"));
-        self.unrevoked(subject)?.iter().filter(|old| old.name == name).try_for_each(|old| self.end(&mandates, old))?;
-        let mandate = self.fitting(&mandates, &[], expires_at_ms)?;
-        self.push(mandate, name, subject, Body::Delegation(Delegation { teams, operations, expires_at_ms }))
-    }
-
-    /// Revokes what rested on each `manage` that this plan ends, or with `resign` gives it anew in the caller's name.
-    fn end_dependents(&mut self, resign: bool) -> Result<()> {
-        let mut next = 0;
-        // Each revocation made here is itself looked at later, which carries this down a chain of managers.
-        while let Some(record) = self.plan.records.get(next).cloned() {
-            next += 1;
-            let (Body::Revocation { .. }, Subject::Seat(manager)) = (&record.body, record.subject) else { continue };
-            let cause = Mandate::of(&record);
-            for row in self.tx.unrevoked_from(self.fs.id, manager)? {
-                let held = self.unrevoked(row.subject)?.into_iter().find(|it| it.generation == row.generation);
-                let Some(dependent) = held.filter(|it| it.record.as_ref().is_some_and(|it| self.has_lost_grantor(it)))
-                else {
-                    continue;
-                };
-                let ended = self.push_revocation(&cause, &dependent)?;
-                let kept = dependent.record.filter(|old| resign && old.subject != Subject::Seat(self.cx.caller.agent));
-                match kept.and_then(|old| self.as_it_stood(&old)) {
-                    Some(old) => self.resign(&old)?,
-                    None => self.plan.lapsed.extend(ended),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn has_lost_grantor(&self, record: &Record) -> bool {
-        self.ledger.facts.reach_of(record, self.now) == Err(Rule::GrantorLapsed)
-    }
-
-    /// A record cut down to what its grantor's own scope and expiry let it do, so that signing it anew widens nothing.
-    fn as_it_stood(&self, old: &Record) -> Option<Record> {
-        let mut before = self.ledger.facts.clone();
-        before
-            .records
-            .retain(|record| self.plan.records.first().is_none_or(|first| record.generation < first.generation));
-        let (reach, mut record) = (before.reach_of(old, self.now).ok()?, old.clone());
-        let grantors =
-            before.held_by(Subject::Seat(old.principal), self.now).into_iter().filter(|held| held.reach.is_ok());
-        let limits = grantors
-            .filter(|held| held.record.grant().map(|grant| grant.line) == old.via)
-            .map(|held| held.record.expires_at_ms());
-        let expires_at_ms = limits.chain([old.expires_at_ms()]).flatten().min();
-        match &mut record.body {
-            Body::Grant(grant) => {
-                (grant.scope, grant.expires_at_ms) =
-                    (Some(reach.whole_scopes()).filter(|it| !it.is_empty())?, expires_at_ms)
-            }
-            Body::Delegation(delegation) if reach.is_everything() => delegation.expires_at_ms = expires_at_ms,
-            _ => return None,
-        }
-        Some(record)
-    }
-
-    fn resign(&mut self, old: &Record) -> Result<()> {
-        let mandates = self.manager()?;
-        match old.grant() {
-            Some(grant) => self.push_grant(&mandates, old.name.clone(), old.subject, grant.clone(), Some(grant.line)),
-            None => self.push(
-                self.fitting(&mandates, &[], old.expires_at_ms())?,
-                old.name.clone(),
-                old.subject,
-                old.body.clone(),
-            ),
-        }
-    }
-
-    /// A manager that replaces the grant of the one above it would cut off its own authority.
-    fn check_granted_stand(&self) -> Result<()> {
-        let lapsed = self.plan.records.iter().any(|record| record.confers() && self.has_lost_grantor(record));
-        if lapsed { Err(self.refuse(Rule::GrantorLapsed)) } else { Ok(()) }
     }
 }

@@ -51,7 +51,10 @@ fn fsx_runs_clean_beside_commits_and_syncs() {
     let operations = "close_open posix_fallocate punch_hole sendfile posix_fadvise copy_file_range";
     w.sh(&format!("(echo 'flen = 600000'; echo [weights]; printf '%s = 1\\n' {operations}) > fsx.toml"));
     let (count, seed) = (amount("SECTION_FSX_OPERATIONS", 10_000), amount("SECTION_SEED", 1));
-    beside_commits_and_syncs(&w, &format!("fsx -f ../fsx.toml -N {count} -S {seed} -P .. file"));
+    // fsx never unmaps what it has read through a mapping, so one long run slows down without end, on any filesystem.
+    let each = 5000;
+    let round = format!("fsx -f ../fsx.toml -N {each} -S $(({seed} + round)) -P .. file");
+    beside_commits_and_syncs(&w, &format!("for round in $(seq {}); do {round} || exit; done", count / each));
 }
 
 #[test]

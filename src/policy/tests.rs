@@ -149,7 +149,10 @@ fn absent_is_deny_and_a_roles_name_decides_nothing() {
 
 #[test]
 fn the_map_and_the_vocabulary_are_closed() {
-    assert_eq!(Action::iter().map(Action::needs).collect::<Vec<_>>(), [Read, Commit, Deploy, ActAs, UseBroker, Manage]);
+    assert_eq!(
+        Action::iter().map(Action::needs).collect::<Vec<_>>(),
+        [Read, Commit, Write, Review, Gate, Merge, Deploy, ActAs, UseBroker, Manage]
+    );
     assert!(
         Capability::iter().all(|word| Capability::parse(&word.to_string().to_uppercase()).is_ok_and(|it| it == word))
     );

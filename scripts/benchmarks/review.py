@@ -19,7 +19,7 @@ def run(bench: Bench) -> None:
     bench.create("fs", tree, "copy")
     bench.sh("section rules set fs --approvals 0")
     propose_and_merge(bench)
-    bench.sh(f"cd copy; for i in $(seq {commits}); do echo $i > f; section commit apply -m c$i; done")
+    bench.sh(f"cd copy; for i in $(seq {commits}); do echo $i > README; section commit apply -m c$i; done")
     bench.sh("section fs create short; section fs attach short short; cd short")
     bench.sh("cd short; for i in $(seq 100); do echo $i > f; section commit apply -m c$i; done")
     logs = {
@@ -58,7 +58,7 @@ def console(bench: Bench, label: str) -> None:
         f"cd copy; find kernel fs net include -name '*.[ch]' | sed -n 1,{PROPOSED_FILES}p | xargs sed -i '1i /* x */'"
     )
     proposal = bench.json("section commit propose copy -m many")["proposal"]
-    bench.sh("echo moved > copy/f; section commit apply copy -m moved --only f")
+    bench.sh("echo moved > copy/README; section commit apply copy -m moved --only README")
     change = {"between": [proposal["base_commit_id"], proposal["proposal_id"].replace("prp_", "cmt_")]}
     last = bench.json("section fs status fs")["events"]["last_seq"]
     pages: dict[str, list[dict[str, Any]]] = {

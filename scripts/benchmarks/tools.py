@@ -13,9 +13,8 @@ def run(bench: Bench) -> None:
     tree = bench.trees.small()
     places = Places(bench, bench.trees.tiny(), ["fuse-overlayfs"])
     bench.git_repository("origin", tree)
-    bench.sh(
-        f"git -C origin gc -q; mkdir node; cd node; echo {{}} > package.json; npm install {PACKAGES}; rm -r node_modules"
-    )
+    bench.sh(f"git -C origin gc -q; mkdir node; cd node; echo {{}} > package.json; npm install --no-audit {PACKAGES}")
+    bench.sh("cd node; npm ci --no-audit; rm -r node_modules")
     bench.sh(f"cargo new -q --vcs none rust; cd rust; cargo add -q {CRATES}; cargo fetch -q")
 
     def timed(root: str, prepare: str, command: str, proof: str) -> float:
@@ -25,7 +24,7 @@ def run(bench: Bench) -> None:
         return seconds
 
     jobs = [
-        ("`npm ci`", "cp -r node {}", "npm ci --offline --no-audit", "node_modules/.bin/tsc --version"),
+        ("`npm ci`", "cp -r node {}", "npm ci --prefer-offline --no-audit", "node_modules/.bin/tsc --version"),
         ("`cargo build`", "cp -r rust {}", "cargo build --offline --target-dir target", "target/debug/rust"),
         (
             f"`git clone`, {tree.label}",

@@ -76,11 +76,6 @@ fn compile(text: &[u8]) -> Result<Gitignore, ignore::Error> {
     builder.build()
 }
 
-/// Appends `name` to a path of bytes.
-pub fn join(dir: &[u8], name: &[u8]) -> Vec<u8> {
-    if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -118,3 +118,25 @@ fn a_mount_that_was_unmounted_while_in_use_comes_back() {
     w.sh("exec 3< A/f; umount -l A; section fs attach p A");
     w.assert_same("A", "expected");
 }
+
+#[test]
+fn a_large_file_is_set_against_its_recorded_size_after_a_crash() {
+    let w = World::shared(":");
+    w.sh("seq 100000 > A/short; seq 100000 > A/long; sync A/short A/long");
+    let data = w.state_dir("A").join("data").display().to_string();
+    w.kill_daemon("A");
+    w.sh(&format!("truncate -s 9 {data}/0; echo stale >> {data}/1; section commit status A; echo more >> A/short"));
+    assert_eq!(w.sh("fallocate -l 1M A/long; grep -ac stale A/long || true"), "0");
+    w.kill_daemon("A");
+    assert_eq!(w.error("section commit apply A -m short", 1, "incomplete_file")["details"]["path"], "short");
+}
+
+#[test]
+fn large_files_outlive_a_journal_that_is_moved_aside() {
+    let w = World::shared(":");
+    let state = w.state_dir("A").display().to_string();
+    w.sh(&format!(
+        "seq 100000 | tee big > A/big; section fs detach A; mv {state}/journal aside; section fs attach p A"
+    ));
+    w.sh(&format!("truncate -s 1M A/hole; cmp -n 1M A/hole /dev/zero; cmp big {state}/data.orphaned-*/0"));
+}

@@ -78,3 +78,13 @@ fn a_worker_takes_proposals_as_they_come_but_not_its_own_and_cleans_up_when_stop
     ));
     assert_eq!(w.sh("section fs events p | grep -c proposal.checked; ls home/runs"), "1");
 }
+
+#[test]
+fn a_proposal_that_blocks_what_is_let_in_fails_its_check() {
+    let w = World::embedded();
+    w.sh("mkdir -p app/web/modules; echo modules/ > app/.gitignore; touch app/web/a app/web/modules/m; section --as alice init app
+          login bob; section fs grant app bob --role contributor; section --as bob fs attach app B");
+    w.propose("B", "rm -r web; touch web");
+    let checked = w.json("cd app; section gate run app --check tests --expose web/modules --once --json -- true #");
+    assert!(checked["checks"][0]["output"].as_str().unwrap().contains("nothing can be let in"), "{checked}");
+}

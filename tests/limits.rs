@@ -53,8 +53,10 @@ fn a_service_refuses_too_many_requests_and_a_mount_slows_down_for_it() {
     let w = World::served("requests_per_second = 5", |_| service::DIRECTORY_PROFILE.to_owned())
         .seeded("seq 9 | split -l 1");
     let url = format!("http://{}/v1/rpc", w.service().addr);
-    let said =
-        w.sh(&format!("curl -s --noproxy '*' -w '%{{http_code}}\\n' -d '{{\"method\": \"list_fs\"}}' '{url}?[1-40]'"));
+    // The logins have used up the allowance of callers with no credential.
+    let said = w.sh(&format!(
+        "sleep 1; curl -s --noproxy '*' -w '%{{http_code}}\\n' -d '{{\"method\": \"list_fs\"}}' '{url}?[1-40]'"
+    ));
     assert!(said.contains("\n401\n") && said.contains("\n429\n") && said.contains("limit_exceeded"), "{said}");
     w.sh("section fs attach p A; diff -r seed A; touch A/new; section commit apply A -m slowly");
 }
@@ -71,4 +73,14 @@ fn a_daemon_drops_a_message_that_never_ends_and_goes_on() {
     let daemon = w.daemon("A");
     w.assert_clean("A");
     assert_eq!(w.daemon("A"), daemon);
+}
+
+#[test]
+fn changes_are_checked_in_parts_with_the_same_verdicts() {
+    let w = World::with_fs("touch f");
+    w.sh("section fs grant p bob --role writer --scope '**/*.md'; section --as bob fs attach p B
+          cd B; seq -f d%g/sub 1500 | xargs mkdir -p; seq -f d%g/sub/a.md 1500 | xargs touch; touch z");
+    let paths = w.json("section commit status B")["paths"].take();
+    let refused: Vec<_> = paths.as_array().unwrap().iter().filter(|it| !it["refused"].is_null()).collect();
+    assert_eq!((refused.len(), refused[0]["path"].as_str()), (1, Some("z")));
 }

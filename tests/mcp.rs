@@ -174,3 +174,13 @@ fn a_protected_path_is_proposed_and_not_committed() {
     mcp.ok("sync", json!({}));
     assert!(mcp.ok("status", json!({})).contains("Nothing to commit"));
 }
+
+#[test]
+fn a_bare_word_names_an_fs_even_inside_another() {
+    let w = World::shared("mkdir q; touch q/in-p");
+    w.sh("mkdir other; touch other/in-q; section fs create q --from other");
+    let mut client = Client::start(&w, "sh -c 'cd A; exec section mcp q'");
+    assert_eq!(client.ok("list_files", json!({})), "in-q\t0\n");
+    w.error("cd A; section mcp typo", 1, "unknown_fs");
+    w.error("cd A; section fs export ../out --from typo", 1, "not_attached");
+}

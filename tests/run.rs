@@ -277,3 +277,38 @@ fn an_ordinary_user_can_run_with_fuse_and_without() {
         assert!(said.replace('\n', " ").ends_with(expected), "{said}");
     }
 }
+
+#[test]
+fn a_scoped_starter_does_not_forget_what_was_ignored() {
+    let w = project();
+    w.sh("cd app; echo '.env*' > docs/.gitignore; echo secret | tee docs/.env > key.log; section run -- true
+          section agent login bob; section fs grant . bob --role writer --scope docs/; echo secret > docs/.env2
+          section --as bob run --commit -- rm docs/.gitignore; section fs attach . ../A; rm ../A/.gitignore
+          section commit apply ../A -m open");
+    assert_eq!(w.sh("section run app -- sh -c 'ls -A docs; ls' | xargs"), "d a docs");
+}
+
+#[test]
+fn a_shallow_clone_and_a_renamed_remote_get_an_ordinary_private_git() {
+    let w = project();
+    w.sh("cd app; git commit -qm second --allow-empty; git clone -q --depth 1 file://$PWD ../shallow; section init ../shallow");
+    let git = "export GIT_CONFIG_GLOBAL=$PWD/gitconfig; git config --global clone.defaultRemoteName up; cd shallow";
+    w.sh(&format!("{git}; section run --name kept -- touch new; git commit -qm third --allow-empty"));
+    assert_eq!(w.sh(&format!("{git}; section run --name kept -- git log --format=%s")), "third\nsecond");
+}
+
+#[test]
+fn a_run_restores_from_a_commit_by_name() {
+    let w = project();
+    w.sh("cd app; section run --commit -- sh -c 'echo later > a'");
+    assert_eq!(w.sh("section run app -- sh -c 'section restore a --from HEAD~1 >&2; wc -l < a'"), "9");
+}
+
+#[test]
+fn a_run_is_kept_for_ignored_files_that_its_room_cannot_see() {
+    let w = World::with_fs("mkdir docs; echo '*.log' > .gitignore; touch docs/a");
+    w.sh("section fs grant p bob --role writer; section fs grant p carol --role reader --scope docs/; section room set p r bob
+          section run p --room r --name kept -- sh -c 'echo work > a.log'; section room set p r bob carol
+          section run --name kept -- true; section room set p r bob");
+    assert_eq!(w.sh("section run --name kept -- cat a.log"), "work");
+}

@@ -3,10 +3,15 @@
 use std::sync::atomic::Ordering;
 
 use nix::sys::signal::Signal;
+use section::authority::create::{Backing, BeginCreate, EndCreate};
+use section::authority::governance::owner_grant;
 use section::base::hash::Hash;
+use section::base::ids::FsId;
 use section::client::home::Home;
-use section::client::{Client, Draft, NO_PROGRESS};
+use section::client::{Client, Draft};
 use section::config::Config;
+use section::policy::signing::{Domain, PrivateKey};
+use section::source::NO_PROGRESS;
 use section::staging::{Content, Origin, StagedChange, Staging};
 use section::store::{Change, Entry};
 use section::{Code, RepoPath};
@@ -18,6 +23,13 @@ use crate::support::*;
 
 fn served() -> World {
     World::served("", |_| DIRECTORY_PROFILE.to_owned())
+}
+
+fn client_of(w: &World, agent: &str) -> Client {
+    let home = Home::at(&w.path("home")).unwrap();
+    let config = Config::load(home.dir(), None).unwrap();
+    let login = home.find_login(&config, Some(agent)).unwrap();
+    Client::connect(home, config, login, None).unwrap()
 }
 
 /// The status and the body of a request made by hand, with an agent's credential if one is named.
@@ -103,6 +115,7 @@ fn forged_malformed_and_oversized_requests_get_a_quick_refusal() {
     let bobs_token = w.sh("section --as bob fs list > /dev/null; grep -ho '[0-9a-f]\\{64\\}' $(ls -t home/installations/*.credential | head -1)");
     let forged =
         format!("-H 'Section-Installation: {}' -H 'Authorization: Bearer {bobs_token}'", alices.as_str().unwrap());
+    let far_down = json!({ "fs": fs, "commit": head, "path": "a/".repeat(1000) + "a", "names": [] });
     w.sh("head -c 40M /dev/zero > large; head -c 100000 /dev/zero | tr '\\0' '[' > deep");
     let cases = [
         (None, "/v1/rpc", rpc("list_fs", Value::Null), 401),
@@ -120,6 +133,8 @@ fn forged_malformed_and_oversized_requests_get_a_quick_refusal() {
         (Some("alice"), "/v1/content", read(".section/agentfs/fs.json", 1), 404),
         (Some("alice"), "/v1/rpc", rpc("submit", json!({})), 400),
         (Some("alice"), "/v1/rpc", rpc("get_sight", json!("fs_1")), 400),
+        (Some("alice"), "/v1/rpc", rpc("attached", json!({ "fs": fs, "mount_id": "any text", "base": null })), 400),
+        (Some("alice"), "/v1/rpc", rpc("ask_hidden_rules", far_down), 413),
         (Some("alice"), "/v1/rpc", "-d '{'".to_owned(), 400),
         (Some("alice"), "/v1/rpc", "--data-binary @deep".to_owned(), 400),
         (Some("alice"), "/v1/commit", "-d '{}'".to_owned(), 400),
@@ -144,10 +159,8 @@ fn forged_malformed_and_oversized_requests_get_a_quick_refusal() {
 fn naming_a_hash_is_no_proof_of_having_its_content() {
     let w = served().seeded("mkdir docs; echo mine > docs/a; seq 900000 > secret");
     w.sh("section fs grant p bob --role writer --scope docs/");
-    let home = Home::at(&w.path("home")).unwrap();
-    let config = Config::load(home.dir(), None).unwrap();
-    let bob =
-        Client::connect(home.clone(), config.clone(), home.find_login(&config, Some("bob")).unwrap(), None).unwrap();
+    let bob = client_of(&w, "bob");
+    let home = &bob.home;
     let status = w.json("section fs status p");
     let (fs, head) = (
         status["fs"]["fs_id"].as_str().unwrap().parse().unwrap(),
@@ -178,7 +191,40 @@ fn naming_a_hash_is_no_proof_of_having_its_content() {
         attempt(RepoPath::root().join("docs/../../out"), Some(Content::Alone), false),
         Some(Code::InvalidArguments)
     );
+    let mine = Entry::File { hash: Hash::of("mine\n"), size: 5, executable: false };
+    let change = Change { path: "docs/a".parse().unwrap(), old: Some(mine), new: None };
+    let (staging, changes) = (Staging::create(home.dir(), fs).unwrap(), vec![StagedChange { change, content: None }]);
+    let untrue = Draft { staging, base: Some(head), summary: "gone", changes, rebase: false, adopt: true };
+    assert_eq!(bob.submit(untrue, NO_PROGRESS).err().map(|error| error.code()), Some(Code::MetadataWriteConflict));
     assert_eq!(w.listing(SOURCE), "docs docs/a secret");
+}
+
+#[test]
+fn an_undone_creation_keeps_no_hold_on_its_place() {
+    let w = served().seeded("touch f");
+    let (bob, fs) = (client_of(&w, "bob"), FsId::random());
+    let login = w.read(&format!("home/installations/{}.json", bob.caller().installation));
+    let key: PrivateKey = serde_json::from_value(serde_json::from_str::<Value>(&login).unwrap()["key"].take()).unwrap();
+    let begin_and_undo = |name: &str| {
+        let created_at_ms = section::base::time::now();
+        let signature = key.sign(Domain::Policy, &owner_grant(fs, bob.caller(), created_at_ms));
+        let (name, backing) = (name.to_owned(), Backing::Profile("local".to_owned()));
+        bob.call(BeginCreate { fs, name, backing, created_at_ms, signature }).unwrap();
+        bob.call(EndCreate { fs, signature: None }).unwrap();
+    };
+    begin_and_undo("wanted");
+    w.sh("section fs create wanted --from seed");
+    begin_and_undo("other");
+    assert_eq!(w.sh("section fs verify wanted > said; ls home/sources | xargs"), "p wanted");
+}
+
+#[test]
+fn an_agent_is_not_told_its_managers_other_globs() {
+    let w = served().seeded("touch f");
+    w.sh("section fs grant p carol --role manager --scope docs/ --scope merger/; section --as carol fs grant p bob --role reader --scope docs/");
+    let question = json!({ "method": "get_sight", "params": w.json("section fs status p")["fs"]["fs_id"] });
+    let sight = curl(&w, Some("bob"), "/v1/rpc", &format!("-d '{question}'")).1;
+    assert_eq!(sight["result"]["readable"], json!({ "scope": "docs/**" }));
 }
 
 #[test]

@@ -22,13 +22,12 @@ fn diverged(seed: &str, theirs: &str, ours: &str) -> World {
 fn sync_replaces_what_changed_and_nothing_else() {
     let w = World::shared("mkdir -p d/gone; echo 1 > d/changed; echo 1 > d/same; echo 1 > d/gone/x");
     let identity = "stat -c '%i %y' B/d/same B/d/mine";
-    let before = w.sh(&format!(
-        "echo mine > B/d/mine; chmod 600 B/d/changed; grep -rq . B; test ! -e B/d/new; touch started; {identity}"
-    ));
+    let before =
+        w.sh(&format!("echo mine > B/d/mine; chmod 600 B/d/changed; grep -rq . B; test ! -e B/d/new; {identity}"));
     w.sh("cd A; seq 5000 > d/changed; rm -r d/gone; mkdir d/new; echo 1 > d/new/y; section commit apply -m theirs; section fs sync ../B");
     assert_eq!(w.listing("B"), "d d/changed d/mine d/new d/new/y d/same");
     assert_eq!((w.read("B/d/changed"), w.sh(identity)), (w.read("A/d/changed"), before));
-    assert_eq!(w.sh("stat -c %a B/d/changed; find B -type f -newer started | sort"), "600\nB/d/changed\nB/d/new/y");
+    assert_eq!(w.sh("stat -c %a B/d/changed; find B -type f -newer B/d/mine | sort"), "600\nB/d/changed\nB/d/new/y");
     assert_eq!(w.dirty("B"), ["create d/mine"]);
 }
 

@@ -145,3 +145,13 @@ fn a_governed_project_verifies_with_its_ignored_files() {
     w.sh("git init -q app; cd app; echo '*.o' > .gitignore; touch a.c a.o; section init; section fs verify | grep Ignored.*a.o; echo edit > a.c");
     assert_eq!(problems(&w, "./app"), ["file"]);
 }
+
+#[test]
+fn a_closed_pipe_hides_no_failure() {
+    let w = World::with_fs("touch f");
+    let unread = "mkfifo pipe; exec 3<> pipe 4> pipe 3<&-; rm pipe; exec >&4; section";
+    w.sh(&format!("rm {SOURCE}/f; {unread} watch p"));
+    for options in ["", "--json"] {
+        assert_eq!(w.run(&format!("{unread} fs verify p {options}")).status.code(), Some(1));
+    }
+}

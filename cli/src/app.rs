@@ -45,6 +45,11 @@ impl Target {
     }
 }
 
+/// The directory that `init` governs as this FS, if there is one.
+pub fn project_of(client: &Client, fs: FsId) -> Result<Option<PathBuf>> {
+    Ok(client.call(ListBackingDirs)?.into_iter().find(|it| it.fs == fs && it.taken_over).map(|it| it.root))
+}
+
 impl App {
     pub fn new(global: Global, out: Output) -> Result<Self> {
         let home = Home::locate()?;
@@ -157,7 +162,13 @@ impl App {
         }
     }
 
-    fn names_a_path(&self, word: &str) -> bool {
+    /// As in [`Self::target`], a bare word is an FS's name first.
+    pub fn means_a_path(&self, word: &str) -> bool {
+        let names_an_fs = || self.client().and_then(|client| client.call(ResolveFs(word.to_owned()))).is_ok();
+        word.contains('/') || (self.names_a_path(word) && !names_an_fs())
+    }
+
+    pub fn names_a_path(&self, word: &str) -> bool {
         let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
         self.resolve(Path::new(word)).is_ok_and(is_root) || Path::new(word).symlink_metadata().is_ok()
     }

@@ -7,7 +7,7 @@ use section::base::ids::CommitId;
 
 use crate::commands::{
     agent, attach, commit, create, drift, events, export, grants, history, proposals, rooms, rules, run, shares,
-    status, sync, teams, upkeep,
+    status, sync, teams, verify,
 };
 use crate::{examples, manual, mcp, sandbox, web};
 
@@ -133,7 +133,7 @@ pub enum FsCommand {
     /// List edits made directly in the backing source; adopt or discard them
     Drift(drift::Drift),
     /// Check the history, its signatures and grants, every object and the plain files
-    Verify(upkeep::Verify),
+    Verify(verify::Verify),
     /// Free finished staging, abandoned uploads, rejected proposals and cache
     Gc(FsArg),
     /// Print an FS's events

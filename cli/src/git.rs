@@ -1,9 +1,6 @@
-//! A project's git repository: what it tracks and ignores, and a private stand-in for it.
+//! A project's git repository: how git is asked, and what it tracks and ignores.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use section::base::error::Context;
@@ -25,7 +22,7 @@ pub fn scan_options(dir: &Path, no_ignore: bool) -> Result<ScanOptions> {
 }
 
 /// Asking must not run the repository's hooks, write to it, or be pointed at another.
-fn git(dir: &Path) -> Command {
+pub fn git(dir: &Path) -> Command {
     let mut git = Command::new("git");
     git.args(["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"])
         .current_dir(dir)
@@ -34,7 +31,7 @@ fn git(dir: &Path) -> Command {
     git
 }
 
-fn output(git: &mut Command, next: &str) -> Result<Vec<u8>> {
+pub fn output(git: &mut Command, next: &str) -> Result<Vec<u8>> {
     let done = git.output().doing("running git").map_err(|error| error.next(next))?;
     if !done.status.success() {
         let cause = String::from_utf8_lossy(&done.stderr);
@@ -51,78 +48,4 @@ fn list(dir: &Path, which: &[&str]) -> Result<Vec<RepoPath>> {
         names.filter_map(|path| RepoPath::from_bytes(path).ok()).filter(|path| !path.is_root()).collect();
     paths.sort();
     Ok(paths)
-}
-
-/// The directories that hold the history behind a `.git`, which in a worktree or a submodule is only a pointer.
-pub fn storage_of(dot_git: PathBuf) -> Vec<PathBuf> {
-    let pointed_at = dot_git.parent().filter(|_| dot_git.is_file()).and_then(|dir| Repository::of(dir).ok());
-    pointed_at.map_or_else(|| vec![dot_git], |it| vec![it.own, it.common])
-}
-
-/// A run's private `.git`. The agent may have put anything in it, so git is never run there from outside.
-pub struct Fork {
-    pub dir: PathBuf,
-}
-
-impl Fork {
-    pub fn has_objects(&self) -> bool {
-        let names = |dir| fs::read_dir(self.dir.join(dir)).into_iter().flatten().flatten().map(|it| it.file_name());
-        names("objects").any(|name| name != "info" && name != "pack") || names("objects/pack").next().is_some()
-    }
-
-    /// Staging makes objects too, but only a ref that moves is logged.
-    pub fn has_commits(&self) -> bool {
-        self.has_objects() && ["logs", "reftable"].iter().any(|name| self.dir.join(name).exists())
-    }
-}
-
-pub struct Repository {
-    top: PathBuf,
-    /// These differ in a worktree.
-    own: PathBuf,
-    common: PathBuf,
-}
-
-const CHECK: &str = "check that `git status` works in the project";
-
-impl Repository {
-    pub fn of(top: &Path) -> Result<Self> {
-        let said = output(git(top).args(["rev-parse", "--git-dir", "--git-common-dir"]), CHECK)?;
-        let mut dirs = said.split(|byte| *byte == b'\n').map(|line| top.join(OsStr::from_bytes(line)));
-        Ok(Self { top: top.to_owned(), own: dirs.next().unwrap_or_default(), common: dirs.next().unwrap_or_default() })
-    }
-
-    pub fn objects(&self) -> PathBuf {
-        self.common.join("objects")
-    }
-
-    /// Makes a `.git` with the same refs and index, which borrows the objects from `objects`. It gets no remote, hook
-    /// or setting but the user's name: those may hold secrets.
-    pub fn fork(&self, private: &Path, objects: &Path) -> Result<()> {
-        output(git(&self.top).args(["clone", "-q", "--mirror", "--shared", "--template=", "."]).arg(private), CHECK)?;
-        let configure =
-            |words: &[&str]| output(git(private).args(["config", "--file", "config"]).args(words), CHECK).map(drop);
-        configure(&["--remove-section", "remote.origin"]).and_then(|()| configure(&["core.bare", "false"]))?;
-        // This fails where no name is set.
-        let user =
-            output(git(&self.top).args(["config", "--get-regexp", r"^user\.(name|email)$"]), CHECK).unwrap_or_default();
-        String::from_utf8_lossy(&user)
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-            .try_for_each(|(key, value)| configure(&["--", key, value]))?;
-        let copy = || {
-            fs::write(private.join("objects/info/alternates"), objects.as_os_str().as_bytes())?;
-            for entry in fs::read_dir(&self.own)? {
-                let name = entry?.file_name();
-                if name == "index" || name.as_bytes().starts_with(b"sharedindex.") {
-                    fs::copy(self.own.join(&name), private.join(&name))?;
-                }
-            }
-            fs::create_dir_all(private.join("info"))?;
-            let exclude =
-                section::base::disk::if_exists(fs::read(self.common.join("info/exclude")))?.unwrap_or_default();
-            fs::write(private.join("info/exclude"), [&exclude[..], b"\n/.section/\n"].concat())
-        };
-        copy().at(private)
-    }
 }

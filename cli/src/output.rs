@@ -7,7 +7,6 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use section::base::error::Context;
 use section::base::text::printable;
 use section::store::{Kind, Op};
 use section::{Error, Result};
@@ -67,18 +66,25 @@ impl Text {
     }
 }
 
-/// A reader that has seen enough, as `head` does, is no failure.
+const READER_GONE: &str = "reader_gone";
+
+/// For a stream, which ends with an error that [`Output::fail`] passes over when its reader has seen enough.
 pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        other => other.doing("standard output"),
-    }
+    write(&mut out).and_then(|()| out.flush()).map_err(|cause| match cause.kind() {
+        io::ErrorKind::BrokenPipe => Error::io("standard output", cause).with(READER_GONE, true),
+        _ => Error::io("standard output", cause),
+    })
 }
 
 impl Output {
-    /// Prints one JSON document on one line, or else the text.
+    /// Prints one JSON document on one line, or else the text. With nobody reading, the command goes on all the same.
     pub fn print(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
+        self.stream(value, describe).or_else(|error| error.detail(READER_GONE).is_some().then_some(()).ok_or(error))
+    }
+
+    /// Like `print`, for one record of many.
+    pub fn stream(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
         write_out(|out| {
             if self.json {
                 serde_json::to_writer(&mut *out, value)?;
@@ -91,23 +97,17 @@ impl Output {
     }
 
     pub fn fail(self, error: &Error) -> ExitCode {
+        if error.detail(READER_GONE).is_some() {
+            return ExitCode::SUCCESS;
+        }
         // With nowhere left to write, the exit status still tells.
         if self.json {
             let _ = self.print(&serde_json::json!({ "error": error }), |_| {});
         } else {
-            let (cause, next) = (printable(cause(error)), printable(error.next_step()));
-            let _ = writeln!(io::stderr(), "error[{}]: {cause}\n  next: {next}", error.code());
+            let _ = writeln!(io::stderr(), "{}", error.explained());
         }
         ExitCode::from(if error.is_invalid_input() { 2 } else { 1 })
     }
-}
-
-/// An error's message, with the rule that decided if there is one.
-pub fn cause(error: &Error) -> String {
-    error
-        .detail("rule")
-        .and_then(|rule| rule.as_str())
-        .map_or_else(|| error.to_string(), |rule| format!("{error} ({rule})"))
 }
 
 pub fn colour() -> bool {

@@ -10,7 +10,6 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use section::authority::Authority;
 use section::base::error::Context;
-use section::base::text::printable;
 use section::base::time;
 use section::client::home::Home;
 use section::config::Config;
@@ -97,12 +96,6 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).init();
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     // With nowhere left to write, the exit status still tells.
-    let _ = writeln!(
-        std::io::stderr(),
-        "error[{}]: {}\n  next: {}",
-        error.code(),
-        printable(error.to_string()),
-        printable(error.next_step())
-    );
+    let _ = writeln!(std::io::stderr(), "{}", error.explained());
     ExitCode::from(if error.is_invalid_input() { 2 } else { 1 })
 }

@@ -20,8 +20,8 @@ use section::{Code, Error, Result};
 
 use crate::daemon::NO_FUSE;
 use crate::handle::{Handle, Remote, start_daemon, take_turn};
+use crate::mount_points;
 use crate::protocol::Message;
-use crate::unmount;
 
 pub struct AttachOptions {
     /// Absolute, with no symlink in it.
@@ -65,7 +65,7 @@ pub(crate) fn prepare_mount_point(root: &Path) -> Result<()> {
 /// Decides by names first, so that no dead mount is ever touched.
 fn check_place(client: &Client, record: &MountRecord, is_returning: bool) -> Result<()> {
     let (root, home) = (&record.local_root, &client.home);
-    let overlaps = |other: &Path| root.starts_with(other) || other.starts_with(root);
+    let overlaps = |other: &Path| section::base::disk::overlap(root, other);
     if root.to_str().is_none() {
         return Err(unusable(root, "its path is not UTF-8"));
     }
@@ -134,8 +134,9 @@ pub fn unattached(client: &Client, fs: FsId, config: Option<PathBuf>) -> Result<
 
 /// Attaching again resumes the earlier work, wherever it was. A working copy with none moves on to the head.
 pub fn attach(client: &Client, fs: FsId, options: &AttachOptions) -> Result<Attachment> {
+    let may_copy = options.mode.is_none() && !options.allow_other && client.caller().room.is_none();
     match attach_in(client, fs, options, options.mode) {
-        Err(error) if error.detail(NO_FUSE).is_some() && options.mode.is_none() && client.caller().room.is_none() => {
+        Err(error) if error.detail(NO_FUSE).is_some() && may_copy => {
             attach_in(client, fs, options, Some(Mode::Copy)).map(|it| Attachment { no_fuse: Some(error), ..it })
         }
         outcome => outcome,
@@ -169,7 +170,7 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
     let mut base = record.at.or(head);
     if mounted != Some(&record) {
         if !is_returning && mounted.is_none_or(|it| it.local_root != record.local_root || it.mode == Mode::Copy) {
-            unmount::clear_dead(&record.local_root)?;
+            mount_points::clear_dead(&record.local_root)?;
             prepare_mount_point(&record.local_root)?;
         }
         mounted.map_or(Ok(()), |mounted| take_down(home, mounted))?;
@@ -223,8 +224,8 @@ fn take_down(home: &Home, record: &MountRecord) -> Result<()> {
         start_daemon(home, record, None).unwrap_or_else(|error| tracing::warn!("{error}"));
     }
     if let Ok(mut daemon) = Remote::connect(home, record) {
-        if record.mode == Mode::Fuse && unmount::is_fuse(root) {
-            let writers = unmount::writers(root);
+        if record.mode == Mode::Fuse && mount_points::is_fuse(root) {
+            let writers = mount_points::writers(root);
             if !writers.is_empty() {
                 let message =
                     format!("files in {} are open for writing, by process {}", root.display(), some_of(&writers));
@@ -233,12 +234,12 @@ fn take_down(home: &Home, record: &MountRecord) -> Result<()> {
                     .next("close them, then try again"));
             }
             daemon.barrier()?;
-            unmount::lazily(root)?;
+            mount_points::lazily(root)?;
         }
         // With no one left in the mount the daemon is stopping by itself, and may not answer.
         stopped = daemon.exchange(&Message::Stop).unwrap_or(Ok(()));
     }
     let gone = section::workcopy::take_ownership(&record.state_dir(home), Duration::from_secs(120))?;
     gone.ok_or_else(|| Error::new(Code::MountBusy, "the mount's daemon has not stopped yet").next("try again"))?;
-    unmount::clear_dead(root).and(stopped)
+    mount_points::clear_dead(root).and(stopped)
 }

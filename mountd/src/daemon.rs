@@ -22,7 +22,7 @@ use section::{Code, Error, Result};
 
 use crate::adapter::Adapter;
 use crate::protocol::{self, Connection, Message};
-use crate::{marker, unmount};
+use crate::{marker, mount_points};
 
 /// The detail of an error that copy mode would get round.
 pub const NO_FUSE: &str = "no_fuse";
@@ -66,7 +66,7 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
     daemon.spawn(move |daemon| {
         if stops.wait().is_ok() {
             // Unmounting ends the session below. With files still open it does not, and they get a moment to close.
-            unmount::lazily(&daemon.copy.record.local_root).unwrap_or_else(|error| tracing::warn!("{error}"));
+            mount_points::lazily(&daemon.copy.record.local_root).unwrap_or_else(|error| tracing::warn!("{error}"));
             std::thread::sleep(Duration::from_secs(2));
             daemon.exit(None);
         }

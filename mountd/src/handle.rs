@@ -18,8 +18,8 @@ use section::{Code, Error, Result};
 use serde::de::DeserializeOwned;
 
 use crate::daemon::{LOG_FILE, PID_FILE};
+use crate::mount_points;
 use crate::protocol::{Connection, Message};
-use crate::unmount;
 
 /// The hidden subcommand of the running program that calls [`crate::serve`].
 pub const DAEMON_COMMAND: &str = "mount-daemon";
@@ -80,7 +80,7 @@ impl Handle {
 
     pub fn is_up(home: &Home, record: &MountRecord) -> bool {
         Remote::connect(home, record).and_then(|mut remote| remote.exchange::<u64>(&Message::CountMappedWrites)).is_ok()
-            && (record.mode == Mode::Copy || unmount::is_fuse(&record.local_root))
+            && (record.mode == Mode::Copy || mount_points::is_fuse(&record.local_root))
     }
 
     /// Brings the mount back if its daemon died.
@@ -148,13 +148,13 @@ impl Remote {
         {
             // A failed write is noted against its own file, and a closed room refuses the verb by itself.
             Ok(()) | Err(Some(nix::libc::ENOSPC | nix::libc::EIO | nix::libc::EACCES)) => {}
-            Err(_) if !unmount::is_fuse(&self.root) => return Ok(false),
+            Err(_) if !mount_points::is_fuse(&self.root) => return Ok(false),
             Err(errno) => {
                 return Err(Error::io(self.root.display(), io::Error::from_raw_os_error(errno.unwrap_or_default())));
             }
         }
         for _ in 0..BARRIER_ROUNDS {
-            if !unmount::is_fuse(&self.root) {
+            if !mount_points::is_fuse(&self.root) {
                 return Ok(false);
             }
             if std::mem::replace(&mut count, self.exchange(&Message::CountMappedWrites)?) == count {
@@ -189,7 +189,7 @@ impl Remote {
         let status = fs::read_to_string(self.state_dir.join(PID_FILE))
             .and_then(|pid| fs::read_to_string(format!("/proc/{pid}/status")));
         let is_zombie = status.is_ok_and(|status| status.contains("State:\tZ"));
-        if is_zombie && let Err(error) = unmount::abort(&self.root) {
+        if is_zombie && let Err(error) = mount_points::abort(&self.root) {
             tracing::warn!("{error}");
         }
         is_zombie
@@ -201,7 +201,7 @@ pub(crate) fn start_daemon(home: &Home, record: &MountRecord, first_base: Option
     let (state_dir, root) = (record.state_dir(home), &record.local_root);
     // A daemon that was killed a moment ago may not have let go of its mount yet.
     section::workcopy::take_ownership(&state_dir, Duration::from_secs(10))?;
-    unmount::clear_dead(root)?;
+    mount_points::clear_dead(root)?;
     if record.mode == Mode::Fuse || !root.exists() {
         crate::attach::prepare_mount_point(root)?;
     }

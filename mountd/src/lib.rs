@@ -6,12 +6,12 @@ mod attach;
 mod daemon;
 mod handle;
 mod marker;
+mod mount_points;
 mod protocol;
 mod room;
-mod unmount;
 
 pub use attach::{AttachOptions, Attachment, attach, detach, unattached};
 pub use daemon::{NO_FUSE, serve, try_mount};
 pub use handle::{DAEMON_COMMAND, Handle};
+pub use mount_points::mounted;
 pub use protocol::SOCKET;
-pub use unmount::mounted;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use nix::errno::Errno;
 use parking_lot::Mutex;
 use section::authority::content::Usage;
-use section::ignore_rules::join;
+use section::base::path::join_bytes;
 use section::workcopy::node::Ino;
 use section::workcopy::table::{FsResult, Table};
 
@@ -29,8 +29,8 @@ impl Room {
     }
 
     pub fn sees(&self, table: &Table, dir_path: &[u8], name: &[u8], ino: Ino) -> FsResult<bool> {
-        Ok(table.room_sees(ino, &join(dir_path, name))?
-            || self.0.lock().made.contains(&ino) && table.room_may_reach(&join(dir_path, name)))
+        Ok(table.room_sees(ino, &join_bytes(dir_path, name))?
+            || self.0.lock().made.contains(&ino) && table.room_may_reach(&join_bytes(dir_path, name)))
     }
 
     /// Guards any use of an inode that the caller already has.
@@ -42,7 +42,7 @@ impl Room {
 
     /// Guards making, removing or moving a name. Moving a directory takes along all that it holds.
     pub fn check_name(&self, table: &mut Table, dir: Ino, name: &[u8], is_dir: bool, moves: bool) -> FsResult<()> {
-        let path = join(&self.enter(table, dir)?, name);
+        let path = join_bytes(&self.enter(table, dir)?, name);
         table.guard(&path, if is_dir { Usage::Enter } else { Usage::Read })?;
         if is_dir && moves && !table.room_covers(&path) { Err(Errno::EACCES.into()) } else { Ok(()) }
     }

@@ -124,7 +124,7 @@ impl Access {
                 return Err(access.denied(need, None, Rule::OtherTeam));
             }
         }
-        access.readable = access.region(Capability::Read).with_shortcuts();
+        access.readable = access.region(Capability::Read).pruned().with_shortcuts();
         access.reads_something = access.check(Action::Read, Target::Anywhere).is_ok();
         access.reads_everything = access.readable.is_everything();
         let access = Arc::new(access);

@@ -206,6 +206,7 @@ impl Call for AskHiddenRules {
     type Reply = Vec<bool>;
 
     fn run(self, cx: &Context<'_>) -> Result<Vec<bool>> {
+        self.dir.path.check_size()?;
         cx.reading(self.fs, |tx, fs, access| {
             let (root, mut rules) = (fs.root(tx, Some(self.dir.commit))?, Rules::default());
             let way = [RepoPath::root()].into_iter().chain(self.dir.path.join("_").ancestors().collect::<Vec<_>>());

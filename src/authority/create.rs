@@ -1,6 +1,6 @@
 //! Creating an FS, all or nothing. Between `BeginCreate` and `EndCreate` it takes its first commit, listed nowhere.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::governance::owner_grant;
 use super::{Call, Context, OpenFs, governance, mirror};
+use crate::base::disk::overlap;
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
@@ -16,6 +17,7 @@ use crate::base::time::{self, Millis};
 use crate::config::{Creator, Profile, Storage};
 use crate::control::Mode;
 use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
+use crate::control::leases::Lease;
 use crate::policy::capability::words;
 use crate::policy::signing::{Domain, PrivateKey, Signature};
 use crate::records::{Charter, CharterRecord, EventKind, FsRecord, SchemaVersion, key};
@@ -97,8 +99,10 @@ impl BeginCreate {
     }
 }
 
-fn overlap(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
+/// Creations begin and end one at a time.
+fn take_turn(cx: &Context<'_>) -> Result<Lease> {
+    let turn = cx.control().lease("create".to_owned(), Duration::from_secs(60))?;
+    turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long"))
 }
 
 impl Call for BeginCreate {
@@ -120,11 +124,8 @@ impl Call for BeginCreate {
         let notary = PrivateKey::generate();
         let definition = FsDefinition { record, profile, location, notary_key: notary.public() };
         let source_name = definition.source_name();
-        let taken = |why: &str| Error::new(Code::NameTaken, format!("`{}` {why}", definition.record.name));
 
-        let turn = cx.control().lease("create".to_owned(), Duration::from_secs(30))?;
-        let _turn =
-            turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long to begin"))?;
+        let _turn = take_turn(cx)?;
         let root = definition.location.root();
         for FsRow { definition: other, ready, .. } in cx.control().read(|tx| tx.filesystems())? {
             let same_name = other.source_name().eq_ignore_ascii_case(&source_name);
@@ -133,14 +134,10 @@ impl Call for BeginCreate {
             if other.record.fs_id == fs_id {
                 return Err(Error::invalid("that FS id is taken"));
             } else if same_name && !ready && (is_own || time::now() - other.record.created_at_ms > ABANDONED_AFTER) {
-                let unfinished = OpenFs::new(other, notary.clone(), &cx.authority.config)?;
-                let fence = cx.fence(&unfinished, Duration::from_secs(8));
-                let _fence = fence.map_or(Ok(None), |fence| {
-                    fence.map(Some).ok_or_else(|| taken("is being created by another command"))
-                })?;
-                undo(cx, &unfinished)?;
+                undo_unless_in_use(cx, &OpenFs::new(other, notary.clone(), &cx.authority.config)?)?;
             } else if same_name {
-                return Err(taken("is already the name of an FS"));
+                let name = &definition.record.name;
+                return Err(Error::new(Code::NameTaken, format!("`{name}` is already the name of an FS")));
             } else if overlap(&other.location.root(), &root) {
                 return Err(Error::invalid(format!(
                     "that would overlap the backing source at {}",
@@ -173,6 +170,14 @@ fn undo(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     cx.control().run(Mode::Write, |tx| tx.delete_unfinished_fs(fs.id))
 }
 
+/// A writer that went on afterwards could write into whatever took that place. A source too broken to fence has none.
+fn undo_unless_in_use(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
+    match cx.fence(fs, Duration::from_secs(8)) {
+        Ok(None) => Err(Error::new(Code::NameTaken, format!("`{}` is being created by another command", fs.name()))),
+        _fence => undo(cx, fs),
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct EndCreate {
     pub fs: FsId,
@@ -184,7 +189,7 @@ impl Call for EndCreate {
     type Reply = ();
 
     fn run(self, cx: &Context<'_>) -> Result<()> {
-        let _turn = cx.control().lease("create".to_owned(), Duration::from_secs(60))?;
+        let _turn = take_turn(cx)?;
         let (row, fs) = cx.control().read(|tx| Ok((tx.fs(self.fs)?, cx.open(tx, self.fs)?)))?;
         if row.ready || row.definition.record.owner_agent_id != cx.caller.agent {
             return Err(unknown_fs(self.fs));
@@ -203,7 +208,9 @@ impl Call for EndCreate {
         };
         match self.signature.map(finish) {
             Some(Ok(())) => Ok(()),
-            outcome => undo(cx, &fs).and(outcome.unwrap_or(Ok(()))),
+            // The transaction may have gone through although its answer was lost.
+            _ if cx.control().read(|tx| tx.fs(self.fs))?.ready => Ok(()),
+            outcome => undo_unless_in_use(cx, &fs).and(outcome.unwrap_or(Ok(()))),
         }
     }
 }

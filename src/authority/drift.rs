@@ -65,7 +65,11 @@ fn scan(writer: &Writer<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions
             }
         }
         seen.reverse();
-        scan = Scan { differences: seen, left_out: Vec::new() };
+        scan.differences = seen;
+        scan.left_out.retain(|it| match it.repo_path() {
+            Some(path) if it.path.ends_with('/') => access.readable.allows_dir(&path),
+            path => path.is_some_and(|path| access.readable.allows(Target::Path(&path))),
+        });
     }
     Ok((head, scan))
 }

@@ -228,7 +228,7 @@ impl Call for PrepareAttach {
 #[derive(Serialize, Deserialize)]
 pub struct Attached {
     pub fs: FsId,
-    pub mount_id: String,
+    pub mount_id: crate::base::ids::MountId,
     pub base: Option<CommitId>,
 }
 
@@ -243,7 +243,7 @@ impl Call for Attached {
                 "principal_agent_id": cx.caller.principal(),
                 "base_commit_id": self.base,
             });
-            tx.append_event(self.fs, EventKind::FsAttached, cx.caller.agent, &self.mount_id, data)?;
+            tx.append_event(self.fs, EventKind::FsAttached, cx.caller.agent, self.mount_id, data)?;
             Ok((fs, cx.bind_credential(tx, self.fs)?))
         })?;
         mirror::catch_up(cx, &fs);

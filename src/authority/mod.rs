@@ -99,9 +99,17 @@ impl Authority {
         self.control.read(|tx| tx.find_agent("").map(drop))
     }
 
+    /// An unfinished FS is not kept: once it is undone, its id and its place may each become another's.
     fn open_fs(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
-        self.open
-            .get_or_insert_with(&fs, || OpenFs::new(tx.fs(fs)?.definition, tx.notary(fs)?, &self.config).map(Arc::new))
+        if let Some(open) = self.open.get(&fs) {
+            return Ok(open);
+        }
+        let row = tx.fs(fs)?;
+        let open = Arc::new(OpenFs::new(row.definition, tx.notary(fs)?, &self.config)?);
+        if row.ready {
+            self.open.insert(fs, open.clone());
+        }
+        Ok(open)
     }
 }
 

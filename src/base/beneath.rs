@@ -13,6 +13,7 @@ use nix::unistd::{self, UnlinkatFlags};
 
 use super::disk::if_exists;
 use super::hash::Hash;
+use super::path::split;
 use super::time;
 
 /// An open directory. Arguments called `name` are single segments; those called `path` may be deeper.
@@ -24,6 +25,15 @@ pub fn file_type(stat: &FileStat) -> SFlag {
 
 pub fn is_executable(stat: &FileStat) -> bool {
     stat.st_mode & 0o100 != 0
+}
+
+/// Whoever may read it may then run it, or nobody may.
+pub fn with_executable(mode: u32, executable: bool) -> u32 {
+    match executable {
+        _ if executable == (mode & 0o100 != 0) => mode,
+        true => mode | 0o100 | ((mode & 0o044) >> 2),
+        false => mode & !0o111,
+    }
 }
 
 /// Identifies a file as it is now. `None` while a later write could still get the same timestamp.
@@ -131,10 +141,6 @@ impl Dir {
     pub fn sync_filesystem(&self) -> io::Result<()> {
         Ok(unistd::syncfs(self.0.as_fd())?)
     }
-}
-
-pub fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
 }
 
 pub fn errno(error: &io::Error) -> Errno {

@@ -90,3 +90,8 @@ pub fn lock(file: File, patience: Duration) -> io::Result<Option<File>> {
     std::thread::Builder::new().spawn(move || won.send(file.lock().map(|()| file)))?;
     waiting.recv_timeout(patience).ok().transpose()
 }
+
+/// Whether one is the other or lies beneath it, going by their names alone.
+pub fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}

@@ -7,6 +7,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::text::printable;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
@@ -183,6 +185,16 @@ impl Error {
     /// Whether the authority said no, as against not answering.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied | Code::UnknownAgent)
+    }
+
+    /// The message, with the rule that decided if there is one.
+    pub fn with_rule(&self) -> String {
+        self.detail("rule").and_then(Value::as_str).map_or_else(|| self.to_string(), |rule| format!("{self} ({rule})"))
+    }
+
+    /// The code, the cause and the next step, fit for a terminal.
+    pub fn explained(&self) -> String {
+        format!("error[{}]: {}\n  next: {}", self.code(), printable(self.with_rule()), printable(self.next_step()))
     }
 
     pub fn is_invalid_input(&self) -> bool {

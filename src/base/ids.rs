@@ -91,6 +91,11 @@ hex_value!(
     Hash, "sha256:", 32
 );
 
+hex_value!(
+    /// Names an FS together with the directory where it is attached.
+    MountId, "", 16
+);
+
 fn parse_hex<const N: usize>(text: &str, prefix: &str) -> Result<[u8; N]> {
     let mut bytes = [0; N];
     text.strip_prefix(prefix)

@@ -11,6 +11,8 @@ use super::text::printable;
 
 /// The top-level directory that Section keeps for itself.
 pub const RESERVED: &str = ".section";
+/// Begins the name of a file on its way into a backing directory.
+pub const TEMPORARY: &str = ".section-tmp-";
 
 /// A UTF-8, slash-separated path below the root, with no empty, `.` or `..` segment. The root is "".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,6 +34,11 @@ impl RepoPath {
         }
     }
 
+    /// For asking where a local path lies: one that is not UTF-8 is still inside or outside a scope or a directory.
+    pub fn lossy(bytes: &[u8]) -> Self {
+        String::from_utf8_lossy(bytes).parse().unwrap_or_default()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -50,7 +57,7 @@ impl RepoPath {
     }
 
     pub fn parent(&self) -> Self {
-        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).to_owned())
+        Self(split(&self.0).0.to_owned())
     }
 
     pub fn name(&self) -> &str {
@@ -74,22 +81,45 @@ impl RepoPath {
 
     /// Refuses a path that no backing source may hold.
     pub fn check_committable(&self) -> Result<()> {
-        let refuse = |code, why: &str| Err(Error::new(code, format!("`{self}` {why}")).with("path", self));
-        if self.segments().next().is_some_and(|first| first.eq_ignore_ascii_case(RESERVED)) {
-            return refuse(Code::ReservedMetadataPath, "is reserved for Section's own records");
+        let is_top_reserved = self.segments().next().is_some_and(|first| first.eq_ignore_ascii_case(RESERVED));
+        if is_top_reserved || self.segments().any(|name| name.starts_with(TEMPORARY)) {
+            return Err(self.refused(Code::ReservedMetadataPath, "is reserved for Section's own records"));
         }
         if self.is_root() || self.segments().any(|name| is_git_dir(name.as_bytes())) {
-            return refuse(Code::UnsupportedPath, "cannot be committed: `.git` and the root itself stay local");
+            let why = "cannot be committed: `.git` and the root itself stay local";
+            return Err(self.refused(Code::UnsupportedPath, why));
         }
+        self.check_size()
+    }
+
+    pub fn check_size(&self) -> Result<()> {
         if self.0.len() > limits::PATH_BYTES || self.segments().any(|name| name.len() > limits::NAME_BYTES) {
-            return refuse(Code::UnsupportedPath, "is longer than a backing source can hold");
+            return Err(self.refused(Code::UnsupportedPath, "is longer than a backing source can hold"));
         }
         limits::check("directories in one path", self.segments().count(), limits::PATH_DEPTH)
     }
 
-    pub fn unknown(&self, place: &str) -> Error {
-        Error::new(Code::UnknownPath, format!("`{self}` is not in {place}")).with("path", self)
+    fn refused(&self, code: Code, why: &str) -> Error {
+        Error::new(code, format!("`{self}` {why}")).with("path", self)
     }
+
+    pub fn unknown(&self, place: &str) -> Error {
+        self.refused(Code::UnknownPath, &format!("is not in {place}"))
+    }
+}
+
+/// The directory, which is "" at the top, and the name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub fn join_bytes(dir: &[u8], name: &[u8]) -> Vec<u8> {
+    if dir.is_empty() { name.to_vec() } else { [dir, b"/", name].concat() }
+}
+
+/// `dir` is not the root.
+pub fn bytes_are_beneath(path: &[u8], dir: &[u8]) -> bool {
+    path.strip_prefix(dir).is_some_and(|rest| rest.starts_with(b"/"))
 }
 
 /// Any letter case counts: a case-folding disk would treat `.GIT/hooks` as the real thing.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Client, Draft};
 use crate::authority::commit::{Landed, check_summary};
+use crate::authority::content::GetSight;
 use crate::authority::create::{Backing, BeginCreate, EndCreate};
 use crate::authority::drift::{StageDrift, StagedDrift};
 use crate::authority::governance::owner_grant;
@@ -80,9 +81,15 @@ impl Client {
         let StagedDrift { base, changes, left_out } =
             self.call_with(StageDrift { fs, commit: staging.commit, options: options.clone() }, progress)?;
         let ignored = left_out.iter().filter(|it| it.reason == Exclusion::Ignored);
-        let mut paths: Vec<RepoPath> = ignored.filter_map(|it| it.path.trim_end_matches('/').parse().ok()).collect();
+        let (mut paths, before): (Vec<RepoPath>, _) =
+            (ignored.filter_map(LeftOut::repo_path).collect(), self.last_ignored(fs)?);
+        // The list is the whole home's, and an agent that sees a part cannot tell what has left it.
+        if !self.call(GetSight(fs))?.readable.is_everything() {
+            paths.extend_from_slice(&before);
+        }
         paths.sort();
-        if paths != self.last_ignored(fs)? {
+        paths.dedup();
+        if paths != before {
             disk::write_json(&self.ignored_file(fs), &Ignored { schema_version: SchemaVersion, paths })?;
         }
         self.submit_any(Draft { staging, base, summary, changes, rebase: true, adopt: true }, left_out, progress)

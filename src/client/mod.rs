@@ -32,12 +32,11 @@ use crate::base::time;
 use crate::config::Config;
 use crate::policy::signing::Domain;
 use crate::records::{Authorship, Event, changes_hash};
-use crate::source::Progress;
+use crate::source::{NO_PROGRESS, Progress};
 use crate::staging::{Origin, StagedChange, Staging};
 use crate::wire::{self, Answer, Follow, Rpc};
 use crate::{Code, Error, Result};
 
-pub const NO_PROGRESS: Progress<'static> = &|_, _| {};
 /// Between tries at a service that did not answer.
 const PAUSE: Duration = Duration::from_millis(300);
 

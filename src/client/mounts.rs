@@ -11,7 +11,7 @@ use super::home::Home;
 use crate::Result;
 use crate::base::disk;
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProfileId};
+use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, MountId, ProfileId};
 use crate::config::Config;
 use crate::records::SchemaVersion;
 
@@ -55,9 +55,9 @@ pub struct MountRecord {
 }
 
 impl MountRecord {
-    pub fn mount_id(&self) -> String {
+    pub fn mount_id(&self) -> MountId {
         let root = self.local_root.as_os_str().as_bytes();
-        hex::encode(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())
+        MountId(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())
     }
 
     /// An installation has one working copy of an FS, whose work follows it from root to root. Views are per root.

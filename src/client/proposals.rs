@@ -1,6 +1,6 @@
 //! The steps of a review that need this agent's signature.
 
-use super::{Client, Draft, NO_PROGRESS, Route};
+use super::{Client, Draft, Route};
 use crate::authority::Call;
 use crate::authority::commit::Landed;
 use crate::authority::proposals::{Judge, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose};
@@ -9,6 +9,7 @@ use crate::base::ids::{CommitId, FsId};
 use crate::policy::review::{Finding, SignedVerdict, Verdict};
 use crate::policy::signing::Domain;
 use crate::records::Authorship;
+use crate::source::NO_PROGRESS;
 use crate::{Code, Result, wire};
 
 /// Each further attempt follows a commit that changed one of the proposal's files in the meantime.

@@ -1,10 +1,11 @@
 //! A new commit that undoes an earlier one, merged with whatever came since.
 
-use super::{Client, Draft, NO_PROGRESS};
+use super::{Client, Draft};
 use crate::authority::commit::Landed;
 use crate::authority::content::GetSight;
 use crate::authority::history::CommitView;
 use crate::authority::replay::Replay;
+use crate::source::NO_PROGRESS;
 use crate::staging::Staging;
 use crate::{Code, Error, Result};
 

@@ -44,7 +44,7 @@ pub enum Mode {
     Write,
     /// Like `Write`, and wakes those who watch this FS.
     Announce(FsId),
-    /// Like `Write`, but may be lost with the power. For marks that only save work.
+    /// A write that need not be serialized with others, and may be lost with the power.
     Hint,
 }
 

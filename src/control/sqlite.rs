@@ -100,8 +100,6 @@ fn version(connection: &mut Connection) -> Result<usize> {
 
 impl Backend for Sqlite {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Sql) -> Result<()>) -> Result<()> {
-        // Watchers wake when this file closes, which the kernel does even for a writer killed just after its commit.
-        let _bell = if let Mode::Announce(fs) = mode { Some(disk::open_private(&self.wake_file(fs))?) } else { None };
         self.with_connection(|connection| {
             let begin = match mode {
                 Mode::Read => "BEGIN",
@@ -113,7 +111,13 @@ impl Backend for Sqlite {
             };
             // As cached statements, since a room asks for every read.
             Sql::execute(connection, begin, &[])?;
-            work(connection).inspect_err(|_| _ = Sql::execute(connection, "ROLLBACK", &[]))?;
+            // Watchers wake when this file closes, which the kernel does even for a writer killed just after its commit.
+            let bell = |()| match mode {
+                Mode::Announce(fs) => disk::open_private(&self.wake_file(fs)).map(Some),
+                _ => Ok(None),
+            };
+            let _bell =
+                work(connection).and_then(bell).inspect_err(|_| _ = Sql::execute(connection, "ROLLBACK", &[]))?;
             Sql::execute(connection, "COMMIT", &[]).map(drop)
         })
     }

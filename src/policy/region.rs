@@ -1,5 +1,7 @@
 //! Sets of paths, built from scopes by union and intersection.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
@@ -62,7 +64,7 @@ impl Region {
 
     pub fn allows(&self, target: Target<'_>) -> bool {
         match target {
-            Target::Anywhere => self.scopes().iter().any(|scope| self.overlaps(scope)),
+            Target::Anywhere => self.scopes().iter().any(|scope| self.may_span(scope)),
             Target::Path(path) => self.holds(&|scope| scope.matches(path)),
             Target::Beneath(dir) => self.holds(&|scope| scope.covers(dir)),
             Target::Scope(wanted) => self.holds(&|scope| scope.includes(wanted)),
@@ -83,9 +85,9 @@ impl Region {
         self.holds(&|scope| scope.may_reach(dir))
     }
 
-    /// False only if no path of `scope` is inside.
-    pub fn overlaps(&self, scope: &Scope) -> bool {
-        self.holds(&|other| other.prefix().is_root() || scope.prefix().is_within(other.prefix()))
+    /// Whether it may reach as far up as the start of `scope`. A region that holds anything does, for some scope of its own.
+    pub fn may_span(&self, scope: &Scope) -> bool {
+        self.holds(&|other| scope.prefix().is_within(other.prefix()))
     }
 
     /// The scopes that it is built from and that lie wholly inside it.
@@ -101,17 +103,71 @@ impl Region {
         }
     }
 
+    /// The same paths, without the scopes that add or take none. Those would spell out names that lie outside.
+    pub fn pruned(&self) -> Self {
+        let bears = |scope: &&Scope| {
+            self.holds(&|other| other.matches(scope.prefix()) || other.may_lie_beneath(scope.prefix()))
+        };
+        self.keeping(&self.scopes().into_iter().filter(bears).map(Scope::as_str).collect())
+    }
+
+    fn keeping(&self, kept: &HashSet<&str>) -> Self {
+        match self {
+            Self::Scope(scope) if kept.contains(scope.as_str()) => self.clone(),
+            Self::Scope(_) => Self::union([]),
+            Self::Union(parts) => Self::union(parts.iter().map(|part| part.keeping(kept))),
+            Self::Intersection(parts) => {
+                let parts: Vec<Self> = parts.iter().map(|part| part.keeping(kept)).collect();
+                let is_narrowest = |part: &&Self| part.scopes().iter().all(|scope| self.allows(Target::Scope(scope)));
+                parts.iter().find(is_narrowest).cloned().unwrap_or(Self::Intersection(parts))
+            }
+        }
+    }
+
     /// Each scope that it is built from, once.
     pub fn scopes(&self) -> Vec<&Scope> {
         match self {
             Self::Scope(scope) => vec![scope],
             Self::Union(parts) | Self::Intersection(parts) => {
-                parts.iter().flat_map(Self::scopes).fold(Vec::new(), |mut all, scope| {
-                    if !all.contains(&scope) {
-                        all.push(scope);
-                    }
-                    all
-                })
+                let mut seen = HashSet::new();
+                parts.iter().flat_map(Self::scopes).filter(|&scope| seen.insert(scope.as_str())).collect()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(globs: &[&str]) -> Region {
+        Region::of(&globs.iter().map(|glob| Scope::parse(glob, &[]).unwrap()).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn pruning_drops_the_names_that_lie_outside() {
+        for own in ["docs/**", "docs/*.md", "**/*.md"] {
+            assert_eq!(of(&[own]).intersect(of(&[own, "secret/**", "docs/secret/**"])).pruned(), of(&[own]));
+        }
+        let narrowed = of(&["docs/*.md", "src/**"]).intersect(of(&["docs/a*", "docs/secret/**", "secret"])).pruned();
+        assert_eq!(narrowed.scopes().iter().map(|it| it.as_str()).collect::<Vec<_>>(), ["docs/*.md", "docs/a*"]);
+    }
+
+    #[test]
+    fn pruning_keeps_the_same_paths() {
+        let globs =
+            ["**", "a", "a/**", "a/b", "a/b/**", "a/*", "*/b", "*/b/**", "**/c", "b/**", "b/*/c", "a/{b,c/c}", "*"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let mut some = || of(&random.clone().choose_multiple(globs, random.usize(1..4)));
+            let region = Region::union([some().intersect(some()), some().intersect(some())]).intersect(some());
+            let pruned = region.pruned();
+            for _ in 0..40 {
+                let names = (0..random.usize(1..5)).map(|_| ["a", "b", "c"][random.usize(..3)]);
+                let path = names.fold(RepoPath::root(), |dir, name| dir.join(name));
+                for target in [Target::Path(&path), Target::Beneath(&path)] {
+                    assert_eq!(pruned.allows(target), region.allows(target), "{target:?} in {region:?}");
+                }
             }
         }
     }

@@ -53,6 +53,10 @@ impl Scope {
         }
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
     pub fn prefix(&self) -> &RepoPath {
         &self.0.prefix
     }

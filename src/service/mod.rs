@@ -22,7 +22,7 @@ use crate::authority::{Authority, Caller, Context};
 use crate::base::error::Context as _;
 use crate::base::ids::{InstallationId, LockToken};
 use crate::base::{disk, net, scratch};
-use crate::client::NO_PROGRESS;
+use crate::source::NO_PROGRESS;
 use crate::{Code, Error, Result, wire};
 
 /// How long requests under way may take to finish after a signal.

@@ -97,6 +97,7 @@ pub struct Writing<'a> {
 
 /// Told how many files are done, and of how many.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+pub const NO_PROGRESS: Progress<'static> = &|_, _| {};
 
 /// What lies at a path of the source. A file is not hashed until its bytes are wanted.
 #[derive(Clone, Debug)]
@@ -142,6 +143,12 @@ pub enum Exclusion {
 pub struct LeftOut {
     pub path: String,
     pub reason: Exclusion,
+}
+
+impl LeftOut {
+    pub fn repo_path(&self) -> Option<RepoPath> {
+        self.path.trim_end_matches('/').parse().ok()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

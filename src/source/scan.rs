@@ -11,9 +11,9 @@ use super::stat_cache::{StatCache, claim};
 use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
 use crate::base::hash::Hash;
 use crate::base::limits::{self, TEXT_BYTES};
-use crate::base::path::{RESERVED, is_git_dir};
+use crate::base::path::{RESERVED, is_git_dir, join_bytes};
 use crate::base::text::printable;
-use crate::ignore_rules::{self, RULE_FILES, Rules};
+use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::staging::{StagedChange, Staging};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -202,7 +202,7 @@ impl Scanner<'_> {
         rules: &Rules,
         out: &mut Findings,
     ) -> Result<()> {
-        let bytes = ignore_rules::join(parent.as_str().as_bytes(), name);
+        let bytes = join_bytes(parent.as_str().as_bytes(), name);
         let failed = self.failed(&bytes);
         let old = str::from_utf8(name).ok().and_then(|name| tree.get(name)).map(|child| &child.node);
         let implied =

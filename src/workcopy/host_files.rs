@@ -4,12 +4,24 @@ use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quick_cache::unsync::Cache;
 
 use crate::base::disk::if_exists;
+use crate::base::error::Context;
+use crate::base::time;
+
+/// With their journal gone, the files in `dir` have no names, but may be the only copy of somebody's work.
+pub fn set_aside(dir: &Path) -> crate::Result<()> {
+    if if_exists(fs::read_dir(dir)).at(dir)?.is_some_and(|mut entries| entries.next().is_some()) {
+        let kept = dir.with_extension(format!("orphaned-{}", time::now()));
+        fs::rename(dir, &kept).at(dir)?;
+        tracing::warn!("the large files of a journal that is gone are kept in {}", kept.display());
+    }
+    Ok(())
+}
 
 pub struct HostFiles {
     dir: PathBuf,

@@ -3,9 +3,9 @@
 //! Lock order: `verbs`, `mirror`, then `table`. Nothing waits on the kernel while holding `table`, which every file operation
 //! needs.
 
+mod copy_mode;
 mod host_files;
 mod journal;
-mod mirror;
 pub mod node;
 pub mod table;
 pub mod upstream;
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use self::mirror::Mirror;
+use self::copy_mode::Mirror;
 use self::table::Table;
 use self::upstream::Upstream;
 use self::verbs::Effect;

@@ -66,14 +66,8 @@ impl Attr {
         self.perm & 0o100 != 0
     }
 
-    /// Whoever may read it may then run it, or nobody may.
     pub fn with_executable(self, executable: bool) -> Self {
-        let perm = match executable {
-            _ if executable == self.is_executable() => self.perm,
-            true => self.perm | 0o100 | ((self.perm & 0o044) >> 2),
-            false => self.perm & !0o111,
-        };
-        Self { perm, ..self }
+        Self { perm: crate::base::beneath::with_executable(self.perm.into(), executable) as u16, ..self }
     }
 }
 

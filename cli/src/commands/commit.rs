@@ -133,7 +133,7 @@ pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusRep
         text.change(dirty.op, dirty.kind, &dirty.path);
         if let Some(why) = dirty.refused.as_ref().filter(|why| why.code() == Code::ReviewRequired || !why.may_propose())
         {
-            text.line(format_args!("          would be refused: {}", crate::output::cause(why)));
+            text.line(format_args!("          would be refused: {}", why.with_rule()));
         }
     }
     if report.paths.iter().flat_map(|dirty| &dirty.refused).any(Error::may_propose) {

@@ -79,7 +79,7 @@ impl Init {
                 .with("fs_id", known.fs)
                 .next("`section fs drift .` lists what changed there since the last commit"));
         }
-        let overlaps = |other: &Path| other.starts_with(&dir) || dir.starts_with(other);
+        let overlaps = |other: &Path| section::base::disk::overlap(&dir, other);
         if overlaps(app.home.dir()) || app.mounts.iter().any(|copy| copy.attached && overlaps(&copy.local_root)) {
             return Err(Error::invalid(format!("{} overlaps a working copy or Section's own state", dir.display()))
                 .next("name another directory"));

@@ -2,14 +2,13 @@
 
 use clap::Args;
 use section::authority::drift::{self, DiscardDrift, ListDrift};
-use section::authority::filesystems::ListBackingDirs;
 use section::base::text::count;
 use section::source::ScanOptions;
 use section::{Code, Error, Result};
 use serde_json::json;
 
 use super::commit::{check_landed, describe_displaced, describe_landed};
-use crate::app::App;
+use crate::app::{App, project_of};
 use crate::git::scan_options;
 use crate::output::{Meter, Text};
 
@@ -43,11 +42,10 @@ impl Drift {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (&target.client, target.fs);
-        let options =
-            match client.call(ListBackingDirs)?.into_iter().find(|source| source.fs == fs && source.taken_over) {
-                Some(source) => scan_options(&source.root, self.no_ignore)?,
-                None => ScanOptions { no_ignore: self.no_ignore, ..ScanOptions::default() },
-            };
+        let options = match project_of(client, fs)? {
+            Some(project) => scan_options(&project, self.no_ignore)?,
+            None => ScanOptions { no_ignore: self.no_ignore, ..ScanOptions::default() },
+        };
         if let Some(message) = &self.message {
             let meter = Meter::new();
             let adopted = client.adopt(fs, message, &options, &|done, all| meter.update(done, all))?;

@@ -52,7 +52,7 @@ fn streamed(event: &Event) -> Streamed<'_> {
 }
 
 fn print(app: &App, event: &Event) -> Result<()> {
-    app.out.print(&streamed(event), |text| {
+    app.out.stream(&streamed(event), |text| {
         let actor = event.data["actor_name"].as_str().unwrap_or_default();
         let kind = event.kind.to_string();
         text.line(format_args!(

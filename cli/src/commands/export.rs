@@ -18,6 +18,7 @@ use section_mountd::Handle;
 use serde_json::json;
 
 use crate::app::App;
+use crate::comparison::from_hex;
 use crate::place;
 
 #[derive(Args)]
@@ -39,7 +40,9 @@ impl Export {
             |copy: &&MountRecord| word.is_some_and(|word| copy.fs_name == word || copy.fs_id.to_string() == word);
         let here = place::copy_around(&path, &app.mounts)
             .or_else(|| copies().find(|copy| path.starts_with(&copy.local_root) && app.check_own(copy).is_ok()));
-        if let Some(copy) = here.filter(|_| !copies().any(|copy| named(&copy))) {
+        if let Some(copy) =
+            here.filter(|_| word.is_none_or(|word| app.names_a_path(word)) && !copies().any(|copy| named(&copy)))
+        {
             return app.check_own(copy).map(|()| copy);
         }
         let login = app.client()?.login;
@@ -110,7 +113,7 @@ fn write(app: &App, copy: &MountRecord, handle: &mut Handle, source: ExportSourc
         ExportSource::Local { ino, size, executable } => {
             let (mut file, mut offset) = (create(executable)?, 0);
             while offset < size {
-                let part = hex::decode(handle.perform(ReadLocal { ino, offset })?).map_err(io::Error::other)?;
+                let part = from_hex(handle.perform(ReadLocal { ino, offset })?)?;
                 offset = if part.is_empty() { size } else { offset + part.len() as u64 };
                 file.write_all(&part)?;
             }

@@ -228,7 +228,7 @@ pub fn audit(app: &App, fs: &str) -> Result<()> {
         for line in &lines {
             let (entry, room) =
                 (&line.entry, line.entry.room.as_ref().map(|room| format!(", room {room}")).unwrap_or_default());
-            app.out.print(line, |text| {
+            app.out.stream(line, |text| {
                 text.line(format_args!(
                     "{}  {}  {:<5}  {}  (scope {}{room})",
                     time::display(entry.at_ms),

@@ -8,6 +8,7 @@ pub mod doctor;
 pub mod drift;
 pub mod events;
 pub mod export;
+pub mod gc;
 pub mod grants;
 pub mod history;
 pub mod proposals;
@@ -18,7 +19,7 @@ pub mod shares;
 pub mod status;
 pub mod sync;
 pub mod teams;
-pub mod upkeep;
+pub mod verify;
 
 use section::{Error, Result};
 
@@ -70,7 +71,7 @@ fn run_fs(app: &App, command: FsCommand) -> Result<()> {
         FsCommand::Export(args) => args.run(app),
         FsCommand::Drift(args) => args.run(app),
         FsCommand::Verify(args) => args.run(app),
-        FsCommand::Gc(args) => upkeep::collect(app, &args.fs),
+        FsCommand::Gc(args) => gc::run(app, &args.fs),
         FsCommand::Events(args) => args.run(app),
         FsCommand::Grant(args) => args.run(app),
         FsCommand::Revoke(args) => args.run(app),

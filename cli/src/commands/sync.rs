@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use section::Result;
-use section::authority::history::GetCommit;
 use section::base::text::count;
 use section::client::mounts::MountRecord;
 use section::workcopy::table::Take;
@@ -81,9 +80,7 @@ impl Restore {
     pub fn run(self, app: &App) -> Result<()> {
         let copy = copy_of(app, &self.paths[0])?;
         let paths = self.paths.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
-        let from =
-            self.from.map(|name| copy.connect(&app.home)?.call(GetCommit { fs: copy.fs_id, name })).transpose()?;
-        let restored = app.open(copy)?.perform(verbs::Restore { paths, from: from.map(|commit| commit.commit_id) })?;
+        let restored = app.open(copy)?.perform(verbs::Restore { paths, from: self.from })?;
         app.out.print(&json!({ "restored": restored }), |text| {
             text.line(format_args!("Restored {}.", count(restored.len(), "path")));
             text.some(&restored, 20, |text, path| text.line(format_args!("  {path}")));

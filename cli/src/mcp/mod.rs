@@ -32,13 +32,15 @@ pub struct Mcp {
 
 impl Mcp {
     fn find_copy(&self, app: &App) -> Result<MountRecord> {
-        match app.copy_at(self.dir.as_deref().map(Path::new)) {
-            Err(error) if error.code() == Code::NotAttached => {
-                let target = app.target_or_here(self.dir.as_deref())?;
-                section_mountd::unattached(&target.client, target.fs, app.config_file())
+        let word = self.dir.as_deref();
+        if word.is_none_or(|word| app.means_a_path(word)) {
+            match app.copy_at(word.map(Path::new)) {
+                Err(error) if error.code() == Code::NotAttached => {}
+                found => return found.cloned(),
             }
-            found => found.cloned(),
         }
+        let target = app.target_or_here(word)?;
+        section_mountd::unattached(&target.client, target.fs, app.config_file())
     }
 
     pub fn run(self, app: &App) -> Result<()> {
@@ -123,11 +125,7 @@ impl Server {
                 let cut = was_cut.then(|| format!("Cut off at {OUTPUT_BYTES} bytes. Ask for less."));
                 CallToolResult::success([text].into_iter().chain(cut.or(remark)).map(ContentBlock::text).collect())
             }
-            Err(error) => {
-                let text =
-                    format!("error[{}]: {}\nnext: {}", error.code(), crate::output::cause(&error), error.next_step());
-                CallToolResult::error(vec![ContentBlock::text(bounded(text).0)])
-            }
+            Err(error) => CallToolResult::error(vec![ContentBlock::text(bounded(error.explained()).0)]),
         }
     }
 }

@@ -114,6 +114,10 @@ fn lines(describe: impl FnOnce(&mut Text)) -> Result<Answer> {
     Ok((text.into(), None))
 }
 
+fn remark_on_limit(records: usize) -> Option<String> {
+    (records as u64 == MOST_RECORDS).then(|| format!("Cut off at {MOST_RECORDS} records."))
+}
+
 fn say(line: String) -> Result<Answer> {
     lines(|text| text.line(line))
 }
@@ -255,7 +259,8 @@ impl Server {
         self.call(move |place, mut copy| {
             let (path, limit) = (place.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
             let commits = copy.perform(verbs::Log { path, agent: None, limit })?;
-            lines(|text| describe_log(text, &commits))
+            let (text, _) = lines(|text| describe_log(text, &commits))?;
+            Ok((text, remark_on_limit(commits.len())))
         })
         .await
     }
@@ -311,7 +316,10 @@ impl Server {
         self.call(move |_, mut copy| {
             let limit = it.limit.unwrap_or(50).min(MOST_RECORDS);
             let events = copy.perform(verbs::Events { after: it.after.map(Cursor::Seq), limit })?;
-            Ok((events.iter().map(|event| format!("{}\n", serde_json::json!(event))).collect(), None))
+            Ok((
+                events.iter().map(|event| format!("{}\n", serde_json::json!(event))).collect(),
+                remark_on_limit(events.len()),
+            ))
         })
         .await
     }

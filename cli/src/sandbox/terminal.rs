@@ -1,4 +1,5 @@
-//! A terminal of the run's own, relayed to the user's. The command never holds the real one, so cannot type into it.
+//! A terminal of the run's own, relayed to the user's. The real one never controls the command, which therefore
+//! cannot type into it.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};

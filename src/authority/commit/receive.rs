@@ -9,8 +9,15 @@ use crate::base::error::Context as _;
 use crate::policy::action::Action;
 use crate::source::{Difference, Found};
 use crate::staging::{Content, StagedChange, Staging};
-use crate::store::Entry;
+use crate::store::{Change, Entry};
 use crate::{Code, Error, Result};
+
+/// The removals and symlinks, which staging does not look at, as changes that the source must show already.
+fn unread(staged: &[StagedChange]) -> Vec<Change> {
+    let leaves = staged.iter().map(|it| &it.change).filter(|change| !change.is_dir_only());
+    let unread = leaves.filter(|change| matches!(change.new, None | Some(Entry::Symlink { .. })));
+    unread.map(|change| Change { old: change.new.clone(), ..change.clone() }).collect()
+}
 
 /// `bytes` holds each new file that is not a copy, one after another in the order of the changes.
 /// The snapshot lasts as long as what is given back.
@@ -26,7 +33,9 @@ pub fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes:
             state: None,
         });
         let staged = fs.source.stage(found.collect(), &staging, cx.progress)?;
-        if !staged.iter().map(|it| &it.change).eq(submit.changes.iter().map(|it| &it.change)) {
+        if !staged.iter().map(|it| &it.change).eq(submit.changes.iter().map(|it| &it.change))
+            || !fs.source.drifted(&unread(&staged))?.is_empty()
+        {
             return Err(Error::new(
                 Code::MetadataWriteConflict,
                 "the backing source changed while it was being adopted",

@@ -66,6 +66,7 @@ impl Submit {
             return Err(Error::new(Code::EmptyCommit, "there is nothing to commit"));
         }
         limits::check("paths in one commit", self.changes.len(), limits::COMMIT_PATHS)?;
+        limits::check("bytes in a manifest's path", self.snapshot.manifest_path.len(), limits::PATH_BYTES)?;
         if !self.changes.is_sorted_by(|a, b| a.change.path < b.change.path) {
             return Err(Error::invalid("a commit's paths must be in tree order, each once"));
         }

@@ -103,11 +103,11 @@ fn floor_line(floor: &Floor, (access, present): Accesses<'_>, capability: Capabi
     let reachable = shared
         .scopes()
         .into_iter()
-        .filter(|scope| shared.overlaps(scope) && present.is_some_and(|present| present.may_name(scope)));
+        .filter(|scope| shared.may_span(scope) && present.is_some_and(|present| present.may_name(scope)));
     let (whole, in_part): (Vec<Scope>, Vec<Scope>) =
         reachable.cloned().partition(|scope| shared.allows(Target::Scope(scope)));
     let keeps_all =
-        |region: Region| own.scopes().iter().all(|scope| region.allows(Target::Scope(scope)) || !own.overlaps(scope));
+        |region: Region| own.scopes().iter().all(|scope| region.allows(Target::Scope(scope)) || !own.may_span(scope));
     let narrowing = floor.members().iter().filter(|(_, rights)| !keeps_all(rights.region(capability)));
     Some(FloorLine {
         capability,

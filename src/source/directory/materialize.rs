@@ -15,12 +15,13 @@ use nix::sys::stat::{FileStat, SFlag};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::{Directory, TEMPORARY};
-use crate::base::beneath::{Dir, errno, file_type, is_executable};
+use super::Directory;
+use crate::base::beneath::{Dir, errno, file_type, with_executable};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::ids::random_bytes;
+use crate::base::path::TEMPORARY;
 use crate::source::scan::Folder;
 use crate::source::{Displaced, Writing, displaced_dir};
 use crate::store::Change;
@@ -183,14 +184,9 @@ impl Writer<'_> {
         let mut file = dir.create(name, if executable { 0o777 } else { 0o666 })?;
         // A person's file keeps its owner and permissions: a private one must not become public by being edited.
         if let Some(old) = existing.filter(|old| file_type(old) == SFlag::S_IFREG) {
-            let mode = match old.st_mode & 0o777 {
-                mode if executable == is_executable(&old) => mode,
-                mode if executable => mode | 0o100 | ((mode & 0o044) >> 2),
-                mode => mode & !0o111,
-            };
             // Only root may give a file away. For anyone else it is theirs from now on.
             let _ = std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid));
-            file.set_permissions(Permissions::from_mode(mode))?;
+            file.set_permissions(Permissions::from_mode(with_executable(old.st_mode & 0o777, executable)))?;
         }
         self.store.copy_to(content, &mut file)?;
         if self.few { file.sync_all() } else { Ok(()) }

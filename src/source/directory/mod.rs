@@ -17,13 +17,13 @@ use parking_lot::Mutex;
 
 use super::scan::Top;
 use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
-use crate::base::beneath::{Dir, errno, split};
+use crate::base::beneath::{Dir, errno};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::random_bytes;
 use crate::base::limits;
-use crate::base::path::RESERVED;
+use crate::base::path::{RESERVED, TEMPORARY, split};
 use crate::base::scratch::Freed;
 use crate::base::time::{self, Millis};
 use crate::staging::{StagedChange, Staging};
@@ -35,7 +35,6 @@ use crate::{Code, Error, RepoPath, Result};
 
 const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
 const FENCE: &str = "locks/writer";
-const TEMPORARY: &str = ".section-tmp-";
 const PACK_KEPT: Duration = Duration::from_millis(20);
 
 pub struct Directory {
@@ -97,15 +96,16 @@ impl Directory {
         fs::create_dir_all(&self.root).at(&self.root)?;
         // Empty record directories alone are what a creation leaves when it is killed at its very start.
         let is_bare = self.root_dir()?.names().at(&self.root)?.iter().all(|name| name == RESERVED.as_bytes());
-        if !is_bare || self.records_path().join("fs.json").exists() || self.records_path().join(FENCE).exists() {
+        if !is_bare
+            || self.records_path().join(crate::records::key::FS).exists()
+            || self.records_path().join(FENCE).exists()
+        {
             return Err(Error::new(Code::NameTaken, format!("{} already holds files", self.root.display()))
                 .next("choose another name, or govern that directory with `section init`"));
         }
         self.root_dir()?.make_dirs(RECORDS).map(drop).at(&self.root)
     }
-}
 
-impl Directory {
     /// Only a data pack is kept open: it is never read before it is final. One that was put back is noticed soon.
     fn open_object(&self, file: ObjectFile) -> Result<Arc<File>> {
         if let Some((.., open)) =

@@ -65,7 +65,7 @@ impl<'a> Prefix<'a> {
             let state = Hash::of(format!("{key} {:?} {} {}", meta.e_tag, meta.size, meta.last_modified)).truncated();
             let (mut path, mut state) = (key.as_str(), Some(u128::from_le_bytes(state)));
             while !path.is_empty() {
-                let (dir, name) = path.rsplit_once('/').unwrap_or(("", path));
+                let (dir, name) = crate::base::path::split(path);
                 // A console's "folder" is an empty object with its directory's name. The directory wins.
                 listing
                     .entry(dir.to_owned())

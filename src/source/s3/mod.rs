@@ -113,7 +113,10 @@ impl ObjectFiles for S3 {
 impl Source for S3 {
     fn initialize(&self) -> Result<()> {
         let (objects, dirs) = self.0.list_top()?;
-        if !objects.is_empty() || dirs.iter().any(|dir| dir != RESERVED) || self.read_record("fs.json")?.is_some() {
+        if !objects.is_empty()
+            || dirs.iter().any(|dir| dir != RESERVED)
+            || self.read_record(crate::records::key::FS)?.is_some()
+        {
             return Err(Error::new(Code::NameTaken, format!("{} already holds objects", self.0.url(""))));
         }
         self.probe()

@@ -162,7 +162,7 @@ impl Table {
             let kept = if offset == 0 && end >= size && !table.node(ino)?.has_local_bytes() { 0 } else { size };
             match table.make_writable(ino, kept, end > JOURNAL_FILE)? {
                 Some(file) => {
-                    file.write_all_at(bytes, offset)?;
+                    file.write_all_at(bytes, offset).inspect_err(|_| _ = file.set_len(size))?;
                     table.emit(Record::Resize { ino, size: size.max(end) });
                 }
                 None => table.emit_with(Record::Write { ino, offset, len }, bytes),
@@ -193,17 +193,12 @@ impl Table {
     pub(super) fn resize(&mut self, ino: Ino, size: u64) -> FsResult<()> {
         if size != self.file(ino)?.0 {
             if let Some(file) = self.make_writable(ino, size, size > JOURNAL_FILE)? {
-                self.set_host_len(ino, &file, size)?;
+                file.set_len(size)?;
             }
             self.emit(Record::Resize { ino, size });
         }
         self.update_lost(ino, |lost| lost.map(|lost| lost.start..lost.end.min(size)));
         Ok(())
-    }
-
-    /// A killed daemon may have left bytes past the recorded size, which must not show when the file grows.
-    fn set_host_len(&self, ino: Ino, file: &File, size: u64) -> FsResult<()> {
-        Ok(file.set_len(size.min(self.file(ino)?.0)).and_then(|()| file.set_len(size))?)
     }
 
     pub fn allocate(&mut self, ino: Ino, offset: u64, len: u64, how: Allocation, keep_size: bool) -> FsResult<()> {

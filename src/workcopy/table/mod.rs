@@ -24,9 +24,9 @@ pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
 use self::record::Record;
 pub use self::survey::{Current, Work, drop_new};
-use super::host_files::HostFiles;
+use super::host_files::{HostFiles, set_aside};
 use super::journal::Journal;
-use super::node::{Anchor, Attr, Body, Data, Dir, Ino, Name, Node, Time};
+use super::node::{Anchor, Attr, Body, Data, Dir, Extra, Ino, Name, Node, Time};
 use super::upstream::Upstream;
 use crate::authority::content::Stamp;
 use crate::base::disk;
@@ -130,6 +130,9 @@ pub struct Table {
 impl Table {
     pub(super) fn open(dir: &Path, upstream: Upstream, first_base: Option<CommitId>) -> Result<Self> {
         let (path, data, now) = (dir.join("journal"), dir.join("data"), Time::now());
+        if !path.exists() {
+            set_aside(&data)?;
+        }
         disk::create_private_dir(&data)?;
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
         nix::sys::stat::umask(umask);
@@ -181,19 +184,26 @@ impl Table {
         })
     }
 
-    /// Drops what only the dead daemon's open files held, and notes files whose bytes power loss took.
+    /// Drops what only the dead daemon's open files held, and sets each large file against its recorded size.
     fn recover(&mut self) -> std::io::Result<()> {
         self.nodes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|ino| self.release(ino));
-        let mut used = HashSet::new();
-        for node in self.nodes.values_mut() {
+        let (mut used, mut cut_short) = (HashSet::new(), Vec::new());
+        for (&ino, node) in &mut self.nodes {
             node.synced = true;
             if let Body::File { size, data: Data::Host(number) } = node.body {
                 used.insert(number);
-                if disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len()) < size {
-                    node.extra.get_or_insert_default().lost = Some(0..size);
+                let found = disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len());
+                if found < size {
+                    let extra = node.extra.as_deref().cloned().unwrap_or_default();
+                    cut_short.push(Record::Extra { ino, extra: Extra { lost: Some(0..size), ..extra } });
+                } else if found > size {
+                    // A write that was never acknowledged must not show when the file grows.
+                    self.host.get(number)?.set_len(size)?;
                 }
             }
         }
+        // These reach the journal before any change that could hide what power loss took.
+        cut_short.into_iter().for_each(|record| self.emit(record));
         self.host.reconcile(&used)
     }
 

@@ -14,11 +14,6 @@ use crate::store::{Change, Entry};
 use crate::workcopy::node::{Anchor, Ino};
 use crate::{RepoPath, Result};
 
-/// Bytes that are not UTF-8 can still lie inside or outside a scope.
-fn as_path(bytes: &[u8]) -> RepoPath {
-    String::from_utf8_lossy(bytes).parse().unwrap_or_default()
-}
-
 impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
     /// An agent that lost `read` altogether keeps what it has; the authority refuses it the rest.
@@ -84,7 +79,7 @@ impl Table {
 
     /// Asks the authority whether the room allows this use of a path right now.
     pub fn guard(&mut self, path: &[u8], usage: Usage) -> FsResult<()> {
-        let stamp = self.upstream.client.call(Guard { fs: self.upstream.fs, path: as_path(path), usage })?;
+        let stamp = self.upstream.client.call(Guard { fs: self.upstream.fs, path: RepoPath::lossy(path), usage })?;
         if self.sight.as_ref().is_none_or(|(shown, _)| *shown != stamp) {
             self.follow_rights(self.upstream.sight())?;
         }
@@ -97,7 +92,7 @@ impl Table {
 
     /// Whether the room, as of the last [`Self::guard`], sees the inode at `path`. This covers uncommitted files too.
     pub fn room_sees(&self, ino: Ino, path: &[u8]) -> FsResult<bool> {
-        self.sees(ino, &as_path(path), 0)
+        self.sees(ino, &RepoPath::lossy(path), 0)
     }
 
     fn sees(&self, ino: Ino, path: &RepoPath, depth: usize) -> FsResult<bool> {
@@ -129,18 +124,18 @@ impl Table {
 
     /// Whether the room sees a path of that kind, whatever is or is not there.
     pub fn room_allows(&self, path: &[u8], as_dir: bool) -> bool {
-        let path = as_path(path);
+        let path = RepoPath::lossy(path);
         self.readable().is_ok_and(|readable| {
             if as_dir { readable.allows_dir(&path) } else { readable.allows(Target::Path(&path)) }
         })
     }
 
     pub fn room_may_reach(&self, dir: &[u8]) -> bool {
-        self.readable().is_ok_and(|readable| readable.may_reach(&as_path(dir)))
+        self.readable().is_ok_and(|readable| readable.may_reach(&RepoPath::lossy(dir)))
     }
 
     /// Whether all that could be beneath a directory is in the room's sight, as moving it requires.
     pub fn room_covers(&self, dir: &[u8]) -> bool {
-        self.readable().is_ok_and(|readable| readable.allows(Target::Beneath(&as_path(dir))))
+        self.readable().is_ok_and(|readable| readable.allows(Target::Beneath(&RepoPath::lossy(dir))))
     }
 }

@@ -7,7 +7,8 @@ use crate::RepoPath;
 use crate::authority::content::{AskHiddenRules, Diff};
 use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
 use crate::base::path::is_git_dir;
-use crate::ignore_rules::{self, RULE_FILES, Rules};
+use crate::base::path::{bytes_are_beneath, join_bytes};
+use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
 use crate::store::{Entry, Kind, Op};
@@ -45,7 +46,7 @@ impl Work {
 /// Takes out the new paths that are unwanted, unless other work lies beneath them.
 pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
     for item in std::mem::take(work).into_iter().rev() {
-        let holds = |next: &Work| next.path.strip_prefix(&item.path[..]).is_some_and(|rest| rest.starts_with(b"/"));
+        let holds = |next: &Work| bytes_are_beneath(&next.path, &item.path);
         if item.old.is_some() || work.last().is_some_and(holds) || !is_unwanted(&item) {
             work.push(item);
         }
@@ -126,7 +127,7 @@ impl Table {
         (rules, hidden_rules_ignore): (&Rules, bool),
         out: &mut Survey,
     ) -> FsResult<()> {
-        let path = ignore_rules::join(parent, name);
+        let path = join_bytes(parent, name);
         // A name that is not UTF-8 is in no commit, so nothing in the base is ever looked up by one.
         let in_base = RepoPath::from_bytes(&path).unwrap_or_default();
         if self.settle(dir, name, &in_base)? {

@@ -1,10 +1,12 @@
 //! Committing a working copy, and bringing it up to the head.
 
+use std::collections::BTreeSet;
+
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, HeldWork, Verb};
-use crate::authority::commit::{CheckChanges, Landed, Repair, check_summary, stale_base};
+use crate::authority::commit::{Landed, Repair, check_summary, stale_base};
 use crate::authority::content::{Diff, GetSight};
 use crate::authority::history::{CommitView, GetCommit};
 use crate::authority::proposals::ListLanded;
@@ -13,8 +15,9 @@ use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
 use crate::base::limits;
 use crate::base::text::{count, some_of};
-use crate::client::{Draft, NO_PROGRESS};
+use crate::client::Draft;
 use crate::records::{Materialization, PathRecord};
+use crate::source::NO_PROGRESS;
 use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
 use crate::store::{Change, Kind};
@@ -51,16 +54,20 @@ impl HeldWork<'_> {
         if only.is_empty() {
             return Ok(());
         }
-        let path_of = |work: &Work| String::from_utf8_lossy(&work.path).parse::<RepoPath>().unwrap_or_default();
+        let path_of = |work: &Work| RepoPath::lossy(&work.path);
+        let changed: BTreeSet<RepoPath> = self.work.iter().map(path_of).collect();
         for wanted in only.iter().filter(|wanted| !wanted.is_root()) {
             wanted.check_committable()?;
-            if !self.work.iter().any(|work| path_of(work).is_within(wanted))
+            if !changed.range(wanted..).next().is_some_and(|next| next.is_within(wanted))
                 && self.copy.table().find(wanted)?.is_none()
             {
                 return Err(wanted.unknown("this working copy"));
             }
         }
-        let is_wanted = |path: &RepoPath| only.iter().any(|wanted| path.is_within(wanted));
+        let only: BTreeSet<&RepoPath> = only.iter().collect();
+        let is_wanted = |path: &RepoPath| {
+            only.contains(path) || path.ancestors().chain([RepoPath::root()]).any(|above| only.contains(&above))
+        };
         let arriving: Vec<RepoPath> =
             self.work.iter().filter(|work| work.new.is_some()).map(path_of).filter(is_wanted).collect();
         self.work.retain(|work| {
@@ -119,11 +126,7 @@ impl WorkingCopy {
         limits::check_changes(held.work.iter().map(|work| (&work.path[..], work.new.is_some())))?;
         let outlines =
             held.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
-        let refusals = self.upstream.client.call(CheckChanges {
-            fs: self.record.fs_id,
-            changes: outlines.clone(),
-            as_proposal,
-        })?;
+        let refusals = self.refusals(&outlines, as_proposal)?;
         refusals.into_iter().next().map_or(Ok((held, outlines)), |(_, refusal)| Err(refusal))
     }
 }

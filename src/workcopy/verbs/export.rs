@@ -1,15 +1,17 @@
 //! Getting uncommitted files out. This needs no grant: the agent wrote them.
 
+use std::collections::HashSet;
+
 use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
-use crate::Result;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::Ino;
 use crate::workcopy::table::Current;
+use crate::{RepoPath, Result};
 
 #[derive(Serialize, Deserialize)]
 pub struct ExportItem {
@@ -64,12 +66,12 @@ impl Verb for ListExport {
         held.withhold()?;
         let mut items: Vec<ExportItem> =
             held.work.drain(..).map(|work| ExportItem { path: work.path.into(), source: work.new.into() }).collect();
-        let shown = copy.conflict_lines().0;
-        let table = copy.table();
-        for (path, conflict) in table.conflicts().filter(|(path, _)| shown.iter().any(|line| line.path == **path)) {
+        let shown: HashSet<RepoPath> = copy.conflict_lines().0.into_iter().map(|line| line.path).collect();
+        let (table, mut taken) = (copy.table(), items.iter().map(|item| item.path.clone()).collect::<HashSet<_>>());
+        for (path, conflict) in table.conflicts().filter(|(path, _)| shown.contains(path)) {
             let Some(ours) = conflict.ours else { continue };
             let mut name = format!("{path}.ours");
-            while items.iter().any(|item| item.path == name) {
+            while !taken.insert(name.as_str().into()) {
                 name.push_str(".ours");
             }
             items.push(ExportItem { path: name.into(), source: Some(table.current(ours)?).into() });

@@ -8,11 +8,14 @@ use crate::authority::content::GetSight;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
+use crate::base::path::bytes_are_beneath;
 use crate::base::text::printable;
 use crate::store::{Change, Entry, Kind, Op};
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::table::{ConflictKind, Current, Work};
 use crate::{Code, Error, RepoPath, Result};
+
+const CHANGES_AT_ONCE: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status;
@@ -31,6 +34,7 @@ pub struct StatusReport {
     pub ignored: Vec<String>,
     /// Dirty paths and conflicts that are not named, because the room may not see them.
     pub withheld_count: usize,
+    pub withheld_ignored_count: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,9 +111,7 @@ impl HeldWork<'_> {
         let mut seen: Vec<Work> = Vec::new();
         for work in std::mem::take(&mut self.work).into_iter().rev() {
             let is_dir = work.kind() == Kind::Dir;
-            let leads_on = seen
-                .last()
-                .is_some_and(|next| next.path.strip_prefix(&work.path[..]).is_some_and(|rest| rest.starts_with(b"/")));
+            let leads_on = seen.last().is_some_and(|next| bytes_are_beneath(&next.path, &work.path));
             let came_from_unseen = matches!(&work.new, Some(Current::Known(_, Some(from))) if !table.room_allows(from.path.as_str().as_bytes(), false));
             if (table.room_allows(&work.path, is_dir) && !came_from_unseen) || (is_dir && leads_on) {
                 seen.push(work);
@@ -123,6 +125,20 @@ impl HeldWork<'_> {
 }
 
 impl WorkingCopy {
+    /// Asks in parts that each fit in a request. A directory goes with what follows beneath it, which may allow it.
+    pub(super) fn refusals(&self, changes: &[Change], as_proposal: bool) -> Result<Vec<(RepoPath, Error)>> {
+        let (mut refusals, mut taken) = (Vec::new(), 0);
+        let goes_on = |last: &Change, next: &Change| {
+            taken = if taken < CHANGES_AT_ONCE || next.path.is_beneath(&last.path) { taken + 1 } else { 0 };
+            taken > 0
+        };
+        for part in changes.chunk_by(goes_on) {
+            let question = CheckChanges { fs: self.record.fs_id, changes: part.to_vec(), as_proposal };
+            refusals.extend(self.upstream.client.call(question)?);
+        }
+        Ok(refusals)
+    }
+
     /// The conflicts that may be named, and how many there are in all.
     pub(super) fn conflict_lines(&self) -> (Vec<ConflictLine>, usize) {
         let table = self.table();
@@ -148,17 +164,12 @@ impl Verb for Status {
         };
         let mut held = copy.hold_work(true)?;
         held.drop_unchanged()?;
-        let withheld = held.withhold()?;
+        let (all_ignored, withheld) = (held.ignored.len(), held.withhold()?);
 
         let checked: Vec<Result<RepoPath>> = held.work.iter().map(Work::checked_path).collect();
         let changes: Vec<Change> =
             held.work.iter().zip(&checked).filter_map(|(work, path)| Some(work.outline(path.clone().ok()?))).collect();
-        let refusals = if changes.is_empty() {
-            Vec::new()
-        } else {
-            client.call(CheckChanges { fs, changes, as_proposal: false })?
-        };
-        let mut refusals = refusals.into_iter().peekable();
+        let mut refusals = copy.refusals(&changes, false)?.into_iter().peekable();
         let paths = held.work.iter().zip(checked).map(|(work, checked)| DirtyPath {
             path: String::from_utf8(work.path.clone()).unwrap_or_else(|_| printable(&work.path)),
             op: work.op(),
@@ -176,6 +187,7 @@ impl Verb for Status {
             dirty_count: paths.len(),
             ignored: held.ignored.iter().map(printable).collect(),
             withheld_count: withheld + all_conflicts - conflicts.len(),
+            withheld_ignored_count: all_ignored - held.ignored.len(),
             paths,
             conflicts,
         })

@@ -18,10 +18,11 @@ use section::workcopy::verbs::SetMountPoints;
 use section::{Code, Error, RepoPath, Result};
 use section_mountd::Handle;
 
+use super::fork;
 use super::open::OpenRun;
 use crate::app::App;
+use crate::place;
 use crate::sandbox::{INSIDE, Sandbox};
-use crate::{git, place};
 
 /// Set inside a run, to its name.
 pub const RUN_VARIABLE: &str = "SECTION_RUN";
@@ -40,7 +41,12 @@ pub fn hidden_paths(app: &App, config: &Config, client: Option<&Client>) -> Resu
     for source in client.map(|client| client.call(ListBackingDirs)).transpose()?.into_iter().flatten() {
         // A repository around a project has all of its files too.
         paths.extend(
-            source.root.ancestors().map(|dir| dir.join(".git")).filter(|_| source.taken_over).flat_map(git::storage_of),
+            source
+                .root
+                .ancestors()
+                .map(|dir| dir.join(".git"))
+                .filter(|_| source.taken_over)
+                .flat_map(fork::storage_of),
         );
         paths.push(source.root);
     }
@@ -66,7 +72,11 @@ impl Confined {
     /// The agent had its hands on the working copy before, so no symlink is followed.
     fn mount_in_copy(&mut self, source: &Path, at: &RepoPath, writable: bool) -> Result<()> {
         for path in at.ancestors().chain([at.clone()]) {
-            let parent = self.root.dir(path.parent().as_str()).at(path.as_str())?;
+            let in_the_way = |cause| {
+                let message = format!("nothing can be let in at `{path}` of the working copy: {cause}");
+                Error::new(Code::UnsupportedPath, message)
+            };
+            let parent = self.root.dir(path.parent().as_str()).map_err(in_the_way)?;
             let is_dir = path != *at || source.is_dir();
             if parent.stat(path.name().as_bytes()).at(path.as_str())?.is_none() {
                 if is_dir {
@@ -77,12 +87,7 @@ impl Confined {
                 .at(path.as_str())?;
                 self.mount_points.push(path.clone());
             }
-            parent.file(path.name()).map_err(|cause| {
-                Error::new(
-                    Code::UnsupportedPath,
-                    format!("nothing can be let in at `{path}` of the working copy: {cause}"),
-                )
-            })?;
+            parent.file(path.name()).map_err(in_the_way)?;
         }
         self.sandbox.view.show(source, &self.inside.join(at.as_str()), writable);
         Ok(())
@@ -211,7 +216,7 @@ impl LetIn {
         let sees_all = run.room.is_none() && client.call(GetSight(run.fs_id))?.readable.is_everything();
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
             let (private, objects) = (open.git().dir, "git-objects");
-            let repository = git::Repository::of(project)?;
+            let repository = fork::Repository::of(project)?;
             if open.git().has_objects() {
                 tracing::warn!("the run keeps its own .git, which lacks what you have committed to git since it began");
             } else {

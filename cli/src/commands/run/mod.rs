@@ -1,6 +1,7 @@
 //! `section run`: one command in a sandbox, with an identity and a working copy of its own.
 
 mod confine;
+mod fork;
 pub mod gate;
 pub mod kept;
 mod open;

@@ -4,16 +4,15 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use section::authority::filesystems::ListBackingDirs;
 use section::authority::proposals::GetProposal;
 use section::authority::runs::LOAN_LIFE;
 use section::base::disk;
 use section::base::text::{count, some_of};
+use section::client::Client;
 use section::client::mounts::{Mode, MountRecord};
 use section::client::runs::Run;
-use section::client::{Client, NO_PROGRESS};
 use section::records::ProposalState;
-use section::source::ScanOptions;
+use section::source::{NO_PROGRESS, ScanOptions};
 use section::workcopy::verbs::{self, Committed, Proposed, Status, StatusReport};
 use section::{Code, Error, Result};
 use section_mountd::{AttachOptions, Attachment, Handle, NO_FUSE};
@@ -21,10 +20,11 @@ use serde_json::{Value, json};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use crate::app::App;
+use super::fork::Fork;
+use crate::app::{App, project_of};
 use crate::commands::commit::{check_landed, describe_committed, describe_conflicts};
 use crate::commands::proposals::describe_proposed;
-use crate::git::{Fork, scan_options};
+use crate::git::scan_options;
 use crate::output::Text;
 use crate::sandbox;
 
@@ -77,8 +77,7 @@ impl Drop for OpenRun<'_> {
 
 impl<'a> OpenRun<'a> {
     pub fn new(app: &'a App, (run, starter): (Run, Client), claim: File) -> Result<Self> {
-        let source = starter.call(ListBackingDirs)?.into_iter().find(|it| it.fs == run.fs_id && it.taken_over);
-        Ok(Self { app, run, starter, project: source.map(|it| it.root), _claim: claim })
+        Ok(Self { app, project: project_of(&starter, run.fs_id)?, run, starter, _claim: claim })
     }
 
     pub fn claim(app: &'a App, name: &str) -> Result<Self> {
@@ -218,7 +217,8 @@ impl<'a> OpenRun<'a> {
             // A run that was killed left its mount point.
             status.iter_mut().for_each(|status| status.ignored.retain(|path| path != ".git"));
         }
-        let held = status.filter(|status| status.dirty || !status.ignored.is_empty() || self.git().has_commits());
+        let has_files = |it: &StatusReport| it.dirty || it.ignored.len() + it.withheld_ignored_count > 0;
+        let held = status.filter(|status| has_files(status) || self.git().has_commits());
         if held.is_none() {
             remove(self.app, &self.run)?;
         }

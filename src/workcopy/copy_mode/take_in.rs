@@ -11,8 +11,9 @@ use crate::base::beneath::{self, Dir};
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
+use crate::base::path::join_bytes;
 use crate::base::path::{RESERVED, is_git_dir};
-use crate::ignore_rules::{self, RULE_FILES, Rules};
+use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::store::Entry;
 use crate::workcopy::table::{Fault, Table};
 use crate::{RepoPath, Result};
@@ -89,7 +90,7 @@ impl Mirror {
                 continue;
             }
             let Some(kind) = dir.stat(&name).at(&on_disk)?.as_ref().map(beneath::file_type) else { continue };
-            let whole = ignore_rules::join(path.as_str().as_bytes(), &name);
+            let whole = join_bytes(path.as_str().as_bytes(), &name);
             let stays_local = is_git_dir(&name) || ![SFlag::S_IFDIR, SFlag::S_IFREG, SFlag::S_IFLNK].contains(&kind);
             match text {
                 Some(text) if kind == SFlag::S_IFREG && RULE_FILES.contains(&text) => _ = names.insert(text.to_owned()),

@@ -39,7 +39,7 @@ impl Watch {
                     continue;
                 };
                 // A name that is not UTF-8 still leads the scan to its directory.
-                let inside = String::from_utf8_lossy(inside.as_os_str().as_bytes()).parse().unwrap_or_default();
+                let inside = RepoPath::lossy(inside.as_os_str().as_bytes());
                 heard.iter_mut().for_each(|heard| _ = heard.insert(RepoPath::clone(&inside)));
                 heard.take_if(|heard| heard.len() > MOST_PATHS);
             }

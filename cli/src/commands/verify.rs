@@ -1,21 +1,18 @@
-//! `section fs verify` and `fs gc`.
+//! `section fs verify`.
 
 use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use section::authority::collect::Collect;
-use section::authority::filesystems::ListBackingDirs;
 use section::authority::verify;
 use section::base::hash::Hash;
-use section::base::ids::ProposalId;
 use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};
-use section::{Code, Error, Result, staging};
+use section::{Code, Error, Result};
 use serde_json::json;
 
 use super::status::short;
-use crate::app::App;
+use crate::app::{App, project_of};
 use crate::git::scan_options;
 use crate::output::Text;
 
@@ -58,8 +55,7 @@ impl Verify {
             return verify_directory(&app.resolve(dir)?);
         }
         let target = app.target_or_here(self.fs.as_deref())?;
-        let project = target.client.call(ListBackingDirs)?.into_iter().find(|it| it.fs == target.fs && it.taken_over);
-        let options = project.map(|it| scan_options(&it.root, false)).transpose()?;
+        let options = project_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
         target.client.call(verify::Verify { fs: target.fs, options })
     }
 
@@ -90,25 +86,4 @@ impl Verify {
         }
         Err(failure.with("report", report))
     }
-}
-
-pub fn collect(app: &App, fs: &str) -> Result<()> {
-    let target = app.target(fs)?;
-    let spare = app.mounts.iter().filter_map(|copy| copy.at).map(|at| ProposalId(at.0)).collect();
-    let mut freed = target.client.call(Collect { fs: target.fs, spare })?;
-    // A service cannot reach this machine's.
-    freed.staging = freed.staging + staging::sweep(app.home.dir(), target.fs, |_| true)?;
-    let kinds = [
-        ("staging", freed.staging),
-        ("abandoned uploads", freed.uploads),
-        ("closed proposals", freed.proposals),
-        ("cache", freed.cache),
-    ];
-    let bytes: u64 = kinds.iter().map(|(_, it)| it.bytes).sum();
-    app.out.print(&json!({ "freed_bytes": bytes, "freed": freed }), |text| {
-        text.line(format_args!("Freed {}.", DecimalBytes(bytes)));
-        for (kind, it) in kinds.iter().filter(|(_, it)| it.count > 0) {
-            text.line(format_args!("  {kind}: {}, {}", count(it.count as usize, "item"), DecimalBytes(it.bytes)));
-        }
-    })
 }

@@ -1,4 +1,4 @@
-//! Taking mounts down, as root or through `fusermount3`.
+//! What the kernel has mounted and who is using it; taking a mount down, as root or through `fusermount3`.
 
 use std::fs;
 use std::path::{Path, PathBuf};

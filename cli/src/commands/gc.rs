@@ -1,0 +1,31 @@
+//! `section fs gc`.
+
+use indicatif::DecimalBytes;
+use section::authority::collect::Collect;
+use section::base::ids::ProposalId;
+use section::base::text::count;
+use section::{Result, staging};
+use serde_json::json;
+
+use crate::app::App;
+
+pub fn run(app: &App, fs: &str) -> Result<()> {
+    let target = app.target(fs)?;
+    let spare = app.mounts.iter().filter_map(|copy| copy.at).map(|at| ProposalId(at.0)).collect();
+    let mut freed = target.client.call(Collect { fs: target.fs, spare })?;
+    // A service cannot reach this machine's.
+    freed.staging = freed.staging + staging::sweep(app.home.dir(), target.fs, |_| true)?;
+    let kinds = [
+        ("staging", freed.staging),
+        ("abandoned uploads", freed.uploads),
+        ("closed proposals", freed.proposals),
+        ("cache", freed.cache),
+    ];
+    let bytes: u64 = kinds.iter().map(|(_, it)| it.bytes).sum();
+    app.out.print(&json!({ "freed_bytes": bytes, "freed": freed }), |text| {
+        text.line(format_args!("Freed {}.", DecimalBytes(bytes)));
+        for (kind, it) in kinds.iter().filter(|(_, it)| it.count > 0) {
+            text.line(format_args!("  {kind}: {}, {}", count(it.count as usize, "item"), DecimalBytes(it.bytes)));
+        }
+    })
+}

@@ -119,7 +119,7 @@ def row(work: str, ours: str, against: str = "", ratio: str = "") -> None:
 def report(work: str, seconds: dict[str, float]) -> None:
     """The first entry is Section's; the others are what it is set against."""
     (_, ours), *others = seconds.items()
-    ratios = (f"{ours / it:.2f}× the time" if ours > it / 1.5 else f"{it / ours:.1f}× faster" for _, it in others)
+    ratios = (f"{ours / it:.2f}× the time" if ours > it / 1.1 else f"{it / ours:.1f}× faster" for _, it in others)
     row(work, duration(ours), "; ".join(f"{name} {duration(it)}" for name, it in others), "; ".join(ratios))
 
 

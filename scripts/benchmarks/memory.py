@@ -5,6 +5,11 @@ import time
 from .harness import Bench, duration, row
 
 
+def report_listed(bench: Bench, root: str, idle: float, inodes: int) -> None:
+    held = bench.daemon_memory(root, "VmRSS")
+    row("daemon that has listed them all", f"{held:.0f} MB", "", f"{(held - idle) * 2**20 / inodes:.0f} bytes an inode")
+
+
 def run(bench: Bench) -> None:
     tree = bench.sizes()[-1]
     bench.create("fs", tree, "copy")
@@ -12,9 +17,7 @@ def run(bench: Bench) -> None:
     time.sleep(2)
     idle = bench.daemon_memory("copy", "VmRSS")
     row(f"idle daemon, {tree.label}", f"{idle:.0f} MB")
-    inodes = len(bench.sh("find copy -printf x"))
-    held = bench.daemon_memory("copy", "VmRSS")
-    row("daemon that has listed them all", f"{held:.0f} MB", "", f"{(held - idle) * 2**20 / inodes:.0f} bytes an inode")
+    report_listed(bench, "copy", idle, len(bench.sh("find copy -printf x")))
 
     gigabytes = 1 if bench.quick else 5
     bench.sh("section fs create large; section fs attach large big")

@@ -1,13 +1,22 @@
 """How the cost grows: made-up trees of up to a million small files, and one very wide directory."""
 
 import os
+import resource
 from collections.abc import Callable
 from functools import partial
 
 from .harness import Bench, compare, duration, row
+from .memory import report_listed
 from .workflow import attach_and_read, commit
 
 FILE = "0/0/0"
+
+
+def time_and_disk_read(bench: Bench, command: str, proof: str) -> tuple[float, float]:
+    """In seconds and MB."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
+    seconds = bench.time(command, expect=proof)
+    return seconds, (resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock - before) / 2048
 
 
 def make(bench: Bench, name: str, files: int, per_dir: int) -> None:
@@ -18,29 +27,19 @@ def make(bench: Bench, name: str, files: int, per_dir: int) -> None:
         with open(f"{dir}/{number % per_dir}", "w") as file:
             file.write(f"{number}\n")
     os.sync()
-    steps = [
-        ("import", f"section fs create {name} --from seed", ""),
-        ("verify", f"section fs verify {name}", f"{files} objects"),
-        ("attach", f"section fs attach {name} {name}", ""),
-        ("first listing of all", f"sh -c 'find {name} -type f -printf x | wc -c'", str(files)),
-    ]
-    for work, command, proof in steps:
-        idle = bench.daemon_memory(name, "VmRSS") if "find" in command else 0
-        seconds = bench.time(command, expect=proof)
-        if work != "attach":
-            row(
-                f"{work}, {files:,} files, {per_dir:,} in a directory",
-                duration(seconds),
-                "",
-                f"{seconds / files * 1e6:.0f} µs a file",
-            )
-    held = bench.daemon_memory(name, "VmRSS") - idle
-    row(
-        f"daemon that has listed those, beyond its {idle:.0f} MB",
-        f"{held:.0f} MB",
-        "",
-        f"{held * 2**20 / files:.0f} bytes a file",
-    )
+    label = f"{files:,} files, {per_dir:,} in a directory"
+
+    def measure(work: str, command: str, proof: str = "", tries: int = 1) -> None:
+        """A million files can outgrow the page cache, so what came from the disk is shown too."""
+        seconds, read = min(time_and_disk_read(bench, command, proof) for _ in range(tries))
+        row(f"{work}, {label}", duration(seconds), f"{read:,.0f} MB read", f"{seconds / files * 1e6:.0f} µs a file")
+
+    measure("import", f"section fs create {name} --from seed")
+    measure("verify, the best of three", f"section fs verify {name}", f"{files} objects", tries=3)
+    bench.sh(f"section fs attach {name} {name}")
+    idle = bench.daemon_memory(name, "VmRSS")
+    measure("first listing of all", f"sh -c 'find {name} -type f -printf x | wc -c'", str(files))
+    report_listed(bench, name, idle, files)
     bench.sh("rm -rf seed")
 
 

@@ -1,12 +1,15 @@
 //! Small file operations with the durability and privacy that Section needs.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IoSliceMut, Write};
+use std::num::NonZero;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::{Advice, fadvise};
+use rustix::io::{ReadWriteFlags, preadv2};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -45,6 +48,21 @@ pub fn sync_path(path: &Path) -> Result<()> {
 pub fn start_sync(file: &File) {
     // SAFETY: the call takes a descriptor, which is open, and touches no memory.
     unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// Like `read_exact_at`, and what has to come from the disk brings its surroundings along. A walk reads a pack's files
+/// close together but out of order, which the kernel's own read-ahead does not follow.
+pub fn read_with_neighbours(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+    const AROUND: u64 = 512 << 10;
+    // Not every filesystem can be asked this, and a real failure comes again below.
+    let cached = preadv2(file, &mut [IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
+    if cached < bytes.len() {
+        for start in [offset, offset.saturating_sub(AROUND)] {
+            // It is only advice.
+            let _ = fadvise(file, start, NonZero::new(AROUND), Advice::WillNeed);
+        }
+    }
+    file.read_exact_at(&mut bytes[cached..], offset + cached as u64)
 }
 
 /// Atomically and durably replaces a file that only its owner may read.

@@ -6,7 +6,6 @@ mod materialize;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -126,7 +125,7 @@ impl Directory {
 impl ObjectFiles for Directory {
     fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; len];
-        match self.open_object(file)?.read_exact_at(&mut bytes, offset) {
+        match disk::read_with_neighbours(&*self.open_object(file)?, &mut bytes, offset) {
             Ok(()) => Ok(bytes),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged()),
             Err(error) => Err(Error::io(self.records_path().join(file.key()).display(), error)),

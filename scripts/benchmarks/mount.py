@@ -108,7 +108,7 @@ def large_files(bench: Bench, places: Places) -> None:
 
     def copy(root: str, size: str, options: str) -> float:
         bench.sh(f"rm -f {root}/large; sync")
-        # A virtual machine is slow to touch memory that has lain free, and which trial met that would be chance.
+        # A virtual machine is slow to touch memory that has lain free, so each trial starts with some that has not.
         bytearray(1 << 30)
         seconds = bench.time(f"dd if=random of={root}/large count={size} iflag=count_bytes status=none {options}")
         bench.sh(f"cmp -n {size} random {root}/large")

@@ -75,3 +75,13 @@ fn discarding_keeps_a_file_private_and_leaves_what_the_head_ignores() {
     ));
     assert_eq!(w.sh(&format!("cd {SOURCE}; stat -c %a key; cat key .env .gitignore")), "600\n1\nsecret\n.env");
 }
+
+#[test]
+fn a_file_that_became_a_fifo_or_a_directory_is_adopted() {
+    let w = World::with_fs("touch pipe dir");
+    w.sh(&format!(
+        "(cd {SOURCE}; rm pipe dir; mkfifo pipe; mkdir dir; ln -s x dir/link); section fs drift p --adopt -m all"
+    ));
+    w.sh("section fs attach p A");
+    assert_eq!(w.listing("A"), "dir dir/link");
+}

@@ -138,5 +138,5 @@ fn large_files_outlive_a_journal_that_is_moved_aside() {
     w.sh(&format!(
         "seq 100000 | tee big > A/big; section fs detach A; mv {state}/journal aside; section fs attach p A"
     ));
-    w.sh(&format!("truncate -s 1M A/hole; cmp -n 1M A/hole /dev/zero; cmp big {state}/data.orphaned-*/0"));
+    w.sh(&format!("truncate -s 1M A/hole; cmp -n 1M A/hole /dev/zero; cmp big {state}.orphaned-*/0"));
 }

@@ -79,8 +79,15 @@ fn a_daemon_drops_a_message_that_never_ends_and_goes_on() {
 fn changes_are_checked_in_parts_with_the_same_verdicts() {
     let w = World::with_fs("touch f");
     w.sh("section fs grant p bob --role writer --scope '**/*.md'; section --as bob fs attach p B
-          cd B; seq -f d%g/sub 1500 | xargs mkdir -p; seq -f d%g/sub/a.md 1500 | xargs touch; touch z");
+          cd B; seq -f d%g/sub 1500 | xargs mkdir -p; seq -f d%g/sub/a.md 1500 | xargs touch; touch a.md z");
     let paths = w.json("section commit status B")["paths"].take();
     let refused: Vec<_> = paths.as_array().unwrap().iter().filter(|it| !it["refused"].is_null()).collect();
     assert_eq!((refused.len(), refused[0]["path"].as_str()), (1, Some("z")));
+}
+
+#[test]
+fn a_status_may_name_more_than_one_request_holds() {
+    let w = World::shared(":");
+    w.sh("cd A; for i in $(seq 15); do d=$(printf %0250d $i); mkdir $d; cd $d; done; seq 9000 | xargs touch");
+    assert_eq!(w.sh("section commit status A --json | grep -o '\"dirty_count\":[0-9]*'"), "\"dirty_count\":9015");
 }

@@ -183,4 +183,5 @@ fn a_bare_word_names_an_fs_even_inside_another() {
     assert_eq!(client.ok("list_files", json!({})), "in-q\t0\n");
     w.error("cd A; section mcp typo", 1, "unknown_fs");
     w.error("cd A; section fs export ../out --from typo", 1, "not_attached");
+    assert_eq!(Client::start(&w, "section run p -- section mcp p").ok("list_files", json!({})), "q/\nq/in-p\t0\n");
 }

@@ -192,10 +192,13 @@ fn naming_a_hash_is_no_proof_of_having_its_content() {
         Some(Code::InvalidArguments)
     );
     let mine = Entry::File { hash: Hash::of("mine\n"), size: 5, executable: false };
-    let change = Change { path: "docs/a".parse().unwrap(), old: Some(mine), new: None };
-    let (staging, changes) = (Staging::create(home.dir(), fs).unwrap(), vec![StagedChange { change, content: None }]);
-    let untrue = Draft { staging, base: Some(head), summary: "gone", changes, rebase: false, adopt: true };
-    assert_eq!(bob.submit(untrue, NO_PROGRESS).err().map(|error| error.code()), Some(Code::MetadataWriteConflict));
+    for new in [None, Some(Entry::Dir)] {
+        let change = Change { path: "docs/a".parse().unwrap(), old: Some(mine.clone()), new };
+        let (staging, changes) =
+            (Staging::create(home.dir(), fs).unwrap(), vec![StagedChange { change, content: None }]);
+        let untrue = Draft { staging, base: Some(head), summary: "gone", changes, rebase: false, adopt: true };
+        assert_eq!(bob.submit(untrue, NO_PROGRESS).err().map(|error| error.code()), Some(Code::MetadataWriteConflict));
+    }
     assert_eq!(w.listing(SOURCE), "docs docs/a secret");
 }
 

@@ -45,6 +45,10 @@ impl Target {
     }
 }
 
+fn has_path_syntax(word: &str) -> bool {
+    word.contains('/') || matches!(word, "." | "..")
+}
+
 /// The directory that `init` governs as this FS, if there is one.
 pub fn project_of(client: &Client, fs: FsId) -> Result<Option<PathBuf>> {
     Ok(client.call(ListBackingDirs)?.into_iter().find(|it| it.fs == fs && it.taken_over).map(|it| it.root))
@@ -144,7 +148,7 @@ impl App {
 
     pub fn target(&self, word: &str) -> Result<Target> {
         let by_path = |unknown: Error| self.target_at(Path::new(word))?.ok_or(unknown);
-        if word.contains('/') || matches!(word, "." | "..") {
+        if has_path_syntax(word) {
             return by_path(Error::new(
                 Code::UnknownFs,
                 format!("{word} is in no working copy and no governed directory"),
@@ -162,15 +166,14 @@ impl App {
         }
     }
 
-    /// As in [`Self::target`], a bare word is an FS's name first.
-    pub fn means_a_path(&self, word: &str) -> bool {
-        let names_an_fs = || self.client().and_then(|client| client.call(ResolveFs(word.to_owned()))).is_ok();
-        word.contains('/') || (self.names_a_path(word) && !names_an_fs())
+    /// Whether it is written as a path, or is where a working copy is or was. Any other word is an FS's name first.
+    pub fn spells_a_path(&self, word: &str) -> bool {
+        let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
+        has_path_syntax(word) || self.resolve(Path::new(word)).is_ok_and(is_root)
     }
 
-    pub fn names_a_path(&self, word: &str) -> bool {
-        let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
-        self.resolve(Path::new(word)).is_ok_and(is_root) || Path::new(word).symlink_metadata().is_ok()
+    fn names_a_path(&self, word: &str) -> bool {
+        self.spells_a_path(word) || Path::new(word).symlink_metadata().is_ok()
     }
 
     /// With no word: the FS around the current directory, or else the only one there is.

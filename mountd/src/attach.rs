@@ -108,7 +108,7 @@ fn new_record(
         agent_id: caller.agent,
         installation_id: caller.installation,
         acting_as: caller.acting_as,
-        room: caller.room.clone().map(|(_, room)| room),
+        room: caller.room.clone().filter(|(room_fs, _)| *room_fs == fs).map(|(_, room)| room),
         at: None,
         local_root: PathBuf::new(),
         attached: false,

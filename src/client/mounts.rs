@@ -60,6 +60,11 @@ impl MountRecord {
         MountId(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())
     }
 
+    /// Whether `word` is its FS's name or id.
+    pub fn is_of(&self, word: &str) -> bool {
+        self.fs_name == word || self.fs_id.to_string() == word
+    }
+
     /// An installation has one working copy of an FS, whose work follows it from root to root. Views are per root.
     pub fn state_dir(&self, home: &Home) -> PathBuf {
         let view = self.at.map(|at| format!("{at} {}", self.mount_id())).unwrap_or_default();

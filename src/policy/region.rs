@@ -105,9 +105,7 @@ impl Region {
 
     /// The same paths, without the scopes that add or take none. Those would spell out names that lie outside.
     pub fn pruned(&self) -> Self {
-        let bears = |scope: &&Scope| {
-            self.holds(&|other| other.matches(scope.prefix()) || other.may_lie_beneath(scope.prefix()))
-        };
+        let bears = |scope: &&Scope| self.holds(&|other| other.may_meet(scope));
         self.keeping(&self.scopes().into_iter().filter(bears).map(Scope::as_str).collect())
     }
 
@@ -149,7 +147,8 @@ mod tests {
         for own in ["docs/**", "docs/*.md", "**/*.md"] {
             assert_eq!(of(&[own]).intersect(of(&[own, "secret/**", "docs/secret/**"])).pruned(), of(&[own]));
         }
-        let narrowed = of(&["docs/*.md", "src/**"]).intersect(of(&["docs/a*", "docs/secret/**", "secret"])).pruned();
+        let narrowed =
+            of(&["docs/*.md", "src/**"]).intersect(of(&["docs/a*", "docs/secret/**", "merger-*/**"])).pruned();
         assert_eq!(narrowed.scopes().iter().map(|it| it.as_str()).collect::<Vec<_>>(), ["docs/*.md", "docs/a*"]);
     }
 

@@ -10,6 +10,7 @@ use crate::base::limits;
 use crate::{Error, RepoPath, Result};
 
 const EVERYTHING: &str = "**";
+const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -93,6 +94,13 @@ impl Scope {
         self.may_reach(dir) && is_deep_enough
     }
 
+    /// False only if no path matches both.
+    pub fn may_meet(&self, other: &Self) -> bool {
+        let [own, its] = [self, other].map(|scope| scope.as_str().split(WILDCARDS).next().unwrap_or_default());
+        (own.starts_with(its) || its.starts_with(own))
+            && (self.matches(other.prefix()) || self.may_lie_beneath(other.prefix()))
+    }
+
     /// True only if every path of `other` matches this too. It cannot see that for every pair of wildcards.
     pub fn includes(&self, other: &Self) -> bool {
         let includes_its_prefix = !matches!(other.0.shape, Shape::Literal) || self.matches(other.prefix());
@@ -119,7 +127,7 @@ impl TryFrom<String> for Scope {
                 "it must lie inside the FS root, with no leading slash and no empty, `.` or `..` segment",
             ));
         };
-        let is_literal = |segment: &&str| !segment.contains(['*', '?', '[', '{', '}', '\\']);
+        let is_literal = |segment: &&str| !segment.contains(WILDCARDS);
         let prefix = path.segments().take_while(is_literal).fold(RepoPath::root(), |dir, name| dir.join(name));
         let compile = |glob: &str| {
             let glob = GlobBuilder::new(glob).literal_separator(true).backslash_escape(true).build();

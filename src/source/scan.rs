@@ -63,7 +63,9 @@ pub trait Folder: Sized + Sync {
     /// Whether `name` is one of `entries`, where `None` means absent.
     fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
         let Some(found) = self.examine(name, entries[0].or(entries[1]))? else {
-            return Ok(entries.contains(&None) && self.probe(name.as_bytes())? != Some(Probe::Special));
+            // A special file counts as absent, but is in the way of anything that is to be written or removed.
+            return Ok(entries == [None, None]
+                || (entries.contains(&None) && self.probe(name.as_bytes())? != Some(Probe::Special)));
         };
         let mut verdicts = entries.into_iter().flatten().map(|entry| self.matches(name, &found, entry));
         verdicts.find(|verdict| !matches!(verdict, Ok(false))).unwrap_or(Ok(false))

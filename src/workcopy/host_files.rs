@@ -11,13 +11,11 @@ use quick_cache::unsync::Cache;
 
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
-use crate::base::time;
 
 /// With their journal gone, the files in `dir` have no names, but may be the only copy of somebody's work.
-pub fn set_aside(dir: &Path) -> crate::Result<()> {
+pub fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
     if if_exists(fs::read_dir(dir)).at(dir)?.is_some_and(|mut entries| entries.next().is_some()) {
-        let kept = dir.with_extension(format!("orphaned-{}", time::now()));
-        fs::rename(dir, &kept).at(dir)?;
+        fs::rename(dir, kept).at(dir)?;
         tracing::warn!("the large files of a journal that is gone are kept in {}", kept.display());
     }
     Ok(())

@@ -36,12 +36,11 @@ impl Export {
         let word = self.from.as_deref();
         let path = app.resolve(Path::new(word.unwrap_or(".")))?;
         let copies = || app.mounts.iter().filter(|copy| copy.at.is_none());
-        let named =
-            |copy: &&MountRecord| word.is_some_and(|word| copy.fs_name == word || copy.fs_id.to_string() == word);
+        let named = |copy: &&MountRecord| word.is_some_and(|word| copy.is_of(word));
         let here = place::copy_around(&path, &app.mounts)
             .or_else(|| copies().find(|copy| path.starts_with(&copy.local_root) && app.check_own(copy).is_ok()));
         if let Some(copy) =
-            here.filter(|_| word.is_none_or(|word| app.names_a_path(word)) && !copies().any(|copy| named(&copy)))
+            here.filter(|_| word.is_none_or(|word| app.spells_a_path(word)) && !copies().any(|copy| named(&copy)))
         {
             return app.check_own(copy).map(|()| copy);
         }

@@ -33,7 +33,10 @@ pub struct Mcp {
 impl Mcp {
     fn find_copy(&self, app: &App) -> Result<MountRecord> {
         let word = self.dir.as_deref();
-        if word.is_none_or(|word| app.means_a_path(word)) {
+        if let Some(copy) = app.run_copy().filter(|copy| word.is_some_and(|word| copy.is_of(word))) {
+            return Ok(copy.clone());
+        }
+        if word.is_none_or(|word| app.spells_a_path(word)) {
             match app.copy_at(word.map(Path::new)) {
                 Err(error) if error.code() == Code::NotAttached => {}
                 found => return found.cloned(),

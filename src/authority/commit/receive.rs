@@ -12,10 +12,10 @@ use crate::staging::{Content, StagedChange, Staging};
 use crate::store::{Change, Entry};
 use crate::{Code, Error, Result};
 
-/// The removals and symlinks, which staging does not look at, as changes that the source must show already.
+/// What staging does not look at, which is all but new files, as changes that the source must show already.
 fn unread(staged: &[StagedChange]) -> Vec<Change> {
     let leaves = staged.iter().map(|it| &it.change).filter(|change| !change.is_dir_only());
-    let unread = leaves.filter(|change| matches!(change.new, None | Some(Entry::Symlink { .. })));
+    let unread = leaves.filter(|change| !matches!(change.new, Some(Entry::File { .. })));
     unread.map(|change| Change { old: change.new.clone(), ..change.clone() }).collect()
 }
 

@@ -131,7 +131,7 @@ impl Table {
     pub(super) fn open(dir: &Path, upstream: Upstream, first_base: Option<CommitId>) -> Result<Self> {
         let (path, data, now) = (dir.join("journal"), dir.join("data"), Time::now());
         if !path.exists() {
-            set_aside(&data)?;
+            set_aside(&data, &dir.with_extension(format!("orphaned-{}", crate::base::time::now())))?;
         }
         disk::create_private_dir(&data)?;
         let umask = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
@@ -202,8 +202,13 @@ impl Table {
                 }
             }
         }
-        // These reach the journal before any change that could hide what power loss took.
-        cut_short.into_iter().for_each(|record| self.emit(record));
+        if !cut_short.is_empty() {
+            cut_short.into_iter().for_each(|record| self.emit(record));
+            // A file that grew again would hide what power loss took. A full disk must not keep the work out of reach.
+            if let Err(error) = self.journal.sync_point().and_then(|point| point.sync()) {
+                tracing::error!("the journal cannot be written: {error}");
+            }
+        }
         self.host.reconcile(&used)
     }
 

@@ -29,6 +29,7 @@ use super::kept::discard;
 use super::open::{OpenRun, remove};
 use crate::app::{App, Target};
 use crate::args::FsArg;
+use crate::output::{Output, Text};
 use crate::sandbox::{Ending, Interruption};
 
 /// Between tries at an authority that did not answer.
@@ -187,8 +188,10 @@ impl Worker<'_> {
         let result =
             json!({ "proposal_id": id, "name": check, "passed": passed, "onto_commit_id": onto, "output": output });
         // A worker that stops by itself prints one document at its end.
-        if !(app.out.json && (self.gate.once || self.gate.proposal.is_some())) {
-            app.out.print(&result, |text| {
+        let stops = self.gate.once || self.gate.proposal.is_some();
+        if !(app.out.json && stops) {
+            let print = if stops { Output::print } else { Output::stream };
+            print(app.out, &result, |text: &mut Text| {
                 text.line(format_args!("{} {check} {}", id.short(), if passed { "passed" } else { "failed" }));
                 let lines: Vec<&str> = output.lines().filter(|_| !passed).collect();
                 lines[lines.len().saturating_sub(5)..].iter().for_each(|line| text.line(format_args!("    {line}")));

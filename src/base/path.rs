@@ -1,6 +1,7 @@
 //! Paths inside an FS.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,11 @@ impl RepoPath {
     pub fn is_within(&self, ancestor: &Self) -> bool {
         ancestor.is_root()
             || self.0.strip_prefix(&ancestor.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// At a cost that follows its depth, however many `tops` there are.
+    pub fn is_within_any(&self, tops: &HashSet<&Self>) -> bool {
+        tops.contains(self) || self.ancestors().chain([Self::root()]).any(|above| tops.contains(&above))
     }
 
     pub fn is_beneath(&self, ancestor: &Self) -> bool {

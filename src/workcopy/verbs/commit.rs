@@ -64,10 +64,8 @@ impl HeldWork<'_> {
                 return Err(wanted.unknown("this working copy"));
             }
         }
-        let only: BTreeSet<&RepoPath> = only.iter().collect();
-        let is_wanted = |path: &RepoPath| {
-            only.contains(path) || path.ancestors().chain([RepoPath::root()]).any(|above| only.contains(&above))
-        };
+        let only = only.iter().collect();
+        let is_wanted = |path: &RepoPath| path.is_within_any(&only);
         let arriving: Vec<RepoPath> =
             self.work.iter().filter(|work| work.new.is_some()).map(path_of).filter(is_wanted).collect();
         self.work.retain(|work| {

@@ -44,8 +44,8 @@ impl Verb for Restore {
         }
         let never_committed: std::collections::HashSet<RepoPath> =
             local.iter().filter(|it| it.old.is_none()).map(|it| it.path.clone()).collect();
-        let undo_local =
-            local.into_iter().filter(|it| self.paths.iter().any(|path| it.path.is_within(path))).map(Change::reversed);
+        let wanted = self.paths.iter().collect();
+        let undo_local = local.into_iter().filter(|it| it.path.is_within_any(&wanted)).map(Change::reversed);
         let changes = compose(undo_local.collect(), committed)
             .into_iter()
             .filter(|it| it.new.is_some() || !never_committed.contains(&it.path));

@@ -34,6 +34,7 @@ pub struct StatusReport {
     pub ignored: Vec<String>,
     /// Dirty paths and conflicts that are not named, because the room may not see them.
     pub withheld_count: usize,
+    /// Ignored paths that are not named, for the same reason.
     pub withheld_ignored_count: usize,
 }
 

@@ -53,7 +53,7 @@ impl Subject {
         let (made, imported) = client.create("p", backing, Some(&dir.join("seed")), &options, NO_PROGRESS).unwrap();
         let (head, caller) = (imported.landed.unwrap().commit.commit_id, client.caller());
         let record: MountRecord = serde_json::from_value(json!({
-            "schema_version": 1, "fs_id": made.record.fs_id, "fs_name": "p", "source_profile_id": made.record.source_profile_id,
+            "schema_version": 1, "fs_id": made.definition.record.fs_id, "fs_name": "p", "source_profile_id": made.definition.record.source_profile_id,
             "agent_id": caller.agent, "installation_id": caller.installation, "local_root": "", "attached": false,
         })).unwrap();
         record.save(&home).unwrap();

@@ -168,6 +168,9 @@ pub struct Commit {
     pub materialization_state: Materialization,
     pub materialized_at_ms: Option<Millis>,
     pub error: Option<String>,
+    /// The failure is one that passes, such as a bucket that was away, so the next writer tries again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub will_retry: bool,
     /// The first commit is 1.
     pub height: u64,
     pub root_tree: Option<ObjectRef>,

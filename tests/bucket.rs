@@ -13,17 +13,13 @@ fn on_bucket(seed: &str) -> World {
     World::served("", |w| bucket_profile(w, None)).seeded(seed).attached()
 }
 
-fn remote(w: &World) -> String {
+pub fn remote(w: &World) -> String {
     format!("minio:section/{}/p", w.name())
 }
 
 /// Downloads the plain files into `pulled`.
 fn pull(w: &World) {
     w.sh(&format!("rm -rf pulled; mkdir pulled; rclone -q copy --exclude '/.section/**' {} pulled", remote(w)));
-}
-
-fn drift(w: &World) -> Vec<String> {
-    op_paths(&w.json("section fs drift p")["paths"])
 }
 
 #[test]

@@ -13,10 +13,6 @@ fn drifted() -> World {
     w
 }
 
-fn drift(w: &World) -> Vec<String> {
-    op_paths(&w.json("section fs drift p")["paths"])
-}
-
 #[test]
 fn drift_is_listed_and_blocks_only_the_commits_that_touch_it() {
     let w = drifted();

@@ -93,8 +93,9 @@ fn a_bucket_that_fails_now_and_then_is_retried_and_one_that_hangs_is_given_up() 
         .attached();
     proxy.faults.refuse_one_in.store(4, Ordering::SeqCst);
     w.sh("cd A; seq 40 | split -l 1; seq 900000 > big; section commit apply -m flaky; section fs verify p; section fs gc p");
-    proxy.faults.refuse_one_in.store(1, Ordering::SeqCst);
+    proxy.faults.down.store(true, Ordering::SeqCst);
     w.error("echo 2 > A/f; section commit apply A -m refused", 1, "service_unavailable");
+    proxy.faults.down.store(false, Ordering::SeqCst);
     proxy.faults.refuse_one_in.store(0, Ordering::SeqCst);
     proxy.faults.silent.store(true, Ordering::SeqCst);
     w.error("section commit apply A -m silent", 1, "service_unavailable");

@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod bucket;
+mod bucket_faults;
 mod conformance;
 mod contract;
 mod copy_mode;
@@ -23,11 +24,14 @@ mod materialization;
 mod mcp;
 mod model;
 mod mount;
+mod outside_edits;
 mod parsers;
 mod proposals;
+mod repositories;
 mod review_rules;
 mod rooms;
 mod run;
+mod scans;
 mod service;
 mod support;
 mod sync;

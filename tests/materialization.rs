@@ -144,18 +144,18 @@ fn a_file_and_a_directory_take_each_others_place() {
 fn a_symlink_in_the_backing_source_is_never_followed() {
     let w = failed(World::new());
     w.sh(&format!("umount {SOURCE}/d; mv {SOURCE}/d outside; ln -s $PWD/outside {SOURCE}/d"));
-    w.error("section commit repair p", 1, "materialization_failed");
+    assert_eq!(w.json("section commit repair p")["drifted"], json!(["d/new"]));
     assert_eq!(w.listing("outside"), "f");
 }
 
 #[test]
-fn an_outside_edit_made_after_the_check_is_kept() {
+fn an_outside_edit_made_after_the_check_stays() {
     let w = failed(World::new());
     w.sh(&format!("umount {SOURCE}/d; echo person > {SOURCE}/d/new"));
-    let kept = w.json("section commit repair p")["displaced"][0]["kept_at"].take();
+    assert_eq!(w.json("section commit repair p")["drifted"], json!(["d/new"]));
     assert_eq!(
-        (w.read(kept.as_str().unwrap()), w.read(&format!("{SOURCE}/d/new"))),
-        ("person\n".to_owned(), "new\n".to_owned())
+        (w.read(&format!("{SOURCE}/d/new")), drift(&w)),
+        ("person\n".to_owned(), vec!["update d/new".to_owned()])
     );
 }
 

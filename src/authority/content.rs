@@ -217,7 +217,8 @@ impl Call for AskHiddenRules {
                 if let Some(Node::File { content, .. }) =
                     fs.store.find(root, &file)?.filter(|_| !access.readable.allows(Target::Path(&file)))
                 {
-                    rules = rules.with(dir.as_str().as_bytes(), &fs.store.read(&content, 0, TEXT_BYTES + 1)?)?;
+                    let text = fs.store.read(&content, 0, TEXT_BYTES + 1)?;
+                    rules = rules.with(dir.as_str().as_bytes(), file.name(), &text)?;
                 }
             }
             let verdict = |(name, is_dir): &(String, bool)| {

@@ -105,10 +105,19 @@ fn take_turn(cx: &Context<'_>) -> Result<Lease> {
     turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long"))
 }
 
-impl Call for BeginCreate {
-    type Reply = FsDefinition;
+#[derive(Serialize, Deserialize)]
+pub struct NewFs {
+    #[serde(flatten)]
+    pub definition: FsDefinition,
+    /// What the backing source cannot promise.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
 
-    fn run(self, cx: &Context<'_>) -> Result<FsDefinition> {
+impl Call for BeginCreate {
+    type Reply = NewFs;
+
+    fn run(self, cx: &Context<'_>) -> Result<NewFs> {
         check_name("FS", &self.name)?;
         let (profile, location) = self.locate(cx)?;
         let source_profile_id = cx.control().run(Mode::Write, |tx| tx.profile_id(&profile))?;
@@ -148,7 +157,7 @@ impl Call for BeginCreate {
         }
 
         let fs = OpenFs::new(definition.clone(), notary, &cx.authority.config)?;
-        fs.source.initialize()?;
+        let warnings = fs.source.initialize()?;
         failpoint("create.source_claimed");
         let registered = cx.control().run(Mode::Write, |tx| {
             tx.insert_fs(&definition, &fs.notary)?;
@@ -160,7 +169,7 @@ impl Call for BeginCreate {
             return undo(cx, &fs).and(Err(error));
         }
         failpoint("create.begun");
-        Ok(definition)
+        Ok(NewFs { definition, warnings })
     }
 }
 

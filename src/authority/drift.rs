@@ -2,25 +2,28 @@
 
 use std::collections::HashSet;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::Access;
-use super::commit::Writer;
+use super::commit::{FinishCommit, Writer, check_not_failed};
 use super::{Call, Context, OpenFs, mirror};
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
+use crate::base::time;
 use crate::control::Mode;
-
 use crate::ignore_rules::RULE_FILES;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
-use crate::records::{Commit, EventKind};
-use crate::source::{Difference, Displaced, Found, LeftOut, Scan, ScanOptions, Writing};
+use crate::records::{Commit, EventKind, Materialization};
+use crate::source::{
+    Difference, Displaced, Expected, Found, LeftOut, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck,
+};
 use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
 use crate::store::{Change, Entry, Kind, Op};
-use crate::{RepoPath, Result};
+use crate::{Code, Error, RepoPath, Result};
 
 #[derive(Serialize, Deserialize)]
 pub struct Drift {
@@ -49,10 +52,23 @@ fn describe(differences: &[Difference]) -> Vec<Drift> {
         .collect()
 }
 
-/// The outside edits that the caller may see. The writer is held so that no commit is half written meanwhile.
-fn scan(writer: &Writer<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -> Result<(Option<Commit>, Scan)> {
-    let head = writer.settled_head(access)?;
-    let mut scan = fs.source.scan(&fs.store, head.as_ref().and_then(|head| head.root_tree), options)?;
+fn head_now(cx: &Context<'_>, fs: &OpenFs) -> Result<(Option<Commit>, Expected)> {
+    cx.control().read(|tx| {
+        let Some(head) = tx.head(fs.id)? else { return Ok((None, Expected::settled(0, None))) };
+        let mut expected = Expected::settled(head.height, head.root_tree);
+        if head.materialization_state != Materialization::Materialized {
+            expected.earlier_tree = fs.root(tx, head.parent_commit_id)?;
+        }
+        Ok((Some(head), expected))
+    })
+}
+
+/// The outside edits that the caller may see, and the head that they were found against. Commits go on meanwhile.
+fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -> Result<(Option<Commit>, Scan)> {
+    mirror::validate(cx, fs)?;
+    let (head, scanned) = head_now(cx, fs)?;
+    let mut scan = fs.source.scan(&fs.store, scanned.tree, options)?;
+    recheck(&*fs.source, &fs.store, &mut scan, scanned, || Ok(head_now(cx, fs)?.1))?;
     if !access.reads_everything {
         let mut seen: Vec<Difference> = Vec::new();
         for difference in scan.differences.into_iter().rev() {
@@ -86,7 +102,7 @@ impl Call for ListDrift {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
-        let (_, scan) = scan(&Writer::acquire(cx, &fs)?, &fs, &access, &self.options)?;
+        let (_, scan) = scan(cx, &fs, &access, &self.options)?;
         Ok((describe(&scan.differences), scan.left_out))
     }
 }
@@ -112,8 +128,13 @@ impl Call for StageDrift {
 
     fn run(self, cx: &Context<'_>) -> Result<StagedDrift> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
-        let writer = Writer::acquire(cx, &fs)?;
-        let (head, Scan { differences, left_out }) = scan(&writer, &fs, &access, &self.options)?;
+        let outside = FinishCommit(fs.id).run(cx)?.outside;
+        if !outside.displaced.is_empty() {
+            let stop = Error::new(Code::MetadataWriteConflict, "an interrupted commit had to be finished first");
+            return Err(outside.add_to_error(stop));
+        }
+        let (head, Scan { differences, left_out }) = scan(cx, &fs, &access, &self.options)?;
+        head.iter().try_for_each(|head| check_not_failed(&fs, &access, head))?;
         // A service keeps nothing between requests, and reads the files again when the commit comes.
         let staging = match cx.authority.is_service {
             true => Staging::create(cx.home, fs.id)?,
@@ -137,53 +158,89 @@ impl Call for DiscardDrift {
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
-        let writer = Writer::acquire(cx, &fs)?;
-        let (head, Scan { mut differences, .. }) = scan(&writer, &fs, &access, &self.options)?;
-        if differences.is_empty() {
+        // A first look keeps a discard that has nothing to do from holding up the writers.
+        if scan(cx, &fs, &access, &self.options)?.1.differences.is_empty() {
             return Ok(Default::default());
+        }
+        let (discarded, outside) = Writer::run(cx, &fs, &access, |writer| self.discard(cx, &fs, &access, writer))?;
+        Ok((discarded, outside.displaced))
+    }
+}
+
+fn undoing(differences: &[Difference]) -> Vec<Change> {
+    differences.iter().map(|difference| outline(difference).reversed()).collect()
+}
+
+impl DiscardDrift {
+    fn discard(&self, cx: &Context<'_>, fs: &OpenFs, access: &Access, writer: &Writer<'_>) -> Result<Vec<Drift>> {
+        writer.settled_head(access)?;
+        let (head, Scan { mut differences, .. }) = scan(cx, fs, access, &self.options)?;
+        if differences.is_empty() {
+            return Ok(Vec::new());
         }
         // The wait and the scan take time, so the rights are read again.
         let (_, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
-        let undoing =
-            |differences: &[Difference]| differences.iter().map(|it| outline(it).reversed()).collect::<Vec<_>>();
-        access
-            .check_changes(Action::Commit, &undoing(&differences))
-            .into_iter()
-            .try_for_each(|verdict| verdict.map(drop))?;
+        for verdict in access.check_changes(Action::Commit, &undoing(&differences)) {
+            verdict?;
+        }
+        let outside = Mutex::default();
+        let writing = Writing {
+            store: &fs.store,
+            progress: cx.progress,
+            is_current: &|| writer.fence.is_held(),
+            purpose: Purpose::Discard(time::now()),
+            outside: &outside,
+        };
         let root = head.and_then(|head| head.root_tree);
         let undo = |differences: &[Difference]| {
             let change = |it: &Difference| {
                 Ok(NodeChange { path: it.path.clone(), old: None, new: fs.store.find(root, &it.path)? })
             };
-            let writing = Writing {
-                store: &fs.store,
-                progress: cx.progress,
-                is_current: &|| writer.fence.is_held(),
-                was_checked: false,
-            };
             fs.source.materialize(&differences.iter().map(change).collect::<Result<Vec<_>>>()?, &writing)
         };
-        // What shows only because an ignore file was edited is not an outside edit, so those files go back first.
-        let is_rule_file = |it: &Difference| RULE_FILES.contains(&it.path.name()) && it.expected.is_some();
-        let edited =
-            |it: &&Difference| is_rule_file(it) && !differences.iter().any(|above| it.path.is_beneath(&above.path));
-        let (rule_files, mut displaced): (Vec<Difference>, _) =
-            (differences.iter().filter(edited).cloned().collect(), Vec::new());
-        if !rule_files.is_empty() {
-            displaced = undo(&rule_files)?;
-            let still: HashSet<RepoPath> =
-                scan(&writer, &fs, &access, &self.options)?.1.differences.into_iter().map(|it| it.path).collect();
-            differences.retain(|it| still.contains(&it.path) || is_rule_file(it));
-        }
-        displaced.extend(undo(&differences)?);
-        let undoing = undoing(&differences);
-        let permits = access.check_changes(Action::Commit, &undoing).into_iter().collect::<Result<Vec<_>>>()?;
-        cx.control().run(Mode::Announce(fs.id), |tx| {
-            access.audit_writes(tx, Action::Commit, &undoing, &permits, None)?;
-            let data = json!({ "path_count": differences.len(), "principal_agent_id": cx.caller.principal() });
-            tx.append_event(fs.id, EventKind::DriftDiscarded, cx.caller.agent, fs.id, data)
-        })?;
-        mirror::catch_up(cx, &fs);
-        Ok((describe(&differences), displaced))
+        let mut undo_all = || {
+            // What shows only because an ignore file was edited is not an outside edit, so those files go back first.
+            let is_rule_file = |it: &Difference| RULE_FILES.contains(&it.path.name()) && it.expected.is_some();
+            let edited =
+                |it: &&Difference| is_rule_file(it) && !differences.iter().any(|above| it.path.is_beneath(&above.path));
+            let rule_files: Vec<Difference> = differences.iter().filter(edited).cloned().collect();
+            if !rule_files.is_empty() {
+                undo(&rule_files)?;
+                let still: HashSet<RepoPath> =
+                    scan(cx, fs, &access, &self.options)?.1.differences.into_iter().map(|it| it.path).collect();
+                differences.retain(|it| still.contains(&it.path) || is_rule_file(it));
+            }
+            undo(&differences)
+        };
+        let undone = undo_all();
+        let outside = outside.into_inner();
+        let announced = announce(cx, fs, &access, &differences, undone.as_ref().err(), &outside);
+        writer.note(outside);
+        undone.and(announced).map(|()| describe(&differences))
     }
+}
+
+/// A discard that failed may have moved some files all the same, so it is announced too.
+fn announce(
+    cx: &Context<'_>,
+    fs: &OpenFs,
+    access: &Access,
+    differences: &[Difference],
+    failure: Option<&Error>,
+    outside: &OutsideEdits,
+) -> Result<()> {
+    let undoing = undoing(differences);
+    let permits = access.check_changes(Action::Commit, &undoing).into_iter().collect::<Result<Vec<_>>>()?;
+    let mut data = json!({
+        "path_count": differences.len(),
+        "principal_agent_id": cx.caller.principal(),
+        "error": failure.map(Error::to_string),
+    });
+    outside.add_to_event(&mut data);
+    cx.control().run(Mode::Announce(fs.id), |tx| {
+        access.audit_writes(tx, Action::Commit, &undoing, &permits, None)?;
+        tx.append_event(fs.id, EventKind::DriftDiscarded, cx.caller.agent, fs.id, data)
+    })?;
+    mirror::catch_up(cx, fs);
+    Ok(())
 }

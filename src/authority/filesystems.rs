@@ -213,7 +213,9 @@ impl Call for PrepareAttach {
         mirror::validate(cx, &cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?.0)?;
         cx.reading(self.0, |tx, fs, access| {
             let head = tx.head(fs.id)?;
-            head.iter().try_for_each(|head| commit::check_not_failed(fs, access, head))?;
+            head.iter()
+                .filter(|head| !head.will_retry)
+                .try_for_each(|head| commit::check_not_failed(fs, access, head))?;
             Ok(AttachTicket {
                 name: fs.name().to_owned(),
                 source_profile_id: fs.definition.record.source_profile_id,

@@ -84,6 +84,7 @@ methods! {
     "discard_drift" => drift::DiscardDrift,
     "end_create" => create::EndCreate,
     "explain" => listing::Explain,
+    "finish_commit" => commit::FinishCommit,
     "get_commit" => history::GetCommit,
     "get_fs_state" => filesystems::GetFsState,
     "get_proposal" => proposals::GetProposal,

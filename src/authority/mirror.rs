@@ -93,7 +93,8 @@ pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         }
         require(fs, &key, |CommitRecord { commit, paths, .. }| {
             let (materialization_state, materialized_at_ms) = (head.materialization_state, head.materialized_at_ms);
-            let caught_up = Commit { materialization_state, materialized_at_ms, error: head.error.clone(), ..commit };
+            let (error, will_retry) = (head.error.clone(), head.will_retry);
+            let caught_up = Commit { materialization_state, materialized_at_ms, error, will_retry, ..commit };
             Ok(caught_up == head && paths.len() == head.path_count)
         })
     })
@@ -192,24 +193,24 @@ fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     })
 }
 
-/// Rewrites every record that is missing or wrong, but for `fs.json`, the head and its commit.
+/// Rewrites every record that is missing or wrong, but for `fs.json`, the head and its commit. None of these ever
+/// changes, so writers need not be kept out meanwhile.
 pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
-    let (charter, head) = cx.control().read(|tx| Ok((tx.charter(fs.id)?, tx.fs(fs.id)?.head)))?;
+    let (charter, head) = cx.control().read(|tx| Ok((tx.charter(fs.id)?, tx.head(fs.id)?)))?;
+    let head_height = head.map_or(0, |head| head.height);
     charter.iter().try_for_each(|charter| write(fs, key::CHARTER, charter, Durability::Synced))?;
     // One that is too large to read is as wrong as any.
     let read = |key: &str| {
         fs.source.read_record(key).or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
     };
     each_event(cx, fs, 0, |event, key, bytes| {
-        if let Some(id) =
-            event.subject_id.parse().ok().filter(|id| event.kind == EventKind::CommitAccepted && Some(*id) != head)
-        {
+        if let Some(id) = event.subject_id.parse().ok().filter(|_| event.kind == EventKind::CommitAccepted) {
             let (commit, key) = (cx.control().read(|tx| tx.commit(fs.id, id))?, key::commit(id));
             let is_right = |found: Vec<u8>| {
                 is_sealed(&fs.definition.notary_key, &key, &found)
                     && parse(fs, &key, &found).is_ok_and(|it: CommitRecord| it.commit == commit)
             };
-            if !read(&key)?.is_some_and(is_right) {
+            if commit.height < head_height && !read(&key)?.is_some_and(is_right) {
                 write_commit(
                     cx,
                     fs,

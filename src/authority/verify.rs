@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::commit::Writer;
-use super::{Call, Context, mirror};
+use super::commit::is_published;
+use super::{Call, Context, OpenFs, mirror};
 use crate::base::ids::FsId;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
-use crate::records::key;
+use crate::records::{Materialization, key};
 use crate::source::ScanOptions;
-use crate::verify::{Audit, Kind, Report};
+use crate::verify::{Audit, Extent, Kind, Report};
 use crate::{RepoPath, Result};
-
-const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub struct Verify {
@@ -23,29 +21,37 @@ pub struct Verify {
     pub options: Option<ScanOptions>,
 }
 
+/// The height of the last commit that no writer is at work on.
+fn height_at_rest(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
+    let Some(head) = cx.control().read(|tx| tx.head(fs.id))? else { return Ok(0) };
+    let is_finished =
+        head.materialization_state == Materialization::Materialized && is_published(cx, fs, head.commit_id)?;
+    let is_attended = !is_finished && cx.fence(fs, Duration::ZERO)?.is_none();
+    Ok(head.height - u64::from(is_attended))
+}
+
 impl Call for Verify {
     type Reply = Report;
 
     fn run(self, cx: &Context<'_>) -> Result<Report> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         access.check(Action::Read, Target::Beneath(&RepoPath::root()))?;
-        // What a crash left undone is no damage. Whatever stops it from being finished is found below.
-        if Writer::acquire(cx, &fs).and_then(|writer| writer.settled_head(&access)).is_ok() {
-            mirror::catch_up(cx, &fs);
-        }
-        let (row, head, charter) = cx.control().read(|tx| Ok((tx.fs(fs.id)?, tx.head(fs.id)?, tx.charter(fs.id)?)))?;
+        let height = height_at_rest(cx, &fs)?;
+        // Event files that lag behind, as after a crash, are no damage.
+        mirror::catch_up(cx, &fs);
+        let (row, charter) = cx.control().read(|tx| Ok((tx.fs(fs.id)?, tx.charter(fs.id)?)))?;
 
-        let mut audit = Audit::begin(fs.source.clone(), &|| cx.fence(&fs, PATIENCE))?;
+        let mut audit = Audit::begin(fs.source.clone(), Extent::UpTo(height))?;
         if charter.is_none_or(|known| known.charter != audit.charter) {
             audit.find(Kind::Record, key::CHARTER, "is not the one that the control store has");
         }
-        if audit.report.events < row.mirrored_seq || audit.report.commits < head.map_or(0, |head| head.height) {
+        if audit.report.events < row.mirrored_seq || audit.report.commits < height {
             audit.find(Kind::Record, "events", "end before those of the control store");
         }
         for open in cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, true, u64::MAX))? {
             let base = cx.control().read(|tx| fs.root(tx, open.proposal.base_commit_id))?;
             audit.check_content(base, open.proposal.root_tree)?;
         }
-        audit.finish(self.options, &|| cx.fence(&fs, PATIENCE))
+        audit.finish(self.options)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag};
+use nix::libc;
 use nix::sys::stat::{self, FileStat, Mode, SFlag};
 use nix::unistd::{self, UnlinkatFlags};
 
@@ -105,6 +106,23 @@ impl Dir {
 
     pub fn stat(&self, name: &[u8]) -> io::Result<Option<FileStat>> {
         if_exists(stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW))
+    }
+
+    /// The kernel grants a read lease only while nobody has the file open or mapped for writing. It grants none on
+    /// another user's file either, and then the answer is yes, which loses nothing.
+    pub fn may_be_open_for_writing(&self, name: &str) -> bool {
+        const F_SETSIG: libc::c_int = 10;
+        let Ok(file) = self.file(name) else { return true };
+        // SAFETY: both calls take an open descriptor and a number, and touch no memory. The lease ends when `file` is
+        // closed. A program that opens the file before then causes SIGURG, which is ignored, and not a fatal SIGIO.
+        unsafe {
+            libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG) != 0
+                || libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) != 0
+        }
+    }
+
+    pub fn check_readable(&self, name: &str) -> io::Result<()> {
+        Ok(unistd::faccessat(&self.0, name, unistd::AccessFlags::R_OK, AtFlags::empty())?)
     }
 
     pub fn read_link(&self, name: &str) -> io::Result<Vec<u8>> {

@@ -25,6 +25,7 @@ pub enum Code {
     IncompleteFile,
     InvalidArguments,
     InvalidConfig,
+    InvalidIgnoreFile,
     IoError,
     LimitExceeded,
     MalformedSharedMetadata,
@@ -71,6 +72,7 @@ impl Code {
             Code::IncompleteFile => "write the file again from its start, or remove it",
             Code::InvalidArguments => "see `section --help`",
             Code::InvalidConfig => "correct the configuration file",
+            Code::InvalidIgnoreFile => "save the file as UTF-8, with LF or CRLF line ends",
             Code::IoError => "check the path, its permissions and the free space, then try again",
             Code::LimitExceeded => "stay within the limit",
             Code::MalformedSharedMetadata | Code::MaterializationFailed => {
@@ -118,6 +120,8 @@ struct Body {
 const NEXT_STEP: &str = "next_step";
 const ARGUMENT: &str = "argument";
 const MAY_PROPOSE: &str = "may_propose";
+/// Sentences that a person must see along with the error.
+pub const NOTES: &str = "notes";
 const OS_ERROR: &str = "os_error";
 
 impl Error {
@@ -194,7 +198,11 @@ impl Error {
 
     /// The code, the cause and the next step, fit for a terminal.
     pub fn explained(&self) -> String {
-        format!("error[{}]: {}\n  next: {}", self.code(), printable(self.with_rule()), printable(self.next_step()))
+        let mut text = format!("error[{}]: {}", self.code(), printable(self.with_rule()));
+        for note in self.detail(NOTES).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str) {
+            text += &format!("\n  note: {}", printable(note));
+        }
+        text + &format!("\n  next: {}", printable(self.next_step()))
     }
 
     pub fn is_invalid_input(&self) -> bool {

@@ -16,6 +16,8 @@ pub const REQUIRED_CHECKS: usize = 64;
 pub const VERDICTS: usize = 1024;
 /// The end of a check's output that is kept.
 pub const CHECK_OUTPUT_BYTES: usize = 16 << 10;
+/// In one ignore file.
+pub const IGNORE_RULES: usize = 200_000;
 pub const CONFIG_BYTES: usize = 1 << 20;
 const RECORD_BYTES: usize = 16 << 20;
 /// A commit's record and the stat cache name every path.

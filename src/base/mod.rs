@@ -9,6 +9,7 @@ pub mod ids;
 pub mod limits;
 pub mod net;
 pub mod path;
+pub mod pool;
 pub mod scratch;
 pub mod text;
 pub mod time;

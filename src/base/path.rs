@@ -14,6 +14,8 @@ use super::text::printable;
 pub const RESERVED: &str = ".section";
 /// Begins the name of a file on its way into a backing directory.
 pub const TEMPORARY: &str = ".section-tmp-";
+/// Begins the name of a displaced file that had to stay in the backing directory.
+pub const KEPT: &str = ".section-kept-";
 
 /// A UTF-8, slash-separated path below the root, with no empty, `.` or `..` segment. The root is "".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,7 +90,7 @@ impl RepoPath {
     /// Refuses a path that no backing source may hold.
     pub fn check_committable(&self) -> Result<()> {
         let is_top_reserved = self.segments().next().is_some_and(|first| first.eq_ignore_ascii_case(RESERVED));
-        if is_top_reserved || self.segments().any(|name| name.starts_with(TEMPORARY)) {
+        if is_top_reserved || self.segments().any(|name| name.starts_with(TEMPORARY) || name.starts_with(KEPT)) {
             return Err(self.refused(Code::ReservedMetadataPath, "is reserved for Section's own records"));
         }
         if self.is_root() || self.segments().any(|name| is_git_dir(name.as_bytes())) {

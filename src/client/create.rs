@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Client, Draft};
-use crate::authority::commit::{Landed, check_summary};
+use crate::authority::commit::{Landed, PLANTED, check_summary};
 use crate::authority::content::GetSight;
-use crate::authority::create::{Backing, BeginCreate, EndCreate};
+use crate::authority::create::{Backing, BeginCreate, EndCreate, NewFs};
 use crate::authority::drift::{StageDrift, StagedDrift};
 use crate::authority::governance::owner_grant;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
 use crate::base::{disk, time};
-use crate::control::filesystems::FsDefinition;
 use crate::policy::signing::Domain;
 use crate::records::{Charter, SchemaVersion};
 use crate::source::{Exclusion, LeftOut, Progress, ScanOptions, directory};
@@ -42,10 +41,11 @@ impl Client {
         from: Option<&Path>,
         options: &ScanOptions,
         progress: Progress<'_>,
-    ) -> Result<(FsDefinition, Imported)> {
+    ) -> Result<(NewFs, Imported)> {
         let (fs, created_at_ms) = (FsId::random(), time::now());
         let signature = self.login.key.sign(Domain::Policy, &owner_grant(fs, &self.caller, created_at_ms));
-        let definition = self.call(BeginCreate { fs, name: name.to_owned(), backing, created_at_ms, signature })?;
+        let created = self.call(BeginCreate { fs, name: name.to_owned(), backing, created_at_ms, signature })?;
+        let definition = &created.definition;
         let imported = match from {
             Some(dir) => self.import(fs, dir, options, progress),
             None if definition.location.is_taken_over() => {
@@ -60,18 +60,26 @@ impl Client {
         let charter = Charter::new(&definition.record, definition.notary_key, self.login.key.public());
         let signature = imported.is_ok().then(|| self.login.key.sign(Domain::Charter, &charter));
         let ended = self.call(EndCreate { fs, signature });
-        imported.and_then(|imported| ended.map(|()| (definition, imported)))
+        imported.and_then(|imported| ended.map(|()| (created, imported)))
     }
 
+    /// What would make a repository that runs commands is left out and named, so that it does not block the rest.
     fn import(&self, fs: FsId, dir: &Path, options: &ScanOptions, progress: Progress<'_>) -> Result<Imported> {
-        let staging = Staging::create(self.home.dir(), fs)?;
-        let (changes, left_out) = directory::import(dir, options, &staging, progress)?;
         let summary = format!("Import {}", dir.file_name().unwrap_or_default().display());
-        self.submit_any(
-            Draft { staging, base: None, summary: &summary, changes, rebase: false, adopt: false },
-            left_out,
-            progress,
-        )
+        let import_without = |planted: &[RepoPath]| {
+            let staging = Staging::create(self.home.dir(), fs)?;
+            let (mut changes, mut left_out) = directory::import(dir, options, &staging, progress)?;
+            changes.retain(|staged| !planted.iter().any(|path| staged.change.path.is_within(path)));
+            for path in planted {
+                left_out.push(LeftOut::new(path.as_str().as_bytes(), false, Exclusion::Repository));
+            }
+            let draft = Draft { staging, base: None, summary: &summary, changes, rebase: false, adopt: false };
+            self.submit_any(draft, left_out, progress)
+        };
+        import_without(&[]).or_else(|error| match error.detail(PLANTED).map(Vec::<RepoPath>::deserialize) {
+            Some(Ok(planted)) => import_without(&planted),
+            _ => Err(error),
+        })
     }
 
     /// Makes the outside edits in the backing source a commit of this agent's.
@@ -86,6 +94,10 @@ impl Client {
         // The list is the whole home's, and an agent that sees a part cannot tell what has left it.
         if !self.call(GetSight(fs))?.readable.is_everything() {
             paths.extend_from_slice(&before);
+        }
+        for unseen in left_out.iter().filter(|it| matches!(it.reason, Exclusion::Unreadable | Exclusion::Changing)) {
+            let Some(dir) = unseen.repo_path() else { continue };
+            paths.extend(before.iter().filter(|path| path.is_within(&dir)).cloned());
         }
         paths.sort();
         paths.dedup();

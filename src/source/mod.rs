@@ -1,6 +1,8 @@
 //! Backing sources: where an FS's plain files, records and objects lie. Only the authority touches one.
 
 pub mod directory;
+mod outside_edits;
+mod recheck;
 mod s3;
 mod scan;
 pub(crate) mod stat_cache;
@@ -9,12 +11,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+pub use self::outside_edits::{Displaced, OutsideEdits};
+pub use self::recheck::{Expected, recheck};
 use crate::base::hash::Hash;
-use crate::base::ids::random_bytes;
+use crate::base::ids::CommitId;
 use crate::base::scratch::Freed;
-use crate::base::time;
+use crate::base::text::printable;
+use crate::base::time::Millis;
 use crate::config::{Config, Storage};
 use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
@@ -66,11 +72,6 @@ impl Location {
 
 const RECORDS: &str = ".section/agentfs";
 
-/// A new place among the records for what one write displaces.
-fn displaced_dir() -> String {
-    format!("displaced/{}-{}", time::now(), hex::encode(random_bytes::<4>()))
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Durability {
     Synced,
@@ -91,8 +92,27 @@ pub struct Writing<'a> {
     pub progress: Progress<'a>,
     /// False once another writer may have taken over.
     pub is_current: &'a (dyn Fn() -> bool + Sync),
-    /// The paths were found free of drift, so what Section itself once wrote there needs no keeping.
-    pub was_checked: bool,
+    pub purpose: Purpose,
+    /// This is filled as the write goes, so that it is true after a failure too.
+    pub outside: &'a Mutex<OutsideEdits>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// A path is changed only while it holds what the change replaces. A retry may find an earlier attempt's traces.
+    Commit { commit: CommitId, is_retry: bool },
+    /// Whatever is in the way is moved aside. The discard began at this time.
+    Discard(Millis),
+}
+
+impl Purpose {
+    /// Where, among the records, it keeps what it displaces.
+    fn displaced_dir(self) -> String {
+        match self {
+            Self::Commit { commit, .. } => format!("displaced/{commit}"),
+            Self::Discard(began) => format!("displaced/{began}"),
+        }
+    }
 }
 
 /// Told how many files are done, and of how many.
@@ -136,6 +156,15 @@ pub enum Exclusion {
     Local,
     #[strum(to_string = "name cannot be committed")]
     BadName,
+    #[strum(to_string = "a repository's hook or setting")]
+    Repository,
+    #[strum(to_string = "cannot be read")]
+    Unreadable,
+    #[strum(to_string = "changed during the scan")]
+    Changing,
+    /// A key in a bucket, such as one with `//` in it.
+    #[strum(to_string = "is not a path")]
+    NotAPath,
 }
 
 /// Something that a scan did not take. A directory stands for all that it holds.
@@ -146,6 +175,10 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
+    pub fn new(path: &[u8], is_dir: bool, reason: Exclusion) -> Self {
+        Self { path: printable(path) + if is_dir { "/" } else { "" }, reason }
+    }
+
     pub fn repo_path(&self) -> Option<RepoPath> {
         self.path.trim_end_matches('/').parse().ok()
     }
@@ -171,17 +204,10 @@ pub struct Scan {
     pub left_out: Vec<LeftOut>,
 }
 
-/// Bytes that were in the way of a write and belong to no commit.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Displaced {
-    pub path: RepoPath,
-    pub kept_at: String,
-}
-
 /// Record keys are relative to `.section/agentfs/`.
 pub trait Source: ObjectFiles {
-    /// Claims the place for a new FS, or refuses if it is in use.
-    fn initialize(&self) -> Result<()>;
+    /// Claims the place for a new FS, or refuses if it is in use. Gives what its creator should be warned of.
+    fn initialize(&self) -> Result<Vec<String>>;
     /// Undoes `initialize` and whatever a creation wrote after it.
     fn destroy(&self) -> Result<()>;
     /// `None` if another writer kept it for longer than `patience`. A source with no lock of its own takes `lease`.
@@ -195,6 +221,11 @@ pub trait Source: ObjectFiles {
     /// Refuses a path that this source in particular cannot hold.
     fn check_path(&self, _path: &RepoPath) -> Result<()> {
         Ok(())
+    }
+
+    /// Whether a local program would find anything at this path, tracked or not.
+    fn is_on_disk(&self, _path: &RepoPath) -> Result<bool> {
+        Ok(false)
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>>;
@@ -233,7 +264,11 @@ pub trait Source: ObjectFiles {
     /// The paths of `changes` that hold neither their old nor their new content.
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>>;
     /// Makes each path hold its new content, durably. Safe to repeat.
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>>;
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()>;
+    /// Drops what was kept for another attempt, once a commit is on record as written.
+    fn end_attempts(&self) -> Result<()> {
+        Ok(())
+    }
     /// Compares all the plain files with a tree.
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan>;
     /// Copies what a scan found into a snapshot.

@@ -1,14 +1,19 @@
 //! Compares plain files with a tree, and stages the difference. Imports and drift both come through here.
+//!
+//! People and programs go on working in a directory while it is scanned. A path that cannot be read, or that changes
+//! its kind or goes in mid-look, is passed over: it counts as unchanged, and never as deleted.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use nix::errno::Errno;
 use rayon::prelude::*;
 
 use super::stat_cache::{StatCache, claim};
 use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
+use crate::base::beneath::errno;
 use crate::base::hash::Hash;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
@@ -43,6 +48,11 @@ pub trait Folder: Sized + Sync {
     /// `path` may lie deeper. `None` if it is no file.
     fn read(&self, path: &str) -> io::Result<Option<impl Read>>;
 
+    /// Fails if the file `name` may not be read.
+    fn check_readable(&self, _name: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Whether `name`, as `examine` found it, is exactly `entry`.
     fn matches(&self, name: &str, found: &Found, entry: &Entry) -> io::Result<bool> {
         Ok(match (found, entry) {
@@ -60,6 +70,10 @@ pub trait Folder: Sized + Sync {
         })
     }
 
+    fn holds_entry(&self, name: &str, entry: &Entry) -> io::Result<bool> {
+        self.examine(name, Some(entry))?.map_or(Ok(false), |found| self.matches(name, &found, entry))
+    }
+
     /// Whether `name` is one of `entries`, where `None` means absent.
     fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
         let Some(found) = self.examine(name, entries[0].or(entries[1]))? else {
@@ -67,8 +81,11 @@ pub trait Folder: Sized + Sync {
             return Ok(entries == [None, None]
                 || (entries.contains(&None) && self.probe(name.as_bytes())? != Some(Probe::Special)));
         };
-        let mut verdicts = entries.into_iter().flatten().map(|entry| self.matches(name, &found, entry));
-        verdicts.find(|verdict| !matches!(verdict, Ok(false))).unwrap_or(Ok(false))
+        match entries {
+            [Some(first), Some(second)] => Ok(self.matches(name, &found, first)? || self.holds_entry(name, second)?),
+            [Some(only), None] | [None, Some(only)] => self.matches(name, &found, only),
+            [None, None] => Ok(false),
+        }
     }
 }
 
@@ -121,28 +138,61 @@ impl<F: Folder> Top<F> {
     ) -> Result<Vec<StagedChange>> {
         limits::check_changes(found.iter().map(|it| (it.path.as_str().as_bytes(), it.found.is_some())))?;
         let (done, total) = (AtomicUsize::new(0), found.len());
-        let stage_one = |Difference { path, expected, found, state }| -> Result<(StagedChange, Option<u128>)> {
-            let (new, content) = match found {
-                None => (None, None),
-                Some(Found::Dir) => (Some(Entry::Dir), None),
-                Some(Found::Symlink(target)) => (Some(Entry::Symlink { target }), None),
-                Some(Found::File { size, executable, .. }) => {
-                    let file = self.folder.read(path.as_str());
-                    let staged = file.and_then(|file| file.map(|file| staging.add(file, size, executable)).transpose());
-                    staged.map_err(|cause| Error::io(format_args!("{}/{path}", self.label), cause))?.unzip()
-                }
-            };
+        let stage_one = |difference: Difference| {
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
-            let confirmed = state.zip(new.as_ref()).and_then(|(state, new)| claim(state, new));
-            Ok((StagedChange { change: Change { path, old: expected, new }, content }, confirmed))
+            self.stage_one(difference, staging).transpose()
         };
-        let (mut staged, confirmed): (Vec<_>, Vec<_>) = found.into_par_iter().map(stage_one).collect::<Result<_>>()?;
-        // A file may have gone, or gone back, since the scan.
-        staged.retain(|staged| staged.change.old != staged.change.new);
+        let (staged, confirmed): (Vec<_>, Vec<_>) =
+            found.into_par_iter().filter_map(stage_one).collect::<Result<_>>()?;
         if let Some(source) = source {
             StatCache::load(source)?.extend(confirmed.into_iter().flatten().collect(), source);
         }
         Ok(staged)
+    }
+
+    /// Gives the change and its claim for the stat cache, unless the file has gone, or gone back, since the scan.
+    fn stage_one(&self, difference: Difference, staging: &Staging) -> Result<Option<(StagedChange, Option<u128>)>> {
+        let Difference { path, expected, found, state } = difference;
+        let failed = |cause| Error::io(format_args!("{}/{path}", self.label), cause);
+        let (new, content) = match found {
+            None => (None, None),
+            Some(Found::Dir) => (Some(Entry::Dir), None),
+            Some(Found::Symlink(target)) => (Some(Entry::Symlink { target }), None),
+            Some(Found::File { size, executable, .. }) => match self.folder.read(path.as_str()) {
+                Ok(Some(file)) => Some(staging.add(file, size, executable).map_err(failed)?).unzip(),
+                Err(error) if reason_to_pass_over(&error).is_none() => return Err(failed(error)),
+                Ok(None) | Err(_) => return Ok(None),
+            },
+        };
+        if new == expected {
+            return Ok(None);
+        }
+        let confirmed = state.zip(new.as_ref()).and_then(|(state, new)| claim(state, new));
+        Ok(Some((StagedChange { change: Change { path, old: expected, new }, content }, confirmed)))
+    }
+}
+
+/// Any other error is the disk's, and fails the scan.
+fn reason_to_pass_over(error: &io::Error) -> Option<Exclusion> {
+    match errno(error) {
+        Errno::EACCES | Errno::EPERM => Some(Exclusion::Unreadable),
+        Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::EINVAL | Errno::ESTALE => Some(Exclusion::Changing),
+        // Another user's FUSE mount is refused, and one whose daemon has died is not connected.
+        Errno::ENOTCONN => Some(Exclusion::Unreadable),
+        _ => None,
+    }
+}
+
+/// A directory with the names that it held when it was opened.
+struct Listed<F> {
+    dir: F,
+    names: Vec<Vec<u8>>,
+}
+
+impl<F: Folder> Listed<F> {
+    fn open(parent: &F, name: &str) -> io::Result<Self> {
+        let dir = parent.folder(name)?;
+        Ok(Self { names: dir.names()?, dir })
     }
 }
 
@@ -153,7 +203,14 @@ impl Scanner<'_> {
 
     fn run(&self, root: &impl Folder, tree: Option<ObjectRef>) -> Result<Findings> {
         let mut found = Findings::default();
-        self.walk(Some(root), &RepoPath::root(), tree, Rules::default(), &mut found).map(|()| found)
+        let names = root.names().map_err(self.failed(b""))?;
+        self.walk(Some(root), names, &RepoPath::root(), tree, Rules::default(), &mut found).map(|()| found)
+    }
+
+    fn pass_over(&self, path: &[u8], is_dir: bool, error: io::Error, out: &mut Findings) -> Result<()> {
+        let Some(reason) = reason_to_pass_over(&error) else { return Err(self.failed(path)(error)) };
+        out.scan.left_out.push(LeftOut::new(path, is_dir, reason));
+        Ok(())
     }
 
     fn with_rule_file(&self, rules: Rules, dir: &impl Folder, name: &str, path: &RepoPath) -> Result<Rules> {
@@ -163,13 +220,14 @@ impl Scanner<'_> {
             return Ok(rules);
         };
         input.take(TEXT_BYTES + 1).read_to_end(&mut text).map_err(&failed)?;
-        rules.with(path.as_str().as_bytes(), &text)
+        rules.with(path.as_str().as_bytes(), name, &text)
     }
 
     /// `dir` is `None` where the tree has a directory and the source does not.
     fn walk<F: Folder>(
         &self,
         dir: Option<&F>,
+        listed: Vec<Vec<u8>>,
         path: &RepoPath,
         tree: Option<ObjectRef>,
         mut rules: Rules,
@@ -177,8 +235,8 @@ impl Scanner<'_> {
     ) -> Result<()> {
         let tree = self.known.map_or_else(|| Ok(Arc::<Tree>::default()), |(store, _)| store.tree(tree))?;
         let mut names: BTreeSet<Vec<u8>> = tree.0.iter().map(|child| child.name.clone().into_bytes()).collect();
+        names.extend(listed);
         if let Some(dir) = dir {
-            names.extend(dir.names().map_err(self.failed(path.as_str().as_bytes()))?);
             for name in RULE_FILES.iter().filter(|name| names.contains(name.as_bytes())) {
                 rules = self.with_rule_file(rules, dir, name, path)?;
             }
@@ -205,11 +263,13 @@ impl Scanner<'_> {
         out: &mut Findings,
     ) -> Result<()> {
         let bytes = join_bytes(parent.as_str().as_bytes(), name);
-        let failed = self.failed(&bytes);
         let old = str::from_utf8(name).ok().and_then(|name| tree.get(name)).map(|child| &child.node);
         let implied =
             (dir.is_some() && !F::HOLDS_EMPTY_DIRS && matches!(old, Some(Node::Dir(_)))).then_some(Probe::Dir);
-        let probe = dir.map(|dir| dir.probe(name)).transpose().map_err(&failed)?.flatten().or(implied);
+        let probe = match dir.map(|dir| dir.probe(name)).transpose() {
+            Ok(probe) => probe.flatten().or(implied),
+            Err(error) => return self.pass_over(&bytes, false, error, out),
+        };
         let is_dir = probe == Some(Probe::Dir);
         let path = RepoPath::from_bytes(&bytes).ok().filter(|path| path.check_committable().is_ok());
         let is_in = |paths: &[RepoPath]| path.as_ref().is_some_and(|path| paths.binary_search(path).is_ok());
@@ -226,18 +286,24 @@ impl Scanner<'_> {
             Some(_) => None,
         };
         let (None, Some(path)) = (exclusion, path) else {
-            let path = printable(&bytes) + if is_dir { "/" } else { "" };
-            out.scan.left_out.extend(exclusion.map(|reason| LeftOut { path, reason }));
+            out.scan.left_out.extend(exclusion.map(|reason| LeftOut::new(&bytes, is_dir, reason)));
             return Ok(());
         };
 
+        let (inner, names) = match dir.filter(|_| is_dir).map(|dir| Listed::open(dir, path.name())) {
+            None => (None, Vec::new()),
+            Some(Ok(Listed { dir, names })) => (Some(dir), names),
+            Some(Err(error)) => return self.pass_over(&bytes, is_dir, error, out),
+        };
         let own_position = out.scan.differences.len();
-        self.compare(dir.zip(probe), &path, old.map(Node::entry), out).map_err(&failed)?;
+        if let Err(error) = self.compare(dir.zip(probe), &path, old.map(Node::entry), out) {
+            return self.pass_over(&bytes, is_dir, error, out);
+        }
         let subtree = old.and_then(Node::subtree);
         if is_dir || subtree.is_some() {
-            let inner = dir.filter(|_| is_dir).map(|dir| dir.folder(path.name())).transpose().map_err(&failed)?;
             let left_out = out.scan.left_out.len();
-            self.walk(inner.as_ref(), &path, subtree, if ignored { Rules::everything() } else { rules.clone() }, out)?;
+            let rules = if ignored { Rules::everything() } else { rules.clone() };
+            self.walk(inner.as_ref(), names, &path, subtree, rules, out)?;
             // A new directory that holds only what is left out is no more wanted than its content.
             if old.is_none() && out.scan.differences.len() == own_position + 1 && out.scan.left_out.len() > left_out {
                 out.scan.differences.pop();
@@ -278,6 +344,12 @@ impl Scanner<'_> {
                 {
                     out.confirmed.extend(claim);
                     return Ok(());
+                }
+                match found {
+                    Some(Found::File { .. }) => dir.check_readable(path.name())?,
+                    Some(Found::Symlink(_)) => {}
+                    // It was a file or a symlink a moment ago.
+                    Some(Found::Dir) | None => return Err(Errno::ENOENT.into()),
                 }
                 (found, state)
             }

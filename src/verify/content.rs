@@ -2,10 +2,11 @@
 
 use rayon::prelude::*;
 
-use super::{Audit, Kind, Pause};
+use super::{Audit, Kind};
 use crate::base::hash::Hashing;
-use crate::records::{CommitRecord, HeadRecord, key};
-use crate::source::{LeftOut, ScanOptions};
+use crate::base::ids::CommitId;
+use crate::records::{Commit, CommitRecord, HeadRecord, Materialization, key};
+use crate::source::{Exclusion, Expected, LeftOut, ScanOptions, recheck};
 use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
 use crate::store::object::{HEADER, ObjectRef};
@@ -56,40 +57,43 @@ impl Audit {
     }
 
     /// Gives what the scan left out.
-    pub(super) fn check_files(&mut self, options: &ScanOptions, pause: Pause<'_>) -> Result<Vec<LeftOut>> {
-        let Some(mut tree) = self.head_tree else { return Ok(Vec::new()) };
+    pub(super) fn check_files(&mut self, options: &ScanOptions) -> Result<Vec<LeftOut>> {
+        let Some(tree) = self.head_tree else { return Ok(Vec::new()) };
         let scanned = self.source.scan(&self.store, tree, options);
-        let scan = self.unless_damaged(scanned)?.unwrap_or_default();
-        if scan.differences.is_empty() {
-            return Ok(scan.left_out);
-        }
-        // A commit may have come meanwhile, so what differed is looked at again with the writers kept out.
-        let _paused = pause()?;
-        let head = self
-            .fetch::<HeadRecord>(key::HEAD)?
-            .ok()
-            .and_then(|head| head.commit_id.filter(|_| head.height > self.report.commits));
-        if let Some(Ok(record)) = head.map(|id| self.fetch::<CommitRecord>(&key::commit(id))).transpose()? {
-            tree = record.commit.root_tree;
-        }
-        let (mut wrong, mut moved) = (Vec::new(), Vec::new());
+        let mut scan = self.unless_damaged(scanned)?.unwrap_or_default();
+        let audited = Expected::settled(self.report.commits, tree);
+        recheck(&*self.source, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
         for difference in scan.differences {
-            let entry = self.store.find(tree, &difference.path)?.map(|node| node.entry());
-            match head {
-                None => wrong.push((difference.path, entry)),
-                Some(_) => moved.push(Change { path: difference.path, old: entry.clone(), new: entry }),
-            }
-        }
-        let drifted = self.source.drifted(&moved)?;
-        wrong
-            .extend(moved.into_iter().filter(|it| drifted.binary_search(&it.path).is_ok()).map(|it| (it.path, it.new)));
-        for (path, entry) in wrong {
-            self.find(
-                Kind::File,
-                path,
-                if entry.is_some() { "is missing, or is not what the head has" } else { "is in no commit" },
-            );
+            let fault = if difference.expected.is_some() {
+                "is missing, or is not what the head has"
+            } else {
+                "is in no commit"
+            };
+            self.find(Kind::File, difference.path, fault);
         }
         Ok(scan.left_out)
+    }
+
+    /// What the files should show if commits have come since the last one that was audited.
+    fn later_head(&self) -> Result<Option<Expected>> {
+        let commit = |id: Option<CommitId>| -> Result<Option<Commit>> {
+            let record = id.map(|id| self.fetch::<CommitRecord>(&key::commit(id))).transpose()?;
+            Ok(record.and_then(Result::ok).map(|record| record.commit))
+        };
+        let head = self.fetch::<HeadRecord>(key::HEAD)?.ok().filter(|head| head.height > self.report.commits);
+        let Some(head) = commit(head.and_then(|head| head.commit_id))? else { return Ok(None) };
+        let mut expected = Expected::settled(head.height, head.root_tree);
+        if head.materialization_state != Materialization::Materialized {
+            expected.earlier_tree = commit(head.parent_commit_id)?.and_then(|parent| parent.root_tree);
+        }
+        Ok(Some(expected))
+    }
+
+    /// Whether the head has a path that the scan could not read.
+    pub(super) fn is_tracked(&self, left_out: &LeftOut) -> Result<bool> {
+        match left_out.repo_path().filter(|_| left_out.reason == Exclusion::Unreadable) {
+            Some(path) => Ok(self.store.find(self.head_tree.flatten(), &path)?.is_some()),
+            None => Ok(false),
+        }
     }
 }

@@ -97,14 +97,19 @@ impl Audit {
                 self.check_policy(generation, &mut replay, &mut rights)?;
             }
             match (event.kind, event.subject_id.parse(), &mut replay.head) {
+                (EventKind::CommitAccepted, Ok(id), _) if self.report.commits >= self.last_height => {
+                    keys.remove(&key::commit(id));
+                }
                 (EventKind::CommitAccepted, Ok(id), _) => {
                     keys.remove(&key::commit(id));
                     self.check_settled(&replay);
                     replay.head = Some((id, Materialization::Pending));
                     self.check_commit(id, &mut replay, &mut rights)?;
                 }
-                (EventKind::CommitMaterialized, _, Some((_, state))) => *state = Materialization::Materialized,
-                (EventKind::CommitMaterializationFailed, _, Some((_, state))) => {
+                (EventKind::CommitMaterialized, Ok(id), Some((head, state))) if id == *head => {
+                    *state = Materialization::Materialized
+                }
+                (EventKind::CommitMaterializationFailed, Ok(id), Some((head, state))) if id == *head => {
                     *state = Materialization::FailedToMaterialize
                 }
                 _ => {}
@@ -112,7 +117,7 @@ impl Audit {
         }
         self.check_settled(&replay);
         self.report.head_commit_id = replay.head.map(|(id, _)| id);
-        if head.is_some_and(|head| head.commit_id != self.report.head_commit_id) {
+        if head.is_some_and(|head| head.height <= self.last_height && head.commit_id != self.report.head_commit_id) {
             self.find(Kind::Record, key::HEAD, "does not name the last commit that the events announce");
         }
         let readable = replay.parent.as_ref().map(|commit| commit.commit_id) == self.report.head_commit_id;
@@ -140,7 +145,9 @@ impl Audit {
     /// A crash can leave the record of a commit that was never accepted. Anything else has lost its event.
     fn check_unannounced(&mut self, key: &str) -> Result<()> {
         let is_leftover = match self.fetch::<CommitRecord>(key)? {
-            Ok(record) => record.commit.materialization_state == Materialization::Pending,
+            Ok(CommitRecord { commit, .. }) => {
+                commit.materialization_state == Materialization::Pending || commit.height > self.last_height
+            }
             // It was collected meanwhile, or the power failed before it was synced.
             Err(_) if key.starts_with("commits/") && self.source.record_size(key)?.unwrap_or(0) == 0 => true,
             Err(_) => self.read::<IgnoredAny>(key)?.is_none(),

@@ -19,7 +19,7 @@ use crate::base::ids::{AgentId, CommitId, FsId};
 use crate::base::path::RESERVED;
 use crate::records::Charter;
 use crate::source::directory::Directory;
-use crate::source::{Fence, ScanOptions, Source};
+use crate::source::{Exclusion, Fence, ScanOptions, Source};
 use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::reader::Store;
 use crate::{Code, Error, Result};
@@ -59,20 +59,27 @@ pub struct Report {
     pub policy_records: u64,
     pub objects: u64,
     pub bytes: u64,
-    /// In a directory that was taken over: what is ignored or stays local. A directory stands for all that it holds.
+    /// Keys that are not paths and, in a directory that was taken over, what is ignored, stays local or cannot be read.
+    /// A directory stands for all that it holds.
     pub passed_over: Vec<String>,
     pub problem_count: usize,
     pub problems: Vec<Problem>,
 }
 
-/// Keeps writers out for a moment. Without it a commit in progress may look like damage, but no damage goes unseen.
-pub type Pause<'a> = &'a dyn Fn() -> Result<Option<Box<dyn Fence>>>;
+/// How an audit avoids taking a commit in progress for damage.
+pub enum Extent {
+    /// An authority knows that the commits up to this height are at rest. Later ones are left for the next audit.
+    UpTo(u64),
+    /// Everything is checked. Writers are kept out, if they can be, until the records have been listed.
+    Whole(Option<Box<dyn Fence>>),
+}
 
 pub struct Audit {
     pub charter: Charter,
     pub report: Report,
     source: Arc<dyn Source>,
     store: Store,
+    last_height: u64,
     /// `None` if the history breaks off before the head.
     head_tree: Option<Option<ObjectRef>>,
     seen_objects: HashSet<ObjectRef>,
@@ -81,7 +88,11 @@ pub struct Audit {
 
 impl Audit {
     /// Checks the records, the history and its objects.
-    pub fn begin(source: Arc<dyn Source>, pause: Pause<'_>) -> Result<Self> {
+    pub fn begin(source: Arc<dyn Source>, extent: Extent) -> Result<Self> {
+        let (last_height, fence) = match extent {
+            Extent::UpTo(height) => (height, None),
+            Extent::Whole(fence) => (u64::MAX, fence),
+        };
         source.forget_cached();
         let charter = records::read_charter(&*source)?;
         let report = Report {
@@ -100,20 +111,26 @@ impl Audit {
             problems: Vec::new(),
         };
         let (store, seen_objects, seen_files) = (Store::new(source.clone()), HashSet::new(), HashSet::new());
-        let mut audit = Self { charter, report, source, store, head_tree: None, seen_objects, seen_files };
-        let moment = audit.read_moment(pause)?;
+        let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
+        let moment = audit.read_moment(fence)?;
         audit.replay(moment).map(|()| audit)
     }
 
     /// Checks the plain files. With no `options`, nothing else may be among them.
-    pub fn finish(mut self, options: Option<ScanOptions>, pause: Pause<'_>) -> Result<Report> {
+    pub fn finish(mut self, options: Option<ScanOptions>) -> Result<Report> {
         let is_shared = options.is_some();
         let options = options.unwrap_or(ScanOptions { no_ignore: true, ..ScanOptions::default() });
-        let mut left_out = self.check_files(&ScanOptions { distrust: true, ..options }, pause)?;
-        left_out.retain(|it| it.path.strip_suffix('/') != Some(RESERVED));
-        match is_shared {
-            true => self.report.passed_over = left_out.into_iter().map(|it| it.path).collect(),
-            false => left_out.iter().for_each(|it| self.find(Kind::File, &it.path, "is in no commit")),
+        for left_out in self.check_files(&ScanOptions { distrust: true, ..options })? {
+            if left_out.path.strip_suffix('/') == Some(RESERVED) {
+                continue;
+            }
+            if self.is_tracked(&left_out)? {
+                self.find(Kind::File, &left_out.path, left_out.reason);
+            } else if is_shared || matches!(left_out.reason, Exclusion::NotAPath | Exclusion::Changing) {
+                self.report.passed_over.push(left_out.path);
+            } else {
+                self.find(Kind::File, &left_out.path, "is in no commit");
+            }
         }
         Ok(self.report)
     }
@@ -134,6 +151,6 @@ pub fn verify_directory(root: &Path) -> Result<Report> {
             .next("name a backing directory; one that `init` governs is verified without `--source`"));
     }
     let source = Arc::new(Directory::new(root.to_owned(), None));
-    let pause = || Ok(source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten());
-    Audit::begin(source.clone(), &pause)?.finish(None, &pause)
+    let fence = source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
+    Audit::begin(source, Extent::Whole(fence))?.finish(None)
 }

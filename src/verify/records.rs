@@ -7,11 +7,11 @@ use nix::libc::{EISDIR, ELOOP, ENXIO};
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
-use super::{Audit, Kind, Pause};
+use super::{Audit, Kind};
 use crate::policy::seal::is_sealed;
 use crate::policy::signing::Domain;
 use crate::records::{Charter, CharterRecord, Event, FsRecord, HeadRecord, key};
-use crate::source::Source;
+use crate::source::{Fence, Source};
 use crate::{Code, Error, Result};
 
 const LISTINGS: usize = 3;
@@ -55,18 +55,17 @@ impl Audit {
         Ok(self.fetch(key)?.map_err(|fault| self.find(Kind::Record, key, fault)).ok())
     }
 
-    pub(super) fn read_moment(&mut self, pause: Pause<'_>) -> Result<Moment> {
+    pub(super) fn read_moment(&mut self, fence: Option<Box<dyn Fence>>) -> Result<Moment> {
         if self.read::<FsRecord>(key::FS)?.is_some_and(|record| record != self.charter.fs) {
             self.find(Kind::Record, key::FS, "is not what the owner signed");
         }
-        let paused = pause()?;
         let mut moment = Moment { head: self.read(key::HEAD)?, events: BTreeMap::new(), keys: BTreeSet::new() };
         for dir in ["commits", "grants", "policy"] {
             moment.keys.extend(self.source.list_records(dir)?);
         }
         let (mut listed, mut read) = (self.source.list_records("events")?, BTreeSet::new());
-        drop(paused);
-        // Grants go on meanwhile. A listing may pass over an event that is being written, and catch the next.
+        drop(fence);
+        // Others go on meanwhile. A listing may pass over an event that is being written, and catch the next.
         for round in 1..=LISTINGS {
             let fetched = listed.par_iter().map(|key| self.fetch::<Event>(key)).collect::<Result<Vec<_>>>()?;
             let last = moment.events.keys().next_back().copied();

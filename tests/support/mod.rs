@@ -2,6 +2,7 @@
 //! With `SECTION_TEST_AUTHORITY=service` that home is the client of a `sectiond` on PostgreSQL.
 
 pub mod proxy;
+pub mod s3_proxy;
 pub mod service;
 
 use std::collections::BTreeMap;
@@ -365,4 +366,10 @@ pub fn snapshot(root: &Path) -> BTreeMap<String, Item> {
         }
     }
     items
+}
+
+/// The outside edits to `p`, each as "op path".
+#[track_caller]
+pub fn drift(w: &World) -> Vec<String> {
+    op_paths(&w.json("section fs drift p")["paths"])
 }

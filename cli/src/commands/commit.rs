@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 use section::authority::commit::{self, Landed, check_summary};
 use section::authority::history::GetCommit;
+use section::base::error::NOTES;
+use section::base::ids::FsId;
 use section::base::text::{count, some_of};
+use section::client::Client;
 use section::client::mounts::MountRecord;
-use section::source::Displaced;
+use section::source::OutsideEdits;
 use section::workcopy::verbs::{self, ConflictLine};
 use section::{Code, Error, RepoPath, Result};
 use serde_json::json;
@@ -91,10 +94,27 @@ pub fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
     }
 }
 
-pub fn describe_displaced(text: &mut Text, displaced: &[Displaced]) {
-    text.some(displaced, 20, |text, kept| {
-        text.line(format_args!("The outside edit to {} is kept at {}", kept.path, kept.kept_at))
-    });
+/// All are named: the person who made these edits may see no other output.
+pub fn describe_outside_edits(text: &mut Text, outside: &OutsideEdits) {
+    outside.notes().iter().for_each(|note| text.line(note));
+}
+
+/// Finishes a commit that was interrupted, if the agent may, and says on standard error what that met.
+/// A failure is only told, since the command that follows finds out by itself whether it can go on.
+pub fn finish_interrupted(client: &Client, fs: FsId) -> OutsideEdits {
+    let mut text = Text::default();
+    let outside = match client.call(commit::FinishCommit(fs)) {
+        Ok(finished) => finished.outside,
+        Err(error) => {
+            if error.code() == Code::MaterializationFailed || error.detail(NOTES).is_some() {
+                error.explained().lines().for_each(|line| text.line(line));
+            }
+            OutsideEdits::default()
+        }
+    };
+    describe_outside_edits(&mut text, &outside);
+    text.to_stderr();
+    outside
 }
 
 /// Gives the error instead if the commit stands but its files were not written.
@@ -102,14 +122,14 @@ pub fn check_landed(landed: &Landed) -> Result<()> {
     landed.failure.clone().map_or(Ok(()), Err)
 }
 
-pub fn describe_landed(text: &mut Text, Landed { commit, displaced, .. }: &Landed) {
+pub fn describe_landed(text: &mut Text, Landed { commit, outside, .. }: &Landed) {
     let summary = commit.summary.as_deref().and_then(|summary| summary.trim().lines().next()).unwrap_or_default();
     text.line(format_args!(
         "Committed {} ({}): {summary}",
         commit.commit_id.short(),
         count(commit.path_count.unwrap_or(0), "path")
     ));
-    describe_displaced(text, displaced);
+    describe_outside_edits(text, outside);
 }
 
 fn status(app: &App, args: &DirArg) -> Result<()> {
@@ -181,7 +201,7 @@ impl Apply {
         let report = app.out.json.then(|| {
             let mut commit = json!(done.landed.commit);
             commit["paths"] = json!(done.paths);
-            json!({ "commit": commit, "displaced": done.landed.displaced, "conflicts": done.conflicts, "warnings": done.warnings })
+            json!({ "commit": commit, "displaced": done.landed.outside.displaced, "drifted": done.landed.outside.drifted, "conflicts": done.conflicts, "warnings": done.warnings })
         });
         app.out.print(&report, |text| describe_committed(text, &done))
     }
@@ -195,12 +215,14 @@ impl Repair {
         let find =
             |name: String| name.parse().or_else(|_| client.call(GetCommit { fs, name }).map(|commit| commit.commit_id));
         let repaired = client.call(commit::Repair { fs, commit: self.commit.map(find).transpose()? })?;
-        app.out.print(&json!({ "repaired": repaired.commit_id.is_some(), "commit_id": repaired.commit_id, "displaced": repaired.displaced }), |text| {
+        let mut report = json!(repaired);
+        report["repaired"] = json!(repaired.commit_id.is_some());
+        app.out.print(&report, |text| {
             match repaired.commit_id {
                 Some(commit) => text.line(format_args!("Materialized {}.", commit.short())),
                 None => text.line("No commit needed finishing. Any damaged records have been rewritten."),
             }
-            describe_displaced(text, &repaired.displaced);
+            describe_outside_edits(text, &repaired.outside);
         })
     }
 }

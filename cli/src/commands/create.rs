@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use section::authority::create::Backing;
+use section::authority::create::{Backing, NewFs};
 use section::authority::filesystems::{GetFsState, ListBackingDirs};
-use section::base::text::{check_name, count, is_name_char};
+use section::base::text::{check_name, count, is_name_char, some_of};
 use section::client::{Client, Imported};
 use section::config::LOCAL_PROFILE;
-use section::control::filesystems::FsDefinition;
-use section::source::LeftOut;
+use section::source::{Exclusion, LeftOut};
 use section::{Code, Error, Result};
 use serde_json::json;
 
@@ -139,14 +138,25 @@ pub fn describe_left_out(text: &mut Text, left_out: &[LeftOut]) {
     }
 }
 
-fn report(app: &App, client: &Client, verb: &str, (definition, imported): (FsDefinition, Imported)) -> Result<()> {
+/// For commands that do not list all that they left out. A path that cannot be read may be one that the user wants.
+pub fn warn_of_unreadable(left_out: &[LeftOut]) {
+    let paths: Vec<&String> =
+        left_out.iter().filter(|it| it.reason == Exclusion::Unreadable).map(|it| &it.path).collect();
+    if !paths.is_empty() {
+        tracing::warn!("passing over what cannot be read: {}", some_of(&paths));
+    }
+}
+
+fn report(app: &App, client: &Client, verb: &str, (created, imported): (NewFs, Imported)) -> Result<()> {
+    let NewFs { definition, warnings } = created;
+    warn_of_unreadable(&imported.left_out);
     let commit = imported.landed.map(|landed| landed.commit);
     let (record, root) = (&definition.record, definition.location.root());
     let mut fs = json!(record);
     fs["source_name"] = json!(definition.source_name());
     fs["head_commit_id"] = json!(commit.as_ref().map(|commit| commit.commit_id));
     app.out.print(
-        &json!({ "fs": fs, "backing_dir": root.to_string_lossy(), "commit": commit, "left_out": imported.left_out }),
+        &json!({ "fs": fs, "backing_dir": root.to_string_lossy(), "commit": commit, "left_out": imported.left_out, "warnings": warnings }),
         |text| {
             text.line(format_args!("{verb} {} ({}), owned by {}", record.name, record.fs_id, client.login.name));
             text.line(format_args!("Its files are in {}", root.display()));
@@ -157,8 +167,9 @@ fn report(app: &App, client: &Client, verb: &str, (definition, imported): (FsDef
                     count(commit.path_count.unwrap_or(0), "path")
                 ));
             }
+            warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
             describe_left_out(text, &imported.left_out);
-            if imported.left_out.iter().any(|it| it.reason == section::source::Exclusion::Ignored) {
+            if imported.left_out.iter().any(|it| it.reason == Exclusion::Ignored) {
                 text.line(match definition.location.is_taken_over() {
                     true => "`section fs drift --adopt --no-ignore -m TEXT` takes ignored paths too.",
                     false => "`--no-ignore` takes ignored paths too.",

@@ -3,11 +3,12 @@
 use clap::Args;
 use section::authority::drift::{self, DiscardDrift, ListDrift};
 use section::base::text::count;
-use section::source::ScanOptions;
+use section::source::{Exclusion, OutsideEdits, ScanOptions};
 use section::{Code, Error, Result};
 use serde_json::json;
 
-use super::commit::{check_landed, describe_displaced, describe_landed};
+use super::commit::{check_landed, describe_landed, describe_outside_edits, finish_interrupted};
+use super::create::{describe_left_out, warn_of_unreadable};
 use crate::app::{App, project_of};
 use crate::git::scan_options;
 use crate::output::{Meter, Text};
@@ -42,6 +43,7 @@ impl Drift {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (&target.client, target.fs);
+        let finished = finish_interrupted(client, fs);
         let options = match project_of(client, fs)? {
             Some(project) => scan_options(&project, self.no_ignore)?,
             None => ScanOptions { no_ignore: self.no_ignore, ..ScanOptions::default() },
@@ -50,23 +52,28 @@ impl Drift {
             let meter = Meter::new();
             let adopted = client.adopt(fs, message, &options, &|done, all| meter.update(done, all))?;
             drop(meter);
+            warn_of_unreadable(&adopted.left_out);
             let nothing =
                 || Error::new(Code::EmptyCommit, "the backing source matches the head").next("nothing needs doing");
             let landed = adopted.landed.ok_or_else(nothing)?;
             check_landed(&landed)?;
-            app.out.print(&json!({ "commit": landed.commit }), |text| describe_landed(text, &landed))
+            app.out.print(&json!({ "commit": landed.commit, "displaced": finished.displaced }), |text| {
+                describe_landed(text, &landed)
+            })
         } else if self.discard {
             let (paths, displaced) = client.call(DiscardDrift { fs, options })?;
-            app.out.print(&json!({ "discarded": paths, "displaced": displaced }), |text| {
+            let all = [finished.displaced, displaced.clone()].concat();
+            app.out.print(&json!({ "discarded": paths, "displaced": all }), |text| {
                 describe(text, "Discarded ", &paths);
-                describe_displaced(text, &displaced);
+                describe_outside_edits(text, &OutsideEdits { displaced, drifted: Vec::new() });
             })
         } else {
             let (paths, mut left_out) = client.call(ListDrift { fs, options })?;
-            left_out.retain(|it| it.reason == section::source::Exclusion::BadName);
-            app.out.print(&json!({ "drifted": !paths.is_empty(), "paths": paths, "left_out": left_out }), |text| {
+            left_out.retain(|it| !matches!(it.reason, Exclusion::Ignored | Exclusion::Local));
+            let report = json!({ "drifted": !paths.is_empty(), "paths": paths, "left_out": left_out, "displaced": finished.displaced });
+            app.out.print(&report, |text| {
                 describe(text, "", &paths);
-                super::create::describe_left_out(text, &left_out);
+                describe_left_out(text, &left_out);
             })
         }
     }

@@ -13,6 +13,7 @@ use section::base::ids::{CommitId, ProposalId};
 use section::base::text::count;
 use section::base::{disk, time};
 use section::records::{Event, EventKind, SchemaVersion};
+use section::source::OutsideEdits;
 use section::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -61,6 +62,11 @@ fn print(app: &App, event: &Event) -> Result<()> {
             time::display(event.created_at_ms),
             gist(event)
         ));
+        // This one repeats the event before it.
+        if event.kind != EventKind::FsError {
+            let outside = OutsideEdits::deserialize(&event.data).unwrap_or_default();
+            outside.notes().iter().for_each(|note| text.line(format_args!("      {note}")));
+        }
     })
 }
 

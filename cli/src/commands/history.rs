@@ -206,7 +206,7 @@ impl Revert {
         let warnings: Vec<String> =
             synced.as_ref().err().iter().map(|error| format!("this working copy was not synced: {error}")).collect();
         let synced = synced.ok().flatten();
-        app.out.print(&json!({ "commit": landed.commit, "sync": synced, "warnings": warnings }), |text| {
+        app.out.print(&json!({ "commit": landed.commit, "displaced": landed.outside.displaced, "sync": synced, "warnings": warnings }), |text| {
             describe_landed(text, &landed);
             synced.iter().for_each(|synced| describe_synced(text, synced));
             warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));

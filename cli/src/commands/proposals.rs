@@ -182,7 +182,7 @@ impl Command {
             Self::Merge(Which { fs, id }) => {
                 let target = app.target(&fs.fs)?;
                 let landed = merge(app, &target, &id)?;
-                let report = json!({ "commit": landed.commit, "displaced": landed.displaced });
+                let report = json!({ "commit": landed.commit, "displaced": landed.outside.displaced, "drifted": landed.outside.drifted });
                 app.out.print(&report, |text| describe_landed(text, &landed))
             }
         }

@@ -11,6 +11,7 @@ use section::verify::{Report, verify_directory};
 use section::{Code, Error, Result};
 use serde_json::json;
 
+use super::commit::finish_interrupted;
 use super::status::short;
 use crate::app::{App, project_of};
 use crate::git::scan_options;
@@ -55,6 +56,7 @@ impl Verify {
             return verify_directory(&app.resolve(dir)?);
         }
         let target = app.target_or_here(self.fs.as_deref())?;
+        finish_interrupted(&target.client, target.fs);
         let options = project_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
         target.client.call(verify::Verify { fs: target.fs, options })
     }

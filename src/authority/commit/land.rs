@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::head_lock::HeadLock;
+use super::repositories;
 use super::submit::{Checked, Submit};
 use super::writer::{Writer, check_not_failed};
 use crate::authority::access::Access;
@@ -17,7 +18,7 @@ use crate::control::Mode;
 use crate::policy::action::Action;
 use crate::policy::rights::Permit;
 use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion, key};
-use crate::source::{Displaced, Durability};
+use crate::source::{Durability, OutsideEdits};
 use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
 use crate::store::edit;
@@ -30,7 +31,8 @@ const PATHS_IN_EVENT: usize = 20;
 #[derive(Serialize, Deserialize)]
 pub struct Landed {
     pub commit: CommitView,
-    pub displaced: Vec<Displaced>,
+    #[serde(flatten)]
+    pub outside: OutsideEdits,
     /// Set if the commit stands but its files could not be written.
     pub failure: Option<Error>,
 }
@@ -147,24 +149,28 @@ impl Submit {
     /// `merging` is the proposal that these changes come from.
     pub(in crate::authority) fn land(self, cx: &Context<'_>, merging: Option<ProposalId>) -> Result<Landed> {
         let action = if merging.is_some() { Action::Merge } else { Action::Commit };
-        let Checked { fs, access, permits, changes_hash, edits, pack } = self.check(cx, action)?;
-        let landed = |commit: Commit, displaced| {
-            let failure = check_not_failed(&fs, &access, &commit).err();
-            Ok(Landed {
-                commit: cx.control().read(|tx| CommitView::new(tx, &fs, &access, commit))?,
-                displaced,
-                failure,
-            })
-        };
+        let checked = self.check(cx, action)?;
+        let (fs, access) = (checked.fs.clone(), checked.access.clone());
+        let (commit, outside) = Writer::run(cx, &fs, &access, |writer| self.land_as(cx, writer, checked, merging))?;
+        let failure = check_not_failed(&fs, &access, &commit).err().map(|error| outside.add_to_error(error));
+        let commit = cx.control().read(|tx| CommitView::new(tx, &fs, &access, commit));
+        Ok(Landed { commit: commit.map_err(|error| outside.add_to_error(error))?, outside, failure })
+    }
 
-        let writer = Writer::acquire(cx, &fs)?;
+    fn land_as(
+        self,
+        cx: &Context<'_>,
+        writer: &Writer<'_>,
+        Checked { fs, access, permits, changes_hash, edits, pack }: Checked,
+        merging: Option<ProposalId>,
+    ) -> Result<Commit> {
         failpoint("commit.fenced");
         let head = writer.settled_head(&access);
         // A request that is sent again finds its own commit.
         match cx.control().read(|tx| {
             Ok((tx.find_commit(self.fs, self.commit)?, tx.find_proposal(self.fs, ProposalId(self.commit.0))?))
         })? {
-            (Some(own), _) if own.signature == self.signature => return landed(own, Vec::new()),
+            (Some(own), _) if own.signature == self.signature => return Ok(own),
             (None, None) => {}
             _ => return Err(Error::invalid("that commit id is taken")),
         }
@@ -190,6 +196,10 @@ impl Submit {
         }
         let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|objects| {
             let changes = fs.store.diff(&Everything, parent_root, edited.root, &RepoPath::root())?;
+            // Adopted files are in the backing source already, and a person put them there.
+            if !self.adopt {
+                repositories::check(&fs, parent_root, edited.root, &changes)?;
+            }
             let commit = Commit {
                 schema_version: SchemaVersion,
                 commit_id: self.commit,
@@ -205,6 +215,7 @@ impl Submit {
                 materialization_state: Materialization::Pending,
                 materialized_at_ms: None,
                 error: None,
+                will_retry: false,
                 height,
                 root_tree: edited.root,
                 path_count: changes.len(),
@@ -218,20 +229,19 @@ impl Submit {
             mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
             fs.source.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
             failpoint("commit.recorded");
-            self.accept(cx, &writer, &commit, &changes).map(|()| (commit, changes))
+            self.accept(cx, writer, &commit, &changes).map(|()| (commit, changes))
         });
         failpoint("commit.accepted");
         drop(lock);
         // When the control store itself fails, the transaction may have gone through, and its objects must stay.
         let (mut commit, changes) = accepted.inspect_err(|error| {
             if error.code() != Code::ServiceUnavailable {
-                self.withdraw(cx, &fs, &writer, pack);
+                self.withdraw(cx, &fs, writer, pack);
             }
         })?;
         drop(self);
-        let displaced = writer.materialize(&mut commit, &changes)?;
-        drop(writer);
-        landed(commit, displaced)
+        writer.materialize(&mut commit, &changes, false)?;
+        Ok(commit)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::writer::{Writer, check_not_failed};
+use super::writer::{Writer, awaits_writer, check_not_failed, is_published};
 use crate::authority::access::Access;
 use crate::authority::governance::mandate;
 use crate::authority::{Call, Context, OpenFs, mirror};
@@ -11,7 +11,7 @@ use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Commit, Materialization};
-use crate::source::Displaced;
+use crate::source::OutsideEdits;
 use crate::store::diff::NodeChange;
 use crate::store::object::ObjectFile;
 use crate::store::tree::Node;
@@ -23,11 +23,12 @@ pub struct Repair {
     pub commit: Option<CommitId>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Repaired {
     /// `None` if every commit was materialized already.
     pub commit_id: Option<CommitId>,
-    pub displaced: Vec<Displaced>,
+    #[serde(flatten)]
+    pub outside: OutsideEdits,
 }
 
 fn admit(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, access: &Access) -> Result<()> {
@@ -76,32 +77,68 @@ impl Call for Repair {
             admit(cx, tx, &fs, &access)?;
             fs.root(tx, self.commit).map(|_| (fs, access))
         })?;
-        let writer = Writer::acquire(cx, &fs)?;
-        let head = cx.control().read(|tx| tx.head(fs.id))?;
-        mirror::write_fs_and_head(&fs, head.as_ref())?;
         mirror::rebuild(cx, &fs)?;
-        let nothing = Repaired { commit_id: None, displaced: Vec::new() };
-        let Some(mut head) = head else { return Ok(nothing) };
+        let (commit_id, outside) = Writer::run(cx, &fs, &access, |writer| self.repair_head(cx, &fs, &access, writer))?;
+        Ok(Repaired { commit_id, outside })
+    }
+}
 
-        // Only the head can be unfinished, since no commit is accepted on top of one that is.
+impl Repair {
+    /// Only the head can be unfinished, since no commit is accepted on top of one that is.
+    fn repair_head(
+        &self,
+        cx: &Context<'_>,
+        fs: &OpenFs,
+        access: &Access,
+        writer: &Writer<'_>,
+    ) -> Result<Option<CommitId>> {
+        let head = cx.control().read(|tx| tx.head(fs.id))?;
+        mirror::write_fs_and_head(fs, head.as_ref())?;
+        let Some(mut head) = head else { return Ok(None) };
         let unfinished = head.materialization_state != Materialization::Materialized;
         if !unfinished || self.commit.is_some_and(|named| named != head.commit_id) {
             writer.publish(&head, &writer.changes_of(head.commit_id)?)?;
-            return Ok(nothing);
+            return Ok(None);
         }
-        let changes = match recover_snapshot(cx, &fs, &head) {
-            Ok(changes) => changes,
+        match recover_snapshot(cx, fs, &head) {
+            Ok(changes) => writer.materialize(&mut head, &changes, true)?,
             Err(error) => {
-                writer.record(&mut head, &Err(error.clone()))?;
-                return if error.code() == Code::MissingCommitSnapshot {
-                    Err(error)
-                } else {
-                    check_not_failed(&fs, &access, &head).and(Err(error))
-                };
+                writer.record(&mut head, Some(error.clone()), &OutsideEdits::default())?;
+                if error.code() != Code::MissingCommitSnapshot {
+                    check_not_failed(fs, access, &head)?;
+                }
+                return Err(error);
             }
+        }
+        check_not_failed(fs, access, &head).map(|()| Some(head.commit_id))
+    }
+}
+
+/// Does what the next writer would: finishes a commit whose writer died or was cut off. It rewrites no damaged record.
+/// For a caller that may not repair, it does nothing.
+#[derive(Serialize, Deserialize)]
+pub struct FinishCommit(pub FsId);
+
+impl Call for FinishCommit {
+    type Reply = Repaired;
+
+    fn run(self, cx: &Context<'_>) -> Result<Repaired> {
+        let (fs, access, may_repair, head, attempts) = cx.control().read(|tx| {
+            let (fs, access) = cx.admit(tx, self.0, Action::Read)?;
+            let may_repair = admit(cx, tx, &fs, &access).is_ok();
+            Ok((fs, access, may_repair, tx.head(self.0)?, tx.open_attempts(self.0)?))
+        })?;
+        let Some(head) = head.filter(|_| may_repair) else { return Ok(Repaired::default()) };
+        let is_needed = match head.materialization_state {
+            Materialization::Materialized => {
+                attempts.iter().any(|commit| *commit != head.commit_id) || !is_published(cx, &fs, head.commit_id)?
+            }
+            _ => awaits_writer(&head),
         };
-        let mut displaced = writer.materialize(&mut head, &changes)?;
-        displaced.retain(|kept| access.readable.allows(Target::Path(&kept.path)));
-        check_not_failed(&fs, &access, &head).map(|()| Repaired { commit_id: Some(head.commit_id), displaced })
+        if !is_needed {
+            return Ok(Repaired::default());
+        }
+        let (_, outside) = Writer::run(cx, &fs, &access, |writer| writer.settled_head(&access))?;
+        Ok(Repaired { commit_id: awaits_writer(&head).then_some(head.commit_id), outside })
     }
 }

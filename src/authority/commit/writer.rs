@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::authority::access::Access;
@@ -15,14 +16,17 @@ use crate::base::ids::{CommitId, LockToken};
 use crate::base::time::Millis;
 use crate::base::{disk, time};
 use crate::control::Mode;
+use crate::policy::region::Target;
 use crate::records::{Commit, EventKind, Materialization, key};
-use crate::source::{Displaced, Durability, Fence, Writing};
+use crate::source::{Durability, Fence, OutsideEdits, Purpose, Writing};
 use crate::staging::{self, StagedFirst};
 use crate::store::diff::NodeChange;
 use crate::{Code, Error, Result};
 
 /// Long enough to queue behind an import, and short enough to notice a writer that was suspended.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A suspended writer loses a lease by itself. So whoever holds one is at work, perhaps over a slow link.
+const LEASE_PATIENCE: Duration = Duration::from_secs(600);
 /// How long after it is first made good an abandoned attempt goes on being checked, for requests still on their way.
 const ATTEMPT_WATCH: Millis = 60_000;
 
@@ -31,6 +35,19 @@ pub(in crate::authority) struct Writer<'a> {
     cx: &'a Context<'a>,
     fs: &'a OpenFs,
     pub fence: Box<dyn Fence>,
+    /// What all of this writer's writes have met, those that finished another's commit too.
+    outside: Mutex<OutsideEdits>,
+}
+
+/// Whether the next writer would finish this commit by itself.
+pub(in crate::authority) fn awaits_writer(commit: &Commit) -> bool {
+    commit.materialization_state == Materialization::Pending || commit.will_retry
+}
+
+/// Whether the commit's record file is known to be up to date.
+pub(in crate::authority) fn is_published(cx: &Context<'_>, fs: &OpenFs, commit: CommitId) -> Result<bool> {
+    let known = cx.control().read(|tx| tx.record_stamp(commit))?;
+    Ok(known.is_some() && known == fs.source.record_stamp(&key::commit(commit))?)
 }
 
 /// The cause may name a path, so only those who may read everything are told it.
@@ -44,18 +61,52 @@ pub(in crate::authority) fn check_not_failed(fs: &OpenFs, access: &Access, head:
         head.commit_id.short(),
         cause.unwrap_or_default()
     );
-    Err(Error::new(Code::MaterializationFailed, message)
-        .with("fs_id", fs.id)
-        .with("commit_id", head.commit_id)
-        .next(format!("fix the cause, then run `section commit repair {}`", fs.name())))
+    let repair = format!("run `section commit repair {}`", fs.name());
+    Err(Error::new(Code::MaterializationFailed, message).with("fs_id", fs.id).with("commit_id", head.commit_id).next(
+        match head.will_retry {
+            true => format!("the next commit finishes it once the backing source answers again, or {repair}"),
+            false => format!("fix the cause, then {repair}"),
+        },
+    ))
 }
 
 impl<'a> Writer<'a> {
     pub fn acquire(cx: &'a Context<'a>, fs: &'a OpenFs) -> Result<Self> {
+        let patience = if fs.source.keeps_paused_writers_out() { PATIENCE } else { LEASE_PATIENCE };
         let busy = || {
-            Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {PATIENCE:?}", fs.name()))
+            Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {patience:?}", fs.name()))
         };
-        Ok(Self { cx, fs, fence: cx.fence(fs, PATIENCE)?.ok_or_else(busy)? })
+        Ok(Self { cx, fs, fence: cx.fence(fs, patience)?.ok_or_else(busy)?, outside: Mutex::default() })
+    }
+
+    /// Runs `work` as the writer. What became of people's files meanwhile comes with its result, or in its error.
+    pub fn run<T>(
+        cx: &'a Context<'a>,
+        fs: &'a OpenFs,
+        access: &Access,
+        work: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<(T, OutsideEdits)> {
+        let writer = Self::acquire(cx, fs)?;
+        let outcome = work(&writer);
+        let mut outside = writer.outside.into_inner();
+        outside.displaced.retain(|kept| access.readable.allows(Target::Path(&kept.path)));
+        outside.drifted.retain(|path| access.readable.allows(Target::Path(path)));
+        match outcome {
+            Ok(value) => Ok((value, outside)),
+            // Callers try again after these without a word, and then nobody would hear of what was moved.
+            Err(error)
+                if !outside.displaced.is_empty()
+                    && matches!(error.code(), Code::StaleBase | Code::EmptyCommit | Code::RemoteDrift) =>
+            {
+                let message = format!("an interrupted commit was finished first, and then: {error}");
+                Err(outside.add_to_error(Error::new(Code::MetadataWriteConflict, message)))
+            }
+            Err(error) => Err(outside.add_to_error(error)),
+        }
+    }
+
+    pub fn note(&self, outside: OutsideEdits) {
+        self.outside.lock().extend(outside);
     }
 
     /// For the transaction that starts to rely on objects. A collection may have freed them if the fence was lost.
@@ -72,117 +123,134 @@ impl<'a> Writer<'a> {
         self.cx.control().read(|tx| mirror::changes_of(tx, self.fs, &tx.commit(self.fs.id, commit)?))
     }
 
-    /// The head, once the plain files show it. Finishes what a writer that died left undone.
+    /// The head, once the plain files show it. Finishes what a writer that died, or was cut off, left undone.
     pub fn settled_head(&self, access: &Access) -> Result<Option<Commit>> {
         mirror::validate(self.cx, self.fs)?;
         let Some(mut head) = self.head()? else { return Ok(None) };
         let (id, control) = (head.commit_id, self.cx.control());
-        match head.materialization_state {
-            Materialization::Pending => _ = self.materialize(&mut head, &self.changes_of(id)?)?,
-            Materialization::Materialized
-                if control.read(|tx| tx.record_stamp(id))? != self.fs.source.record_stamp(&key::commit(id))? =>
-            {
-                self.publish(&head, &self.changes_of(id)?)?
-            }
-            _ => {}
+        if awaits_writer(&head) {
+            self.materialize(&mut head, &self.changes_of(id)?, true)?;
+        } else if head.materialization_state == Materialization::Materialized && !is_published(self.cx, self.fs, id)? {
+            self.publish(&head, &self.changes_of(id)?)?;
         }
         check_not_failed(self.fs, access, &head)?;
         // An attempt at the head itself can only write what belongs there.
         for abandoned in control.read(|tx| tx.open_attempts(self.fs.id))?.into_iter().filter(|commit| *commit != id) {
-            self.converge(&self.changes_of(abandoned)?, None)?;
+            self.converge(abandoned, &self.changes_of(abandoned)?)?;
             control.run(Mode::Hint, |tx| tx.attempts_recovered(abandoned, time::now(), time::now() - ATTEMPT_WATCH))?;
         }
         Ok(Some(head))
     }
 
     /// Writes the head's files and records how that went, in `commit` too. An `Err` means it could not be recorded.
-    pub fn materialize(&self, commit: &mut Commit, changes: &[NodeChange]) -> Result<Vec<Displaced>> {
-        let (fs, id) = (self.fs, commit.commit_id);
+    pub fn materialize(&self, commit: &mut Commit, changes: &[NodeChange], is_retry: bool) -> Result<()> {
+        let (fs, id, outside) = (self.fs, commit.commit_id, Mutex::default());
         let written = mirror::advance_head(fs, commit).and_then(|()| {
             failpoint("materialize.head_advanced");
-            if commit.adopted { Ok(Vec::new()) } else { self.write(commit, changes) }
+            if commit.adopted { Ok(()) } else { self.write(commit, changes, is_retry, &outside) }
         });
         failpoint("materialize.written");
-        self.record(commit, &written)?;
+        let outside = outside.into_inner();
+        let recorded = self.record(commit, written.err(), &outside);
+        self.note(outside);
+        recorded?;
         if let Err(error) = self.publish(commit, changes) {
             tracing::warn!("the record of {id} lags behind: {error}");
         }
         if commit.materialization_state == Materialization::Materialized
-            && let Err(error) = disk::remove_tree(&staging::dir_of(self.cx.home, fs.id, id))
+            && let Err(error) =
+                disk::remove_tree(&staging::dir_of(self.cx.home, fs.id, id)).and(fs.source.end_attempts())
         {
-            tracing::warn!("leaving a staging directory behind: {error}");
+            tracing::warn!("leaving scratch files behind: {error}");
         }
-        Ok(written.unwrap_or_default())
+        Ok(())
     }
 
-    fn write(&self, commit: &Commit, changes: &[NodeChange]) -> Result<Vec<Displaced>> {
-        let (fs, dir) = (self.fs, staging::dir_of(self.cx.home, self.fs.id, commit.commit_id));
+    fn is_head(&self, commit: CommitId) -> bool {
+        self.head().is_ok_and(|head| head.is_some_and(|head| head.commit_id == commit))
+    }
+
+    fn write(
+        &self,
+        commit: &Commit,
+        changes: &[NodeChange],
+        is_retry: bool,
+        outside: &Mutex<OutsideEdits>,
+    ) -> Result<()> {
+        let (fs, id) = (self.fs, commit.commit_id);
+        let dir = staging::dir_of(self.cx.home, fs.id, id);
         let store = fs.store.through(|otherwise| Arc::new(StagedFirst { dir, pack: commit.pack(), otherwise }));
-        let writing = Writing {
-            store: &store,
-            progress: self.cx.progress,
-            is_current: &|| self.fence.is_held(),
-            was_checked: true,
-        };
+        let is_current = || self.fence.is_held() || self.is_head(id);
+        let purpose = Purpose::Commit { commit: id, is_retry };
+        let writing = Writing { store: &store, progress: self.cx.progress, is_current: &is_current, purpose, outside };
         if fs.source.keeps_paused_writers_out() {
             return fs.source.materialize(changes, &writing);
         }
         let attempt = LockToken::random();
-        self.cx.control().run(Mode::Hint, |tx| tx.open_attempt(attempt, fs.id, commit.commit_id))?;
-        let mut displaced = match fs.source.materialize(changes, &writing) {
-            Ok(displaced) => [displaced, self.converge(changes, Some(commit.commit_id))?].concat(),
-            Err(error) if error.code() == Code::MetadataWriteConflict || !self.fence.is_held() => {
-                self.converge(changes, None)?
-            }
-            Err(error) => return Err(error),
-        };
-        displaced.dedup_by(|a, b| a.kept_at == b.kept_at);
-        self.cx.control().run(Mode::Hint, |tx| tx.close_attempt(attempt)).map(|()| displaced)
+        self.cx.control().run(Mode::Hint, |tx| tx.open_attempt(attempt, fs.id, id))?;
+        let written = fs.source.materialize(changes, &writing);
+        if self.head()?.is_some_and(|head| head.commit_id == id) {
+            written?;
+        } else {
+            // Another writer has finished this commit and gone on, so what differed is that writer's work.
+            outside.lock().drifted.clear();
+            self.converge(id, changes)?;
+        }
+        self.cx.control().run(Mode::Hint, |tx| tx.close_attempt(attempt))
     }
 
-    /// Makes the paths of `changes` what the head has, again and again until the head stands still. They show `shown`.
-    fn converge(&self, changes: &[NodeChange], mut shown: Option<CommitId>) -> Result<Vec<Displaced>> {
-        let (fs, mut displaced) = (self.fs, Vec::new());
-        while let Some(head) = self.head()?.filter(|head| Some(head.commit_id) != shown) {
-            let aim = |it: &NodeChange| {
-                let leaf = [&it.new, &it.old].into_iter().flatten().find(|node| !node.entry().is_dir()).cloned();
-                leaf.map(|old| {
-                    Ok(NodeChange {
-                        path: it.path.clone(),
-                        old: Some(old),
-                        new: fs.store.find(head.root_tree, &it.path)?,
-                    })
-                })
+    /// Where a late write has left a path as the earlier `commit` has it, makes it what the head has. This goes on until
+    /// the head stands still. Any other content is an outside edit, or is right already.
+    fn converge(&self, commit: CommitId, changes: &[NodeChange]) -> Result<()> {
+        let (fs, mut shown) = (self.fs, commit);
+        // Each of these is a version that a late write may have left: the commit's own, or one from a round below.
+        let mut versions: Vec<Vec<_>> = vec![changes.iter().map(|change| change.new.clone()).collect()];
+        while let Some(head) = self.head()?.filter(|head| head.commit_id != shown) {
+            shown = head.commit_id;
+            let wanted =
+                changes.iter().map(|it| fs.store.find(head.root_tree, &it.path)).collect::<Result<Vec<_>>>()?;
+            let writing = Writing {
+                store: &fs.store,
+                progress: self.cx.progress,
+                is_current: &|| self.is_head(shown),
+                purpose: Purpose::Commit { commit: shown, is_retry: true },
+                outside: &Mutex::default(),
             };
-            let is_current = || self.head().is_ok_and(|now| now.is_some_and(|now| now.commit_id == head.commit_id));
-            let writing =
-                Writing { store: &fs.store, progress: self.cx.progress, is_current: &is_current, was_checked: true };
-            match fs.source.materialize(&changes.iter().filter_map(aim).collect::<Result<Vec<_>>>()?, &writing) {
-                Ok(more) => displaced.extend(more),
-                Err(error) if is_current() => return Err(error),
-                Err(_) => {}
+            for version in &versions {
+                let mut corrections = Vec::new();
+                for ((change, old), new) in changes.iter().zip(version).zip(&wanted) {
+                    if old != new {
+                        corrections.push(NodeChange { path: change.path.clone(), old: old.clone(), new: new.clone() });
+                    }
+                }
+                if let Err(error) = fs.source.materialize(&corrections, &writing)
+                    && self.is_head(shown)
+                {
+                    return Err(error);
+                }
             }
-            shown = Some(head.commit_id);
+            versions.push(wanted);
         }
-        Ok(displaced)
+        Ok(())
     }
 
     /// If another writer has finished the commit meanwhile, its word stands.
-    pub fn record(&self, commit: &mut Commit, outcome: &Result<Vec<Displaced>>) -> Result<()> {
+    pub fn record(&self, commit: &mut Commit, failure: Option<Error>, outside: &OutsideEdits) -> Result<()> {
         let (fs, id, actor) = (self.fs.id, commit.commit_id, self.cx.caller.agent);
-        commit.error = outcome.as_ref().err().map(Error::to_string);
-        commit.materialized_at_ms = outcome.is_ok().then(time::now);
-        let (state, kinds, data): (_, &[EventKind], _) = match outcome {
-            Ok(displaced) => {
-                (Materialization::Materialized, &[EventKind::CommitMaterialized], json!({ "displaced": displaced }))
-            }
-            Err(error) => (
+        let code = failure.as_ref().map(Error::code);
+        commit.error = failure.map(|error| error.to_string());
+        commit.will_retry = matches!(code, Some(Code::ServiceUnavailable | Code::MetadataWriteConflict));
+        commit.materialized_at_ms = code.is_none().then(time::now);
+        let (state, kinds, mut data): (_, &[EventKind], _) = match code {
+            None => (Materialization::Materialized, &[EventKind::CommitMaterialized], json!({})),
+            Some(code) => (
                 Materialization::FailedToMaterialize,
                 &[EventKind::CommitMaterializationFailed, EventKind::FsError],
-                json!({ "error": commit.error, "code": error.code() }),
+                json!({ "error": commit.error, "code": code }),
             ),
         };
         commit.materialization_state = state;
+        outside.add_to_event(&mut data);
         *commit = self.cx.control().run(Mode::Announce(fs), |tx| {
             if tx.settle_commit(commit)? {
                 kinds.iter().try_for_each(|kind| tx.append_event(fs, *kind, actor, id, data.clone()))?;

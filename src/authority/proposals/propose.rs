@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::judge::close_own;
 use super::{ProposalView, view};
-use crate::authority::commit::{Submit, Writer, describe_paths};
+use crate::authority::commit::{Submit, Writer, describe_paths, repositories};
 use crate::authority::{Call, Context, OpenFs, mirror};
 use crate::base::ids::{AgentId, ProposalId};
 use crate::base::time;
@@ -62,6 +62,7 @@ impl Call for Propose {
         }
         fs.source.sync_records(&submit.store_objects(cx, fs, checked.pack, &edited.pack)?)?;
         let changes = fs.store.diff(&Everything, base, edited.root, &RepoPath::root())?;
+        repositories::check(fs, base, edited.root, &changes)?;
         let proposal = Proposal {
             schema_version: SchemaVersion,
             proposal_id: id,

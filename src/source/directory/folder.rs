@@ -29,7 +29,12 @@ impl Folder for Dir {
         let Some(stat) = self.stat(name.as_bytes())? else { return Ok(None) };
         Ok(match file_type(&stat) {
             SFlag::S_IFDIR => Some(Found::Dir),
-            SFlag::S_IFLNK => Some(Found::Symlink(self.read_link(name)?.into())),
+            SFlag::S_IFLNK => match self.read_link(name) {
+                Ok(target) => Some(Found::Symlink(target.into())),
+                // It has gone, or is no symlink any more.
+                Err(error) if matches!(errno(&error), Errno::ENOENT | Errno::EINVAL) => None,
+                Err(error) => return Err(error),
+            },
             SFlag::S_IFREG => {
                 Some(Found::File { size: stat.st_size as u64, executable: is_executable(&stat), hash: None })
             }
@@ -39,6 +44,10 @@ impl Folder for Dir {
 
     fn folder(&self, name: &str) -> io::Result<Self> {
         self.dir(name)
+    }
+
+    fn check_readable(&self, name: &str) -> io::Result<()> {
+        Dir::check_readable(self, name)
     }
 
     fn read(&self, path: &str) -> io::Result<Option<impl Read>> {

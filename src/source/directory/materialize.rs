@@ -1,9 +1,12 @@
-//! Writes commits out as plain files, without destroying anything that a person put there.
+//! Writes commits out as plain files, without taking out anything that a person put there.
 //!
-//! A path is never overwritten. It is exchanged with a temporary name, and what was displaced is examined afterwards,
-//! so an outside edit that races the write is kept too.
+//! A path is changed only while it holds what the commit replaces. Even then it is not overwritten: it is exchanged
+//! with a temporary name and looked at afterwards, so that an edit which races the write is kept too.
+//!
+//! New files reach the disk before they take their names. Otherwise power loss could leave empty ones, which the next
+//! attempt would take for outside edits.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Permissions;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -11,171 +14,225 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
-use nix::sys::stat::{FileStat, SFlag};
+use nix::sys::stat::SFlag;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Directory;
+use super::displace::Displacer;
+use super::progress_log::ProgressLog;
 use crate::base::beneath::{Dir, errno, file_type, with_executable};
+use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
-use crate::base::ids::random_bytes;
 use crate::base::path::TEMPORARY;
 use crate::source::scan::Folder;
-use crate::source::{Displaced, Writing, displaced_dir};
-use crate::store::Change;
-use crate::store::change::is_dir;
+use crate::source::{Purpose, Writing};
 use crate::store::diff::NodeChange;
-use crate::store::reader::Store;
 use crate::store::tree::Node;
-use crate::{RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
 /// Up to this many changes are synced one by one, on one thread. For more, syncing the whole disk is quicker.
 const FEW: usize = 64;
 
-pub fn drifted(source: &Directory, changes: &[Change]) -> Result<Vec<RepoPath>> {
-    let root = source.root_dir()?;
-    let touched: HashSet<&RepoPath> = changes.iter().map(|change| &change.path).collect();
-    let is_as_expected = |change: &Change| -> io::Result<bool> {
-        let (parent, name) = (change.path.parent(), change.path.name());
-        let Some(dir) = root.dir_if_real(parent.as_str())? else {
-            return Ok(change.new.is_none() || (change.old.is_none() && touched.contains(&parent)));
-        };
-        if !dir.holds(name, [change.old.as_ref(), change.new.as_ref()])? {
-            return Ok(false);
-        }
-        // A directory that only goes away may stay for its untracked files. One that a file replaces cannot.
-        let replaced = change.old != change.new
-            && changes.binary_search_by(|other| other.path.cmp(&change.path)).is_ok_and(|at| {
-                let outer = change
-                    .path
-                    .ancestors()
-                    .filter_map(|above| changes[..at].binary_search_by(|it| it.path.cmp(&above)).ok());
-                is_dir(&change.old) && outer.chain([at]).any(|at| is_dir(&changes[at].old) && changes[at].new.is_some())
-            });
-        let left = if replaced { dir.dir_if_real(name)?.map(|dir| dir.names()).transpose()? } else { None };
-        Ok(left
-            .into_iter()
-            .flatten()
-            .all(|name| str::from_utf8(&name).is_ok_and(|name| touched.contains(&change.path.join(name)))))
+/// A change, with its position in the commit's list.
+type Step<'a> = (usize, &'a NodeChange);
+
+/// A path that cannot be written does not keep the others from it. The first such failure is returned at the end.
+pub fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
+    let (log, is_retry) = match writing.purpose {
+        Purpose::Commit { commit, is_retry } => (ProgressLog::open(source, commit, is_retry), is_retry),
+        Purpose::Discard(_) => (ProgressLog::default(), false),
     };
-    let mut drifted = Vec::new();
-    for change in changes {
-        if !is_as_expected(change).at(source.root.join(change.path.as_str()))? {
-            drifted.push(change.path.clone());
+    let writer = FileWriter {
+        source,
+        writing,
+        displacer: Displacer { source, writing },
+        root: source.root_dir()?,
+        log,
+        few: changes.len() <= FEW,
+        is_retry,
+        failure: Mutex::default(),
+    };
+    if is_retry {
+        for change in changes {
+            writer.attempt(&change.path, || writer.clear_leftovers(change));
         }
     }
-    Ok(drifted)
-}
-
-pub fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
-    let Writing { store, progress, was_checked, .. } = *writing;
-    let few = changes.len() <= FEW;
-    let keep_in = displaced_dir();
-    let writer =
-        Writer { source, store, root: source.root_dir()?, few, was_checked, keep_in, displaced: Mutex::default() };
-    let at = |path: &RepoPath| source.root.join(path.as_str());
-
-    let is_leaf = |change: &&NodeChange| matches!(change.new, Some(Node::File { .. } | Node::Symlink(_)));
-    for change in changes.iter().rev().filter(|change| !is_leaf(change)) {
-        writer.clear(change).at(at(&change.path))?;
+    for step in changes.iter().enumerate().rev() {
+        writer.attempt(&step.1.path, || writer.remove(step));
     }
     failpoint("materialize.cleared");
-    let new_dirs = changes.iter().filter(|change| matches!(change.new, Some(Node::Dir(_))));
-    for change in new_dirs.clone() {
-        writer.root.make_dirs(change.path.as_str()).at(at(&change.path))?;
-    }
 
-    let mut by_dir = BTreeMap::<RepoPath, Vec<&NodeChange>>::new();
-    for change in changes.iter().filter(is_leaf) {
-        by_dir.entry(change.path.parent()).or_default().push(change);
-    }
-    let (done, total) = (AtomicUsize::new(0), by_dir.values().map(Vec::len).sum());
-    let write_dir = |(parent, leaves): (&RepoPath, &Vec<&NodeChange>)| -> Result<()> {
-        let dir = writer.root.make_dirs(parent.as_str()).at(at(parent))?;
-        leaves.iter().try_for_each(|change| writer.place(&dir, change).at(at(&change.path)))?;
-        progress(done.fetch_add(leaves.len(), Ordering::Relaxed) + leaves.len(), total);
-        Ok(())
-    };
-
-    if few {
-        by_dir.iter().try_for_each(write_dir)?;
-        let parents = changes.iter().map(|change| change.path.parent());
-        for path in parents.chain(new_dirs.map(|change| change.path.clone())).collect::<BTreeSet<_>>() {
-            writer
-                .root
-                .dir_if_real(path.as_str())
-                .and_then(|dir| dir.map_or(Ok(()), |dir| dir.sync()))
-                .at(at(&path))?;
+    let mut by_dir = BTreeMap::<RepoPath, Vec<Step<'_>>>::new();
+    for step @ (_, change) in changes.iter().enumerate() {
+        match change.new {
+            Some(Node::Dir(_)) => _ = writer.attempt(&change.path, || writer.make_dir(step)),
+            Some(_) => by_dir.entry(change.path.parent()).or_default().push(step),
+            None => {}
         }
-    } else {
-        by_dir.par_iter().try_for_each(write_dir)?;
-        writer.root.sync_filesystem().at(&source.root)?;
     }
-    let displaced = writer.displaced.into_inner();
-    if !displaced.is_empty() {
-        source.in_records("displaced", |records| records.sync_filesystem())?;
-    }
-    Ok(displaced)
+    writer.write_files(by_dir.into_iter().collect());
+    writer.sync(changes)?;
+    writer.failure.into_inner().map_or(Ok(()), Err)
 }
 
-struct Writer<'a> {
+struct FileWriter<'a> {
     source: &'a Directory,
-    store: &'a Store,
+    writing: &'a Writing<'a>,
+    displacer: Displacer<'a>,
     root: Dir,
+    log: ProgressLog,
     few: bool,
-    was_checked: bool,
-    keep_in: String,
-    displaced: Mutex<Vec<Displaced>>,
+    is_retry: bool,
+    failure: Mutex<Option<Error>>,
 }
 
-/// The same for each attempt at a path, so that a retry finds what a crash left.
-fn temporary_name(path: &RepoPath) -> String {
+/// Whatever has this name is a person's or a commit's, and is looked at before it goes. Each attempt uses the same.
+fn outgoing_name(path: &RepoPath) -> String {
     format!("{TEMPORARY}{}", hex::encode(&Hash::of(path.name()).0[..8]))
 }
 
-impl Writer<'_> {
-    /// Frees a path that is to be a directory or nothing.
-    fn clear(&self, change: &NodeChange) -> io::Result<()> {
+/// Whatever has this name was written here, perhaps only in part.
+fn incoming_name(path: &RepoPath) -> String {
+    outgoing_name(path) + "-new"
+}
+
+fn is_leaf(node: &Option<Node>) -> bool {
+    matches!(node, Some(Node::File { .. } | Node::Symlink(_)))
+}
+
+impl FileWriter<'_> {
+    fn attempt<T>(&self, path: &RepoPath, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
+        let outcome = work().at(self.source.root.join(path.as_str()));
+        outcome.map_err(|error| _ = self.failure.lock().get_or_insert(error)).ok()
+    }
+
+    fn is_discarding(&self) -> bool {
+        matches!(self.writing.purpose, Purpose::Discard(_))
+    }
+
+    fn leave(&self, path: &RepoPath) {
+        self.writing.outside.lock().drifted.push(path.clone());
+    }
+
+    /// What an earlier attempt has replaced once is a person's doing if it is back.
+    fn may_replace(&self, dir: &Dir, (position, change): Step<'_>) -> io::Result<bool> {
+        if self.is_discarding() {
+            return Ok(true);
+        }
+        let Some(old) = change.old.as_ref().filter(|_| is_leaf(&change.old)) else { return Ok(false) };
+        Ok(!self.log.was_made(position) && dir.holds_entry(change.path.name(), &old.entry())?)
+    }
+
+    fn clear_leftovers(&self, change: &NodeChange) -> io::Result<()> {
         let Some(dir) = self.root.dir_if_real(change.path.parent().as_str())? else { return Ok(()) };
-        let (name, temporary) = (change.path.name(), temporary_name(&change.path));
-        self.dispose(&dir, &temporary, change)?;
+        self.displacer.report_earlier(&dir, &change.path)?;
+        if dir.stat(incoming_name(&change.path).as_bytes())?.is_some() {
+            dir.unlink(&incoming_name(&change.path))?;
+        }
+        self.displacer.dispose(&dir, &outgoing_name(&change.path), &change.change())
+    }
+
+    /// Takes away what cannot be exchanged with its successor: a directory, or a file that no file follows.
+    fn remove(&self, step @ (position, change): Step<'_>) -> io::Result<()> {
+        let (name, was_dir) = (change.path.name(), matches!(change.old, Some(Node::Dir(_))));
+        if is_leaf(&change.new) && !was_dir {
+            return Ok(());
+        }
+        let Some(dir) = self.root.dir_if_real(change.path.parent().as_str())? else { return Ok(()) };
         match dir.stat(name.as_bytes())?.as_ref().map(file_type) {
-            None => Ok(()),
-            Some(SFlag::S_IFDIR) if change.new.is_some() => Ok(()),
-            Some(SFlag::S_IFDIR) => dir.remove_dir(name).map(drop),
-            Some(_) => {
-                dir.rename(name, &dir, &temporary, RenameFlags::RENAME_NOREPLACE)?;
-                self.dispose(&dir, &temporary, change)
+            None => {}
+            Some(SFlag::S_IFDIR) if matches!(change.new, Some(Node::Dir(_))) => {}
+            // A directory stays while it holds a person's untracked files.
+            Some(SFlag::S_IFDIR) if self.is_discarding() || (was_dir && !self.log.was_made(position)) => {
+                dir.remove_dir(name)?;
             }
+            Some(_) if self.may_replace(&dir, step)? => {
+                let outgoing = outgoing_name(&change.path);
+                if_exists(dir.rename(name, &dir, &outgoing, RenameFlags::RENAME_NOREPLACE))?;
+                self.displacer.dispose(&dir, &outgoing, &change.change())?;
+            }
+            Some(_) if change.new.is_none() => self.leave(&change.path),
+            Some(_) => {}
+        }
+        if change.new.is_none() {
+            self.log.note(position);
+        }
+        Ok(())
+    }
+
+    /// Gives `None` if a person's file or symlink is in the way.
+    fn make_dirs(&self, path: &RepoPath) -> io::Result<Option<Dir>> {
+        match self.root.make_dirs(path.as_str()) {
+            Err(error) if matches!(errno(&error), Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
+            made => made.map(Some),
         }
     }
 
-    fn place(&self, dir: &Dir, change: &NodeChange) -> io::Result<()> {
-        let (name, temporary) = (change.path.name(), temporary_name(&change.path));
-        let existing = if change.old.is_some() || !self.was_checked { dir.stat(name.as_bytes())? } else { None };
-        let mut written = self.write(dir, &temporary, change, existing);
+    fn make_dir(&self, (position, change): Step<'_>) -> io::Result<()> {
+        if !self.log.was_made(position) && self.make_dirs(&change.path)?.is_none() {
+            self.leave(&change.path);
+        }
+        self.log.note(position);
+        Ok(())
+    }
+
+    fn write_files(&self, mut by_dir: Vec<(RepoPath, Vec<Step<'_>>)>) {
+        let (done, total) = (AtomicUsize::new(0), by_dir.iter().map(|(_, steps)| steps.len()).sum());
+        let prepare = |(parent, steps): &mut (RepoPath, Vec<Step<'_>>)| {
+            let count = steps.len();
+            self.prepare_dir(parent, steps);
+            (self.writing.progress)(done.fetch_add(count, Ordering::Relaxed) + count, total);
+        };
+        if self.few {
+            by_dir.iter_mut().for_each(prepare);
+            by_dir.iter().for_each(|(parent, steps)| self.install_dir(parent, steps, true));
+        } else {
+            by_dir.par_iter_mut().for_each(prepare);
+            let is_durable = self.attempt(&RepoPath::root(), || self.root.sync_filesystem()).is_some();
+            by_dir.par_iter().for_each(|(parent, steps)| self.install_dir(parent, steps, is_durable));
+        }
+    }
+
+    /// Writes the new files of one directory under temporary names, and leaves in `steps` those that it wrote.
+    fn prepare_dir(&self, parent: &RepoPath, steps: &mut Vec<Step<'_>>) {
+        let is_needed = steps.iter().any(|(position, change)| change.old.is_none() && !self.log.was_made(*position));
+        let open = || if is_needed { self.make_dirs(parent) } else { self.root.dir_if_real(parent.as_str()) };
+        match self.attempt(parent, open) {
+            Some(Some(dir)) => {
+                steps.retain(|step| self.attempt(&step.1.path, || self.prepare(&dir, *step)) == Some(true))
+            }
+            Some(None) => steps.drain(..).for_each(|(_, change)| self.leave(&change.path)),
+            None => steps.clear(),
+        }
+    }
+
+    fn prepare(&self, dir: &Dir, (position, change): Step<'_>) -> io::Result<bool> {
+        if self.is_retry && self.is_made(dir, change)? {
+            self.log.note(position);
+            return Ok(false);
+        }
+        if self.log.was_made(position) {
+            self.leave(&change.path);
+            return Ok(false);
+        }
+        let incoming = incoming_name(&change.path);
+        let mut written = self.write(dir, &incoming, change);
         if written.as_ref().is_err_and(|error| errno(error) == Errno::EEXIST) {
-            self.dispose(dir, &temporary, change)?;
-            written = self.write(dir, &temporary, change, existing);
+            written = dir.unlink(&incoming).and_then(|()| self.write(dir, &incoming, change));
         }
+        written.inspect_err(|_| _ = dir.unlink(&incoming))?;
         failpoint("materialize.file_ready");
-        let exchanged = written.and_then(|()| match dir.rename(&temporary, dir, name, RenameFlags::RENAME_NOREPLACE) {
-            Err(error) if errno(&error) == Errno::EEXIST => {
-                dir.rename(&temporary, dir, name, RenameFlags::RENAME_EXCHANGE).map(|()| true)
-            }
-            other => other.map(|()| false),
-        });
-        failpoint("materialize.file_exchanged");
-        match exchanged {
-            Ok(true) => self.dispose(dir, &temporary, change),
-            Ok(false) => Ok(()),
-            Err(error) => dir.unlink(&temporary).and(Err(error)),
-        }
+        Ok(true)
     }
 
-    fn write(&self, dir: &Dir, name: &str, change: &NodeChange, existing: Option<FileStat>) -> io::Result<()> {
+    fn is_made(&self, dir: &Dir, change: &NodeChange) -> io::Result<bool> {
+        change.new.as_ref().map_or(Ok(false), |new| dir.holds_entry(change.path.name(), &new.entry()))
+    }
+
+    fn write(&self, dir: &Dir, name: &str, change: &NodeChange) -> io::Result<()> {
         let (content, executable) = match &change.new {
             Some(Node::File { content, executable }) => (content, *executable),
             Some(Node::Symlink(target)) => return dir.symlink(name, target),
@@ -183,47 +240,75 @@ impl Writer<'_> {
         };
         let mut file = dir.create(name, if executable { 0o777 } else { 0o666 })?;
         // A person's file keeps its owner and permissions: a private one must not become public by being edited.
-        if let Some(old) = existing.filter(|old| file_type(old) == SFlag::S_IFREG) {
+        if (change.old.is_some() || self.is_discarding())
+            && let Some(old) = dir.stat(change.path.name().as_bytes())?.filter(|old| file_type(old) == SFlag::S_IFREG)
+        {
             // Only root may give a file away. For anyone else it is theirs from now on.
             let _ = std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid));
             file.set_permissions(Permissions::from_mode(with_executable(old.st_mode & 0o777, executable)))?;
         }
-        self.store.copy_to(content, &mut file)?;
+        self.writing.store.copy_to(content, &mut file)?;
         if self.few { file.sync_all() } else { Ok(()) }
     }
 
-    /// Removes what lies under a temporary name if the store has it, and otherwise moves it to safety.
-    fn dispose(&self, dir: &Dir, temporary: &str, change: &NodeChange) -> io::Result<()> {
-        let Some(kind) = dir.stat(temporary.as_bytes())?.as_ref().map(file_type) else { return Ok(()) };
-        let Change { old, new, path } = change.change();
-        match kind {
-            SFlag::S_IFDIR if dir.remove_dir(temporary)? => return Ok(()),
-            SFlag::S_IFDIR => {}
-            _ if dir.holds(temporary, [old.as_ref(), new.as_ref()])? => return dir.unlink(temporary),
-            _ => {}
-        }
-        let key = format!("{}/{path}", self.keep_in);
-        let safe = self.source.in_records(&key, |records| records.make_dirs(super::split(&key).0))?;
-        let mut kept_at = self.source.records_path().join(&key);
-        match dir.rename(temporary, &safe, path.name(), RenameFlags::RENAME_NOREPLACE) {
-            Ok(()) => {}
-            Err(error) if errno(&error) == Errno::EXDEV && kind == SFlag::S_IFREG => {
-                let mut copy = safe.create(path.name(), 0o600)?;
-                io::copy(&mut dir.file(temporary)?, &mut copy)?;
-                copy.sync_all()?;
-                dir.unlink(temporary)?;
-            }
-            Err(error) if errno(&error) == Errno::EXDEV && kind == SFlag::S_IFLNK => {
-                safe.symlink(path.name(), &dir.read_link(temporary)?)?;
-                dir.unlink(temporary)?;
-            }
-            Err(_) => {
-                let beside = format!("displaced-{}", hex::encode(random_bytes::<8>()));
-                dir.rename(temporary, dir, &beside, RenameFlags::RENAME_NOREPLACE)?;
-                kept_at = self.source.root.join(path.parent().join(&beside).as_str());
+    fn install_dir(&self, parent: &RepoPath, steps: &[Step<'_>], is_durable: bool) {
+        let Some(dir) = self.attempt(parent, || self.root.dir_if_real(parent.as_str())) else { return };
+        for step @ (position, change) in steps.iter().copied() {
+            let Some(dir) = &dir else {
+                self.leave(&change.path);
+                continue;
+            };
+            if is_durable && self.attempt(&change.path, || self.install(dir, step)).is_some() {
+                self.log.note(position);
+            } else {
+                // The next attempt removes it if this cannot.
+                let _ = dir.unlink(&incoming_name(&change.path));
             }
         }
-        self.displaced.lock().push(Displaced { path, kept_at: kept_at.display().to_string() });
+    }
+
+    fn install(&self, dir: &Dir, step @ (_, change): Step<'_>) -> io::Result<()> {
+        let (name, incoming) = (change.path.name(), incoming_name(&change.path));
+        if !is_leaf(&change.old) {
+            match dir.rename(&incoming, dir, name, RenameFlags::RENAME_NOREPLACE) {
+                Err(error) if errno(&error) == Errno::EEXIST => {}
+                created => return created,
+            }
+        }
+        if !self.may_replace(dir, step)? {
+            if !self.is_made(dir, change)? {
+                self.leave(&change.path);
+            }
+            return dir.unlink(&incoming);
+        }
+        let (outgoing, change) = (outgoing_name(&change.path), change.change());
+        // A discard that died may have left a person's file under that name.
+        self.displacer.dispose(dir, &outgoing, &change)?;
+        dir.rename(&incoming, dir, &outgoing, RenameFlags::RENAME_NOREPLACE)?;
+        failpoint("materialize.file_checked");
+        let exchanged = dir.rename(&outgoing, dir, name, RenameFlags::RENAME_EXCHANGE);
+        failpoint("materialize.file_exchanged");
+        self.displacer.dispose(dir, &outgoing, &change)?;
+        if if_exists(exchanged)?.is_none() {
+            self.leave(&change.path);
+        }
+        Ok(())
+    }
+
+    fn sync(&self, changes: &[NodeChange]) -> Result<()> {
+        if !self.few || !self.writing.outside.lock().displaced.is_empty() {
+            return self.root.sync_filesystem().at(&self.source.root);
+        }
+        let mut dirs = BTreeSet::new();
+        for change in changes {
+            dirs.insert(change.path.parent());
+            if matches!(change.new, Some(Node::Dir(_))) {
+                dirs.insert(change.path.clone());
+            }
+        }
+        for path in dirs {
+            self.attempt(&path, || self.root.dir_if_real(path.as_str())?.map_or(Ok(()), |dir| dir.sync()));
+        }
         Ok(())
     }
 }

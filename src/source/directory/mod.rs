@@ -1,7 +1,10 @@
 //! A backing source in a directory.
 
+mod displace;
+mod drift;
 mod folder;
 mod materialize;
+mod progress_log;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -15,7 +18,7 @@ use nix::fcntl::RenameFlags;
 use parking_lot::Mutex;
 
 use super::scan::Top;
-use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
 use crate::base::beneath::{Dir, errno};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
@@ -141,7 +144,7 @@ impl Fence for File {
 }
 
 impl Source for Directory {
-    fn initialize(&self) -> Result<()> {
+    fn initialize(&self) -> Result<Vec<String>> {
         match &self.records_elsewhere {
             Some(records) => disk::create_private_dir(records)?,
             None => self.claim_root()?,
@@ -154,7 +157,8 @@ impl Source for Directory {
             Ok(opened) => opened.sync_all().at(dir),
             // One that we may not read is not one that we made.
             Err(_) => Ok(()),
-        })
+        })?;
+        Ok(Vec::new())
     }
 
     fn destroy(&self) -> Result<()> {
@@ -178,6 +182,12 @@ impl Source for Directory {
 
     fn keeps_paused_writers_out(&self) -> bool {
         true
+    }
+
+    fn is_on_disk(&self, path: &RepoPath) -> Result<bool> {
+        let at = self.root.join(path.as_str());
+        let Some(dir) = self.root_dir()?.dir_if_real(path.parent().as_str()).at(&at)? else { return Ok(false) };
+        Ok(dir.stat(path.name().as_bytes()).at(&at)?.is_some())
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -273,11 +283,15 @@ impl Source for Directory {
     }
 
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {
-        materialize::drifted(self, changes)
+        drift::drifted(self, changes)
     }
 
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
         materialize::run(self, changes, writing)
+    }
+
+    fn end_attempts(&self) -> Result<()> {
+        self.delete_record(progress_log::KEY)
     }
 
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
@@ -11,19 +11,18 @@ use object_store::path::Path;
 use object_store::signer::Signer;
 use object_store::{
     Attributes, BackoffConfig, ClientOptions, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, RetryConfig, WriteMultipart,
+    PutMultipartOptions, PutOptions, PutPayload, RetryConfig, UpdateVersion, WriteMultipart,
 };
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::listing::{self, Listing, Object};
+use super::transport::{BUSY_PATIENCE, Condition, Connector, on_condition};
 use crate::base::net::{self, wait};
 use crate::config::S3Options;
 use crate::{Code, Error, Result};
 
-/// Each with its key beneath the prefix.
-type Objects = Vec<(String, ObjectMeta)>;
-
 const KEY_BYTES: usize = 1024;
-/// A larger object is sent in parts, which cannot be conditional.
+/// A larger object is sent in parts.
 const SINGLE_PUT: u64 = 16 << 20;
 const PART: u64 = 8 << 20;
 const MOST_PARTS: u64 = 9000;
@@ -38,21 +37,23 @@ pub struct Bucket {
 
 pub type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> Result<()>;
 
+/// Gives `None` for an object that is sent whole.
+pub fn part_size(size: u64) -> Option<usize> {
+    (size > SINGLE_PUT).then(|| PART.max(size / MOST_PARTS) as usize)
+}
+
 impl Bucket {
     pub fn open(options: &S3Options, name: &str, prefix: &str) -> Result<Self> {
         net::runtime();
         let is_plain = options.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
-        let client = ClientOptions::new()
-            .with_allow_http(is_plain)
-            .with_no_system_certificates(is_plain)
-            .with_timeout_disabled();
-        let client = client.with_connect_timeout(Duration::from_secs(3)).with_read_timeout(Duration::from_secs(30));
+        let client = ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(is_plain);
         let backoff =
             BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(2), base: 2.0 };
         let mut builder =
             if options.ambient_credentials { AmazonS3Builder::from_env() } else { AmazonS3Builder::new() }
                 .with_client_options(client)
-                .with_retry(RetryConfig { backoff, max_retries: 6, retry_timeout: Duration::from_secs(8) })
+                .with_http_connector(Connector)
+                .with_retry(RetryConfig { backoff, max_retries: 1000, retry_timeout: 2 * BUSY_PATIENCE })
                 .with_disable_bulk_delete(true)
                 .with_bucket_name(name);
         builder = options.endpoint.iter().fold(builder, |builder, url| builder.with_endpoint(url));
@@ -152,79 +153,97 @@ impl Bucket {
         Ok(self.fetch(key, GetOptions::new())?.map(reader))
     }
 
-    /// False if the condition failed. The library retries, so that may be the echo of this very write: look again.
-    pub fn put(&self, key: &str, bytes: Vec<u8>, mode: PutMode, attributes: Attributes) -> Result<bool> {
-        use object_store::Error::{AlreadyExists, NotFound, Precondition};
-        let is_update = matches!(mode, PutMode::Update(_));
-        let (path, payload, options) =
-            (self.path(key)?, PutPayload::from(bytes), PutOptions { mode, attributes, ..PutOptions::default() });
-        let (began, send) = (Instant::now(), || wait(self.store.put_opts(&path, payload.clone(), options.clone())));
-        // The library does not repeat a conditional write on a broken connection, which MinIO leaves after a refusal.
-        let again = |outcome, _| match outcome {
-            Err(object_store::Error::Generic { .. }) if began.elapsed() < Duration::from_secs(1) => send(),
-            settled => settled,
+    /// Gives false if the condition failed. Requests are repeated, so that may be the echo of this very write.
+    pub fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition, attributes: Attributes) -> Result<bool> {
+        use object_store::Error::{AlreadyExists, Precondition};
+        let mode = match condition {
+            Condition::None => PutMode::Overwrite,
+            Condition::Absent => PutMode::Create,
+            Condition::ETag(tag) => PutMode::Update(UpdateVersion { e_tag: Some(tag.clone()), version: None }),
         };
-        match (0..3).fold(send(), again) {
+        let options = PutOptions { mode, attributes, ..PutOptions::default() };
+        match wait(self.store.put_opts(&self.path(key)?, PutPayload::from(bytes), options)) {
             Ok(_) => Ok(true),
             Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
-            Err(NotFound { .. }) if is_update => Ok(false),
             Err(cause) => Err(self.failure(key, &cause)),
         }
     }
 
-    pub fn is_conditional(size: u64) -> bool {
-        size <= SINGLE_PUT
+    /// Like `put`, for `size` bytes that `fill` writes.
+    pub fn upload(
+        &self,
+        key: &str,
+        size: u64,
+        fill: Fill<'_>,
+        condition: &Condition,
+        attributes: Attributes,
+    ) -> Result<bool> {
+        if let Some(part_size) = part_size(size) {
+            return self.upload_in_parts(key, part_size, fill, condition, attributes);
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        fill(&mut bytes)?;
+        self.put(key, bytes, condition, attributes)
     }
 
-    /// Like `put`, for `size` bytes that `fill` writes. `mode` counts only if [`Self::is_conditional`].
-    pub fn upload(&self, key: &str, size: u64, fill: Fill<'_>, mode: PutMode, attributes: Attributes) -> Result<bool> {
-        if Self::is_conditional(size) {
-            let mut bytes = Vec::with_capacity(size as usize);
-            return fill(&mut bytes).and_then(|()| self.put(key, bytes, mode, attributes));
-        }
+    pub fn upload_in_parts(
+        &self,
+        key: &str,
+        part_size: usize,
+        fill: Fill<'_>,
+        condition: &Condition,
+        attributes: Attributes,
+    ) -> Result<bool> {
         let options = PutMultipartOptions { attributes, ..PutMultipartOptions::default() };
         let upload = wait(self.store.put_multipart_opts(&self.path(key)?, options))
             .map_err(|cause| self.failure(key, &cause))?;
-        let mut parts = Parts {
-            bucket: self,
-            key,
-            upload: WriteMultipart::new_with_chunk_size(upload, PART.max(size / MOST_PARTS) as usize),
-        };
-        match fill(&mut parts) {
-            Ok(()) => wait(parts.upload.finish()).map(|_| true).map_err(|cause| self.failure(key, &cause)),
-            Err(error) => {
-                // If this fails too, the bucket's rule for incomplete uploads clears the parts.
-                let _ = wait(parts.upload.abort());
-                Err(error)
-            }
+        let mut parts = Parts { bucket: self, key, upload: WriteMultipart::new_with_chunk_size(upload, part_size) };
+        if let Err(error) = fill(&mut parts) {
+            // If this fails too, the bucket's rule for incomplete uploads clears the parts.
+            let _ = wait(parts.upload.abort());
+            return Err(error);
         }
+        wait(on_condition(condition, parts.upload.finish())).map_err(|cause| self.failure(key, &cause))
     }
 
-    pub fn delete(&self, key: &str) -> Result<()> {
-        self.unless_missing(key, wait(self.store.delete(&self.path(key)?))).map(drop)
+    /// Like `upload`, for a key that nobody else writes other bytes to.
+    pub fn store(&self, key: &str, size: u64, fill: Fill<'_>) -> Result<()> {
+        // A multipart upload whose end is sent twice may be unknown the second time.
+        if self.upload(key, size, fill, &Condition::None, Attributes::new())?
+            || self.head(key)?.is_some_and(|(meta, _)| meta.size == size)
+        {
+            return Ok(());
+        }
+        Err(Error::new(Code::ServiceUnavailable, format!("the upload to {} was dropped", self.url(key))))
     }
 
-    fn key_of(&self, path: &Path) -> String {
-        path.as_ref().get(self.prefix.len() + 1..).unwrap_or_default().to_owned()
+    /// Gives false if the condition failed, or the object was gone.
+    pub fn delete(&self, key: &str, condition: &Condition) -> Result<bool> {
+        wait(on_condition(condition, self.store.delete(&self.path(key)?))).map_err(|cause| self.failure(key, &cause))
     }
 
-    /// Every object beneath `dir`, page by page.
-    pub fn list(&self, dir: &str) -> Result<Objects> {
-        let found: Vec<ObjectMeta> =
-            wait(self.store.list(Some(&self.path(dir)?)).try_collect()).map_err(|cause| self.failure(dir, &cause))?;
-        Ok(found.into_iter().map(|meta| (self.key_of(&meta.location), meta)).collect())
+    /// The condition that an object is still as `meta` describes it.
+    pub fn unchanged(&self, key: &str, meta: ObjectMeta) -> Result<Condition> {
+        let missing = || Error::new(Code::InvalidConfig, format!("the server gives no ETag for {}", self.url(key)));
+        meta.e_tag.map(Condition::ETag).ok_or_else(missing)
     }
 
-    /// The objects at the top, and the directories there.
-    pub fn list_top(&self) -> Result<(Objects, Vec<String>)> {
-        let found =
-            wait(self.store.list_with_delimiter(Some(&self.path("")?))).map_err(|cause| self.failure("", &cause))?;
-        let objects = found
-            .objects
-            .into_iter()
-            .map(|meta| (self.key_of(&meta.location), meta))
-            .filter(|(key, _)| !key.is_empty());
-        Ok((objects.collect(), found.common_prefixes.iter().map(|dir| self.key_of(dir)).collect()))
+    /// Lists the keys that start with `start`, which need not be a path.
+    pub fn list_from(&self, start: &str, recursive: bool) -> Result<Listing> {
+        let root = format!("{}/", self.prefix);
+        wait(listing::list(&self.store, &root, start, recursive)).map_err(|cause| self.failure(start, &cause))
+    }
+
+    /// Every object beneath `dir` whose key is a path.
+    pub fn list(&self, dir: &str) -> Result<Vec<Object>> {
+        let mut objects =
+            self.list_from(&if dir.is_empty() { String::new() } else { format!("{dir}/") }, true)?.objects;
+        objects.retain(|object| self.is_path(&object.key));
+        Ok(objects)
+    }
+
+    pub fn is_path(&self, key: &str) -> bool {
+        !key.is_empty() && !key.ends_with('/') && self.path(key).is_ok()
     }
 
     pub fn presign(&self, key: &str, life: Duration) -> Result<String> {

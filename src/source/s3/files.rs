@@ -1,43 +1,38 @@
-//! The plain files in a bucket: how one is labelled, and the bucket as a scan sees it.
-//!
-//! An object carries its mode and its hash as user metadata, and a symlink's content is its target. An object without
-//! those labels was written by someone else. A directory is only the prefix of its files.
+//! The bucket as a scan sees it. A symlink's content is its target, and a directory is only the prefix of its files.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::sync::Arc;
 
-use object_store::{Attribute, Attributes, ObjectMeta};
+use object_store::{Attributes, ObjectMeta};
 
 use super::bucket::Bucket;
+use super::labels::Labels;
 use crate::Result;
 use crate::base::hash::Hash;
 use crate::base::limits::PATH_BYTES;
 use crate::base::path::RESERVED;
-use crate::source::Found;
 use crate::source::scan::{Folder, Probe};
+use crate::source::{Exclusion, Found, LeftOut};
 use crate::store::Entry;
 
-const MODE: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("section-mode"));
-const VERSION: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("section-version"));
-
-pub fn labels(entry: &Entry) -> Attributes {
-    let version = entry.version().map(|hash| (VERSION, hash.to_string()));
-    [(MODE, entry.mode().to_owned())].into_iter().chain(version).collect()
-}
-
-/// What an object is, if `labels` are Section's own.
-pub fn labelled(bucket: &Bucket, key: &str, meta: &ObjectMeta, labels: &Attributes) -> Result<Option<Found>> {
-    let Some((mode, hash)) = labels.get(&MODE).zip(labels.get(&VERSION).and_then(|hash| hash.parse::<Hash>().ok()))
-    else {
-        return Ok(None);
-    };
-    Ok(match mode.as_ref() {
-        "120000" if (1..=PATH_BYTES as u64).contains(&meta.size) => {
-            bucket.get(key, None)?.map(|(target, _)| Found::Symlink(target.to_vec().into()))
-        }
-        mode => Some(Found::File { size: meta.size, executable: mode == "100755", hash: Some(hash) }),
-    })
+/// Says what an object is. Without labels that count, it has the mode of `expected`, and is known only by its bytes.
+pub fn describe(
+    bucket: &Bucket,
+    key: &str,
+    (meta, metadata): &(ObjectMeta, Attributes),
+    expected: Option<&Entry>,
+) -> Result<Found> {
+    let labels = Labels::read(metadata, meta.e_tag.as_deref());
+    let mode = labels.as_ref().map(|labels| labels.mode.as_str()).or(expected.map(Entry::mode));
+    if mode == Some("120000")
+        && (1..=PATH_BYTES as u64).contains(&meta.size)
+        && let Some((target, _)) = bucket.get(key, Some(0..meta.size))?
+        && (labels.is_some() || expected.and_then(Entry::version) == Some(Hash::of(&target)))
+    {
+        return Ok(Found::Symlink(target.to_vec().into()));
+    }
+    Ok(Found::File { size: meta.size, executable: mode == Some("100755"), hash: labels.map(|labels| labels.hash) })
 }
 
 /// For each directory, its names: `None` is a subdirectory, and a number is an object's state.
@@ -55,18 +50,29 @@ impl<'a> Prefix<'a> {
         Self { bucket, listing: Arc::default(), dir: String::new() }
     }
 
-    pub fn listed(bucket: &'a Bucket) -> Result<Self> {
-        let (mut objects, dirs) = bucket.list_top()?;
-        for dir in dirs.iter().filter(|dir| *dir != RESERVED) {
-            objects.extend(bucket.list(dir)?);
+    /// Also gives the keys that no file could be called.
+    pub fn listed(bucket: &'a Bucket) -> Result<(Self, Vec<LeftOut>)> {
+        let mut top = bucket.list_from("", false)?;
+        for dir in top.dirs.iter().filter(|dir| dir.strip_suffix('/') != Some(RESERVED)) {
+            top.objects.extend(bucket.list_from(dir, true)?.objects);
         }
-        let mut listing = Listing::new();
-        for (key, meta) in &objects {
-            let state = Hash::of(format!("{key} {:?} {} {}", meta.e_tag, meta.size, meta.last_modified)).truncated();
+        let (mut listing, mut left_out) = (Listing::new(), Vec::new());
+        for object in &top.objects {
+            let key = &object.key;
+            if !bucket.is_path(key) {
+                // A console's "folder" is an empty object whose key ends in a slash.
+                let is_folder = key.is_empty() || key.strip_suffix('/').is_some_and(|dir| bucket.is_path(dir));
+                if !is_folder || object.size > 0 {
+                    left_out.push(LeftOut::new(key.as_bytes(), false, Exclusion::NotAPath));
+                }
+                continue;
+            }
+            let state = Hash::of(format!("{key} {:?} {} {}", object.e_tag, object.size, object.last_modified));
+            let state = state.truncated();
             let (mut path, mut state) = (key.as_str(), Some(u128::from_le_bytes(state)));
             while !path.is_empty() {
                 let (dir, name) = crate::base::path::split(path);
-                // A console's "folder" is an empty object with its directory's name. The directory wins.
+                // Where an object has the name of a directory, the directory wins.
                 listing
                     .entry(dir.to_owned())
                     .or_default()
@@ -76,7 +82,7 @@ impl<'a> Prefix<'a> {
                 (path, state) = (dir, None);
             }
         }
-        Ok(Self { listing: Arc::new(listing), ..Self::unlisted(bucket) })
+        Ok((Self { listing: Arc::new(listing), ..Self::unlisted(bucket) }, left_out))
     }
 
     fn key(&self, name: &str) -> String {
@@ -105,13 +111,7 @@ impl Folder for Prefix<'_> {
 
     fn examine(&self, name: &str, expected: Option<&Entry>) -> io::Result<Option<Found>> {
         let key = self.key(name);
-        let Some((meta, labels)) = self.bucket.head(&key)? else { return Ok(None) };
-        let executable = matches!(expected, Some(Entry::File { executable: true, .. }));
-        Ok(labelled(self.bucket, &key, &meta, &labels)?.or(Some(Found::File {
-            size: meta.size,
-            executable,
-            hash: None,
-        })))
+        Ok(self.bucket.head(&key)?.map(|object| describe(self.bucket, &key, &object, expected)).transpose()?)
     }
 
     fn folder(&self, name: &str) -> io::Result<Self> {

@@ -2,27 +2,31 @@
 
 mod bucket;
 mod files;
+mod labels;
+mod listing;
 mod materialize;
+mod probe;
+mod transport;
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::{Attributes, PutMode, UpdateVersion};
+use object_store::Attributes;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use rayon::prelude::*;
 
 use self::bucket::Bucket;
 use self::files::Prefix;
-use self::materialize::in_parallel;
+use self::transport::Condition;
 use super::scan::Top;
-use super::{Difference, Displaced, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
 use crate::base::error::Context;
-use crate::base::ids::random_bytes;
 use crate::base::limits;
 use crate::base::path::RESERVED;
+use crate::base::pool::Pool;
 use crate::config::S3Options;
 use crate::staging::{StagedChange, Staging};
 use crate::store::Change;
@@ -49,6 +53,10 @@ impl Weighter<BlockKey, Bytes> for ByLength {
 static BLOCKS: LazyLock<Cache<BlockKey, Bytes, ByLength>> =
     LazyLock::new(|| Cache::with_weighter(32, CACHED_BYTES, ByLength));
 
+/// These threads are many because they mostly wait. A commit has its own, so that no scan holds it up.
+static COMMITS: Pool = Pool::new(24);
+static SCANS: Pool = Pool::in_background(24);
+
 pub struct S3(Bucket);
 
 fn record_key(key: &str) -> String {
@@ -60,28 +68,8 @@ impl S3 {
         Bucket::open(options, bucket, prefix).map(Self)
     }
 
-    fn put(&self, key: &str, bytes: &[u8], mode: PutMode) -> Result<bool> {
-        self.0.put(&record_key(key), bytes.to_vec(), mode, Attributes::new())
-    }
-
-    /// Some servers accept conditional headers and overwrite regardless, and nothing here would be safe on one.
-    fn probe(&self) -> Result<()> {
-        let key = format!("probe/{}", hex::encode(random_bytes::<8>()));
-        let stale = PutMode::Update(UpdateVersion { e_tag: Some(format!("\"{}\"", "0".repeat(32))), version: None });
-        self.put(&key, b"first", PutMode::Create)?;
-        let refused = !self.put(&key, b"second", PutMode::Create)? && !self.put(&key, b"third", stale)?;
-        let sound = refused
-            && self.read_record(&key)?.is_some_and(|found| found == b"first")
-            && self.list_records("probe")?.contains(&key);
-        self.delete_record(&key)?;
-        if sound {
-            return Ok(());
-        }
-        Err(Error::new(
-            Code::InvalidConfig,
-            format!("{} does not honour conditional writes or list what was just written", self.0.url("")),
-        )
-        .next("use a server that does, such as Amazon S3 or MinIO"))
+    fn put(&self, key: &str, bytes: &[u8], condition: &Condition) -> Result<bool> {
+        self.0.put(&record_key(key), bytes.to_vec(), condition, Attributes::new())
     }
 
     fn top<'a>(&self, folder: Prefix<'a>) -> Top<Prefix<'a>> {
@@ -111,20 +99,20 @@ impl ObjectFiles for S3 {
 }
 
 impl Source for S3 {
-    fn initialize(&self) -> Result<()> {
-        let (objects, dirs) = self.0.list_top()?;
-        if !objects.is_empty()
-            || dirs.iter().any(|dir| dir != RESERVED)
+    fn initialize(&self) -> Result<Vec<String>> {
+        let top = self.0.list_from("", false)?;
+        if top.objects.iter().any(|object| !object.key.is_empty())
+            || top.dirs.iter().any(|dir| dir.strip_suffix('/') != Some(RESERVED))
             || self.read_record(crate::records::key::FS)?.is_some()
         {
             return Err(Error::new(Code::NameTaken, format!("{} already holds objects", self.0.url(""))));
         }
-        self.probe()
+        probe::run(&self.0)
     }
 
     fn destroy(&self) -> Result<()> {
         let all = self.0.list("")?;
-        in_parallel(|| all.par_iter().try_for_each(|(key, _)| self.0.delete(key)))
+        COMMITS.run(|| all.par_iter().try_for_each(|object| self.0.delete(&object.key, &Condition::None).map(drop)))
     }
 
     fn fence(&self, _: Duration, lease: &dyn Fn() -> Result<Option<Box<dyn Fence>>>) -> Result<Option<Box<dyn Fence>>> {
@@ -159,28 +147,28 @@ impl Source for S3 {
     }
 
     fn write_record(&self, key: &str, bytes: &[u8], _: Durability) -> Result<()> {
-        self.put(key, bytes, PutMode::Overwrite).map(drop)
+        self.put(key, bytes, &Condition::None).map(drop)
     }
 
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool> {
-        Ok(self.put(key, bytes, PutMode::Create)? || self.read_record(key)?.is_some_and(|found| found == bytes))
+        Ok(self.put(key, bytes, &Condition::Absent)? || self.read_record(key)?.is_some_and(|found| found == bytes))
     }
 
     fn advance_record(&self, key: &str, bytes: &[u8], is_behind: &dyn Fn(&[u8]) -> bool) -> Result<()> {
         loop {
-            let mode = match self.0.get(&record_key(key), None)? {
+            let condition = match self.0.get(&record_key(key), None)? {
                 Some((found, _)) if !is_behind(&found) => return Ok(()),
-                Some((_, meta)) => PutMode::Update(UpdateVersion { e_tag: meta.e_tag, version: None }),
-                None => PutMode::Create,
+                Some((_, meta)) => self.0.unchanged(key, meta)?,
+                None => Condition::Absent,
             };
-            if self.put(key, bytes, mode)? {
+            if self.put(key, bytes, &condition)? {
                 return Ok(());
             }
         }
     }
 
     fn delete_record(&self, key: &str) -> Result<()> {
-        self.0.delete(&record_key(key))
+        self.0.delete(&record_key(key), &Condition::None).map(drop)
     }
 
     fn list_records(&self, dir: &str) -> Result<Vec<String>> {
@@ -188,7 +176,7 @@ impl Source for S3 {
             .0
             .list(&record_key(dir))?
             .into_iter()
-            .filter_map(|(key, _)| Some(key.get(RECORDS.len() + 1..)?.to_owned()))
+            .filter_map(|object| Some(object.key.get(RECORDS.len() + 1..)?.to_owned()))
             .collect())
     }
 
@@ -201,7 +189,7 @@ impl Source for S3 {
                     .map(drop)
                     .at(staged)
             };
-            self.0.upload(&key, size, &fill, PutMode::Overwrite, Attributes::new()).map(drop)
+            self.0.store(&key, size, &fill)
         })
     }
 
@@ -213,16 +201,18 @@ impl Source for S3 {
         materialize::drifted(&self.0, changes)
     }
 
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<Vec<Displaced>> {
+    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
         materialize::run(&self.0, changes, writing)
     }
 
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
-        let top = self.top(Prefix::listed(&self.0)?);
-        in_parallel(|| top.compare(self, store, tree, options))
+        let (files, not_paths) = Prefix::listed(&self.0)?;
+        let mut scan = SCANS.run(|| self.top(files).compare(self, store, tree, options))?;
+        scan.left_out.extend(not_paths);
+        Ok(scan)
     }
 
     fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
-        in_parallel(|| self.top(Prefix::unlisted(&self.0)).stage(Some(self), found, staging, progress))
+        SCANS.run(|| self.top(Prefix::unlisted(&self.0)).stage(Some(self), found, staging, progress))
     }
 }

@@ -78,7 +78,7 @@ impl Mirror {
                 dir.file(name)
                     .and_then(|file| file.take(TEXT_BYTES + 1).read_to_end(&mut text))
                     .at(on_disk.join(name))?;
-                rules = rules.with(path.as_str().as_bytes(), &text)?;
+                rules = rules.with(path.as_str().as_bytes(), name, &text)?;
             }
         }
 

@@ -78,7 +78,7 @@ impl Table {
         }
         for name in RULE_FILES {
             if let Some(text) = out.unless_denied(self.rule_file(dir, name))?.flatten() {
-                rules = rules.with(path, &text)?;
+                rules = rules.with(path, name, &text)?;
             }
         }
         let hidden = out.unless_denied(self.ask_hidden_rules(dir, path, &marks))?.unwrap_or_default();

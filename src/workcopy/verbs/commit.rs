@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, HeldWork, Verb};
-use crate::authority::commit::{Landed, Repair, check_summary, stale_base};
+use crate::authority::commit::{Landed, Repair, Repaired, check_summary, stale_base};
 use crate::authority::content::{Diff, GetSight};
 use crate::authority::history::{CommitView, GetCommit};
 use crate::authority::proposals::ListLanded;
@@ -310,7 +310,7 @@ impl WorkingCopy {
             .transpose()?
             .filter(is_own_and_pending)
             .map(|head| client.call(Repair { fs, commit: Some(head.commit_id) }));
-        let (finished, displaced) = repaired.transpose()?.map_or((None, Vec::new()), |it| (it.commit_id, it.displaced));
+        let Repaired { commit_id: finished, outside } = repaired.transpose()?.unwrap_or_default();
         let commit =
             view(interrupted.or(finished).ok_or_else(|| Error::new(Code::EmptyCommit, "there is nothing to commit"))?)?;
         let changes = client.call(Diff {
@@ -323,6 +323,6 @@ impl WorkingCopy {
             changes.iter().map(PathRecord::from).collect(),
             vec!["this finishes an earlier try that was cut short".to_owned()],
         );
-        Ok(Committed { landed: Landed { commit, displaced, failure: None }, paths, conflicts: Vec::new(), warnings })
+        Ok(Committed { landed: Landed { commit, outside, failure: None }, paths, conflicts: Vec::new(), warnings })
     }
 }

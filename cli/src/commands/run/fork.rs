@@ -57,11 +57,12 @@ impl Repository {
     /// or setting but the user's name: those may hold secrets.
     pub fn fork(&self, private: &Path, objects: &Path) -> Result<()> {
         let clone = ["-c", "clone.defaultRemoteName=origin", "clone", "-q", "--mirror", "--shared", "--template=", "."];
-        output(git(&self.top).args(clone).arg(private), CHECK)?;
+        output(git(&self.top).env("GIT_ALLOW_PROTOCOL", "file").args(clone).arg(private), CHECK)?;
         // Of a shallow repository git makes a pack, despite `--shared`.
         section::base::disk::remove_tree(&private.join("objects/pack"))?;
-        let configure =
-            |words: &[&str]| output(git(private).args(["config", "--file", "config"]).args(words), CHECK).map(drop);
+        let configure = |words: &[&str]| {
+            output(git(&self.top).args(["config", "--file"]).arg(private.join("config")).args(words), CHECK).map(drop)
+        };
         configure(&["--remove-section", "remote.origin"]).and_then(|()| configure(&["core.bare", "false"]))?;
         // This fails where no name is set.
         let user =

@@ -22,7 +22,10 @@ use std::time::Duration;
 
 use super::fork::Fork;
 use crate::app::{App, project_of};
-use crate::commands::commit::{check_landed, describe_committed, describe_conflicts};
+use crate::commands::commit::{
+    check_landed, describe_committed, describe_conflicts, describe_outside_edits, finish_interrupted,
+};
+use crate::commands::create::warn_of_unreadable;
 use crate::commands::proposals::describe_proposed;
 use crate::git::scan_options;
 use crate::output::Text;
@@ -56,7 +59,12 @@ pub fn report(name: &str, is_kept: bool, shared: Option<&Shared>) -> Value {
         Some(Shared::Proposed(done)) => (None, Some(&done.proposal)),
         None => (None, None),
     };
-    json!({ "run": { "name": name, "kept": is_kept }, "commit": commit, "proposal": proposal })
+    let mut report = json!({ "run": { "name": name, "kept": is_kept }, "commit": commit, "proposal": proposal });
+    if let Some(Shared::Committed(done)) = shared {
+        report["displaced"] = json!(done.landed.outside.displaced);
+        report["drifted"] = json!(done.landed.outside.drifted);
+    }
+    report
 }
 
 /// A run that this command has to itself. Its rights end with it.
@@ -93,6 +101,7 @@ impl<'a> OpenRun<'a> {
             return Err(Error::new(Code::IoError, format!("the project is no longer at {}", project.display()))
                 .next("move it back there"));
         }
+        finish_interrupted(&self.starter, self.run.fs_id);
         let options =
             ScanOptions { withhold: self.starter.last_ignored(self.run.fs_id)?, ..scan_options(project, false)? };
         let adopt = || self.starter.adopt(self.run.fs_id, "Adopt edits made in the project", &options, NO_PROGRESS);
@@ -103,14 +112,18 @@ impl<'a> OpenRun<'a> {
                 tracing::warn!("edits made in the project are left out: {error}");
                 Ok(())
             }
-            adopted => adopted?.landed.iter().try_for_each(|landed| {
+            Err(error) => Err(error),
+            Ok(adopted) => {
+                warn_of_unreadable(&adopted.left_out);
+                let Some(landed) = adopted.landed else { return Ok(()) };
                 let (id, paths) =
                     (landed.commit.commit_id.short(), count(landed.commit.path_count.unwrap_or(0), "path"));
                 let mut text = Text::default();
                 text.line(format_args!("Adopted your edits to {paths}: `section show {id} --stat` lists them."));
+                describe_outside_edits(&mut text, &landed.outside);
                 text.to_stderr();
-                check_landed(landed)
-            }),
+                check_landed(&landed)
+            }
         }
     }
 

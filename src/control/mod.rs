@@ -23,9 +23,9 @@ use crossbeam_channel::Receiver;
 
 pub use sql::{Json, Row, Sql, Tx, Value};
 
-use crate::Result;
 use crate::base::ids::FsId;
 use crate::config::Config;
+use crate::{Error, Result};
 
 /// Each entry takes a store from the version at its index to the next. Released entries never change.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
@@ -34,6 +34,17 @@ fn pending_migrations(version: usize) -> Result<&'static [&'static str]> {
     let newer =
         || sql::unavailable(format!("its version, {version}, is newer than this release")).next("upgrade Section");
     MIGRATIONS.get(version..).ok_or_else(newer)
+}
+
+const DATABASE_DOWN: &str = "database_down";
+
+fn down(cause: impl std::fmt::Display) -> Error {
+    sql::unavailable(cause).with(DATABASE_DOWN, true)
+}
+
+/// Says whether [`Control::open`] failed only because the database server is not up, so that waiting may help.
+pub fn is_down(error: &Error) -> bool {
+    error.detail(DATABASE_DOWN).is_some()
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,6 +2,12 @@
 //!
 //! Writers take an advisory lock first, one for each FS, so they are serialized as on SQLite and never deadlock.
 
+mod certificate;
+mod connect;
+mod connection_string;
+mod password_file;
+mod tls;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Once};
@@ -11,24 +17,29 @@ use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use postgres::{Client, Statement};
-use rustls_platform_verifier::ConfigVerifierExt;
-use tokio_postgres_rustls::MakeRustlsConnect;
+use postgres::{Client, IsolationLevel, Statement};
 
+use self::connect::{Connector, start_up_failure};
 use super::audit::AuditEntry;
 use super::sql::unavailable;
 use super::{Backend, Mode, Row, Sql, Tx, Value, Wakeups, pending_migrations};
 use crate::base::ids::FsId;
 use crate::base::net;
 use crate::config::Secret;
-use crate::{Code, Error, Result};
+use crate::{Error, Result};
 
 const CONNECTIONS: u32 = 16;
 const PATIENCE: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "section_events";
+/// A writer must see what was committed while it waited for its lock. At a stricter level, which a server or a role may
+/// have as its default, it would read from a snapshot taken before the wait.
+///
 /// A writer that is paused in a transaction is cut off, so that it holds up the others for no longer than this.
-const BEGIN_WRITE: &str =
-    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL lock_timeout = '30s';";
+const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; \
+    SET LOCAL idle_in_transaction_session_timeout = '8s'; SET LOCAL lock_timeout = '30s';";
+/// Every setting but `off` flushes a commit to disk, so the others are left as the operator chose them.
+const BE_DURABLE: &str =
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 
 type Subscribers = Mutex<HashMap<FsId, Vec<Sender<()>>>>;
 
@@ -40,10 +51,7 @@ pub struct Postgres {
 }
 
 #[derive(Clone)]
-struct Server {
-    config: postgres::Config,
-    tls: MakeRustlsConnect,
-}
+struct Server(Arc<Connector>);
 
 struct Connection {
     client: Client,
@@ -55,7 +63,7 @@ impl r2d2::ManageConnection for Server {
     type Error = Error;
 
     fn connect(&self) -> Result<Connection> {
-        Ok(Connection { client: self.config.connect(self.tls.clone()).map_err(failure)?, prepared: HashMap::new() })
+        Ok(Connection { client: self.0.connect()?, prepared: HashMap::new() })
     }
 
     fn is_valid(&self, connection: &mut Connection) -> Result<()> {
@@ -77,14 +85,9 @@ fn failure(error: postgres::Error) -> Error {
 }
 
 impl Postgres {
-    pub fn open(url: &Secret) -> Result<Self> {
-        let unreadable = |_| Error::new(Code::InvalidConfig, "`database` is not a PostgreSQL connection string");
-        let mut config: postgres::Config = url.0.parse().map_err(unreadable)?;
-        config.connect_timeout(PATIENCE).tcp_user_timeout(4 * PATIENCE).keepalives_idle(4 * PATIENCE);
-        net::runtime();
-        let tls = MakeRustlsConnect::new(rustls::ClientConfig::with_platform_verifier().map_err(unavailable)?);
-        let server = Server { config, tls };
-        migrate(&mut r2d2::ManageConnection::connect(&server)?.client)?;
+    pub fn open(connection_string: &Secret) -> Result<Self> {
+        let server = Server(Arc::new(Connector::new(&connection_string.0)?));
+        migrate(&mut server.0.connect()?)?;
         let pool = r2d2::Pool::builder().max_size(CONNECTIONS).min_idle(Some(1)).connection_timeout(PATIENCE);
         let pool = pool.test_on_check_out(false).build_unchecked(server.clone());
         Ok(Self { server, pool, subscribers: Arc::default(), listening: Once::new() })
@@ -107,31 +110,33 @@ impl Postgres {
 }
 
 fn migrate(client: &mut Client) -> Result<()> {
-    let mut transaction = client.transaction().map_err(failure)?;
+    // The level matters for the same reason as in `BEGIN_WRITE`.
+    let mut transaction =
+        client.build_transaction().isolation_level(IsolationLevel::ReadCommitted).start().map_err(start_up_failure)?;
     let prepare =
         "SELECT pg_advisory_xact_lock(0); CREATE TABLE IF NOT EXISTS schema_versions (version BIGINT PRIMARY KEY)";
-    transaction.batch_execute(prepare).map_err(failure)?;
+    transaction.batch_execute(prepare).map_err(start_up_failure)?;
     let found: i64 = transaction
         .query_one("SELECT count(*) FROM schema_versions", &[])
         .and_then(|row| row.try_get(0))
-        .map_err(failure)?;
+        .map_err(start_up_failure)?;
     for (step, version) in pending_migrations(found as usize)?.iter().zip(found + 1..) {
         // Ids are compared and ordered by their bytes, as SQLite does, whatever the database's locale.
         let step = step.replace(" TEXT", " TEXT COLLATE \"C\"");
         transaction
             .batch_execute(&format!("{step} INSERT INTO schema_versions VALUES ({version})"))
-            .map_err(failure)?;
+            .map_err(start_up_failure)?;
     }
-    transaction.commit().map_err(failure)
+    transaction.commit().map_err(start_up_failure)
 }
 
 impl Backend for Postgres {
     fn transact(&self, mode: Mode, work: &mut dyn FnMut(&dyn Sql) -> Result<()>) -> Result<()> {
         let begin = match mode {
             Mode::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
-            Mode::Write => format!("{BEGIN_WRITE} SELECT pg_advisory_xact_lock(0)"),
+            Mode::Write => format!("{BEGIN_WRITE} {BE_DURABLE} SELECT pg_advisory_xact_lock(0)"),
             Mode::Announce(fs) => format!(
-                "{BEGIN_WRITE} SELECT pg_advisory_xact_lock_shared(0), pg_advisory_xact_lock(hashtextextended('{fs}', 0)); NOTIFY {CHANNEL}, '{fs}'"
+                "{BEGIN_WRITE} {BE_DURABLE} SELECT pg_advisory_xact_lock_shared(0), pg_advisory_xact_lock(hashtextextended('{fs}', 0)); NOTIFY {CHANNEL}, '{fs}'"
             ),
             Mode::Hint => format!("{BEGIN_WRITE} SET LOCAL synchronous_commit = off"),
         };
@@ -167,7 +172,7 @@ fn listen(server: &Server, subscribers: &Subscribers) -> Result<()> {
     let ring = |rings: &mut Vec<Sender<()>>| {
         rings.retain(|ring| !ring.try_send(()).is_err_and(|cause| cause.is_disconnected()))
     };
-    let mut client = r2d2::ManageConnection::connect(server)?.client;
+    let mut client = server.0.connect()?;
     client.batch_execute(&format!("LISTEN {CHANNEL}")).map_err(failure)?;
     // Whatever was announced before now went unheard.
     subscribers.lock().values_mut().for_each(ring);

@@ -6,15 +6,19 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use nix::sys::signal::{SigHandler, Signal, signal};
 use section::authority::Authority;
 use section::base::error::Context;
 use section::base::time;
 use section::client::home::Home;
 use section::config::Config;
 use section::service::{self, Listen};
-use section::{Code, Error, Result};
+use section::{Code, Error, Result, control};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Section's authority, as a service for agents on other machines.
 #[derive(Parser)]
@@ -63,7 +67,7 @@ fn described() -> clap::Command {
     manual::with_examples(Cli::command(), "", &examples)
 }
 
-fn open(config: Option<PathBuf>) -> Result<(Home, Authority)> {
+fn load(config: Option<PathBuf>) -> Result<(Home, Config)> {
     let home = Home::locate()?;
     let config =
         Config::load(home.dir(), config.map(std::path::absolute).transpose().doing("the configuration")?.as_deref())?;
@@ -71,22 +75,57 @@ fn open(config: Option<PathBuf>) -> Result<(Home, Authority)> {
         return Err(Error::new(Code::InvalidConfig, "`endpoint` is for clients")
             .next("pass the service's own configuration with `--config`"));
     }
-    Ok((home, Authority::for_service(config)?))
+    Ok((home, config))
+}
+
+fn open(config: Option<PathBuf>) -> Result<Authority> {
+    Authority::for_service(load(config)?.1)
+}
+
+/// Waits for as long as the database is down, since it may start after this service does.
+fn open_when_up(config: &Config) -> Result<Authority> {
+    extern "C" fn exit_cleanly(_signal: i32) {
+        signal_hook::low_level::exit(0);
+    }
+    // There is nothing to finish yet, and the server rolls back a migration that is cut short.
+    handle_stop_signals(SigHandler::Handler(exit_cleanly))?;
+    let mut pause = Duration::from_millis(100);
+    let outcome = loop {
+        match Authority::for_service(config.clone()) {
+            Err(error) if control::is_down(&error) => {
+                tracing::warn!(cause = %error, next = error.next_step(), "waiting for the database");
+            }
+            outcome => break outcome,
+        }
+        std::thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(2 * pause);
+    };
+    handle_stop_signals(SigHandler::SigDfl)?;
+    outcome
+}
+
+fn handle_stop_signals(handler: SigHandler) -> Result<()> {
+    for stop in [Signal::SIGTERM, Signal::SIGINT] {
+        // SAFETY: the only handler that is passed here calls `_exit`, which is async-signal-safe.
+        unsafe { signal(stop, handler) }.doing("catching signals")?;
+    }
+    Ok(())
 }
 
 fn run(cli: Cli) -> Result<()> {
     let say = |line: String| writeln!(std::io::stdout(), "{line}").doing("standard output");
     match cli.command {
         Command::Serve { addr, tls_cert, tls_key, behind_tls_proxy } => {
-            let (home, authority) = open(cli.config)?;
+            let (home, config) = load(cli.config)?;
+            let authority = open_when_up(&config)?;
             service::serve(authority, home.dir(), &Listen { addr, tls: tls_cert.zip(tls_key), behind_tls_proxy })
         }
-        Command::Invite { name } => say(open(cli.config)?.1.invite(&name)?),
-        Command::Installations => open(cli.config)?.1.installations()?.into_iter().try_for_each(|(name, it)| {
+        Command::Invite { name } => say(open(cli.config)?.invite(&name)?),
+        Command::Installations => open(cli.config)?.installations()?.into_iter().try_for_each(|(name, it)| {
             let state = if it.revoked_at_ms.is_some() { "revoked" } else { "active " };
             say(format!("{}  {}  {state}  {name}", it.installation_id, time::display(it.created_at_ms)))
         }),
-        Command::Revoke { installation_id } => open(cli.config)?.1.revoke_installation(installation_id.trim().parse()?),
+        Command::Revoke { installation_id } => open(cli.config)?.revoke_installation(installation_id.trim().parse()?),
         Command::WriteManual { dir } => manual::write(described(), &dir),
     }
 }

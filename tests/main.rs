@@ -24,6 +24,7 @@ mod mcp;
 mod model;
 mod mount;
 mod parsers;
+mod postgres;
 mod proposals;
 mod review_rules;
 mod rooms;

@@ -15,6 +15,19 @@ fn the_package_does_the_main_job_outside_the_checkout() {
 }
 
 #[test]
+fn the_package_is_installed_upgraded_removed_and_purged_under_systemd() {
+    let w = World::embedded();
+    w.sh(&format!("{CHECKOUT}/scripts/package --binaries $(dirname {BINARY}) $PWD; mv section_*.deb old.deb"));
+    w.sh("dpkg-deb -R old.deb new; sed -i 's/^Version: .*/&+next/' new/DEBIAN/control
+          sed -i 's/^Description=.*/Description=Upgraded/' new/usr/lib/systemd/system/sectiond.service
+          dpkg-deb -Znone -b new new.deb");
+    w.sh(&format!(
+        "cp {CHECKOUT}/tests/support/{{machine,package_life}}.sh .
+         unshare --mount bash -euo pipefail -c '. ./machine.sh; boot_machine; on_machine bash /mnt/package_life.sh'"
+    ));
+}
+
+#[test]
 fn the_reference_is_what_the_code_says() {
     let w = World::embedded();
     w.sh(&format!("{CHECKOUT}/scripts/reference $(dirname {BINARY}) | diff - {CHECKOUT}/docs/reference.md"));

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
+mod backup;
 mod bad_input;
 mod bucket;
 mod conformance;

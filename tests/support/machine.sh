@@ -4,7 +4,7 @@
 
 # Runs a command on the machine.
 on_machine() {
-    timeout 60 nsenter --all --target "$machine_pid" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root "$@"
+    timeout 170 nsenter --all --target "$machine_pid" env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root "$@"
 }
 
 halt_machine() {
@@ -25,6 +25,8 @@ make_machine_root() {
         rm -rf etc/systemd/system {usr/,}lib/systemd/{system/*.wants,system-generators} usr/sbin/policy-rc.d
         # Nor may a Section that is installed here show through.
         rm -rf etc/section etc/default/sectiond var/lib/section
+        # Indexing every man page again would take most of the time of each dpkg run.
+        rm -f var/lib/man-db/auto-update
         mkdir -p etc/systemd/system/service.d
         printf '[Service]\nStandardOutput=append:/var/log/services\n' > etc/systemd/system/service.d/log.conf
         printf '[Unit]\nDescription=Nothing to mount or check\n' > etc/systemd/system/sysinit.target

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
 
+mod backup;
 mod bad_input;
 mod bucket;
 mod bucket_faults;
@@ -26,6 +27,7 @@ mod model;
 mod mount;
 mod outside_edits;
 mod parsers;
+mod postgres;
 mod proposals;
 mod repositories;
 mod review_rules;

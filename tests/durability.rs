@@ -1,6 +1,10 @@
 //! Uncommitted work outlives detaching, a killed daemon and a full disk.
 
+use std::path::Path;
+use std::process::{Child, Command};
+
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::support::*;
 
@@ -139,4 +143,131 @@ fn large_files_outlive_a_journal_that_is_moved_aside() {
         "seq 100000 | tee big > A/big; section fs detach A; mv {state}/journal aside; section fs attach p A"
     ));
     w.sh(&format!("truncate -s 1M A/hole; cmp -n 1M A/hole /dev/zero; cmp big {state}.orphaned-*/0"));
+}
+
+/// While this lives, some of the system calls that the daemon of `A` makes on one file fail.
+struct Fault(Child);
+
+impl Fault {
+    /// `how` is in the syntax of strace's `--inject`.
+    fn inject(w: &World, file: &Path, calls: &str, how: &str) -> Self {
+        let (daemon, mut strace) = (w.daemon("A"), Command::new("strace"));
+        strace.args(["-fqq", "-o", "/dev/null", "-p", &daemon.to_string(), "-P"]).arg(file);
+        let fault = Self(strace.arg(format!("--trace={calls}")).arg(format!("--inject={calls}:{how}")).spawn().unwrap());
+        eventually("strace to attach to every thread", || {
+            let mut threads = std::fs::read_dir(format!("/proc/{daemon}/task")).unwrap().flatten();
+            threads.all(|it| {
+                !std::fs::read_to_string(it.path().join("status")).unwrap_or_default().contains("TracerPid:\t0\n")
+            })
+        });
+        fault
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        let _ = kill(Pid::from_raw(self.0.id() as i32), Signal::SIGTERM);
+        let _ = self.0.wait();
+    }
+}
+
+const SYNCS: &str = "fsync,fdatasync";
+
+#[test]
+fn no_fsync_succeeds_before_the_name_of_its_file_is_on_the_disk() {
+    let w = World::shared(":");
+    w.sh("seq 100000 | tee A/one > A/two");
+    let fault = Fault::inject(&w, &w.state_dir("A").join("data"), SYNCS, "error=EIO:delay_enter=200ms");
+    let both = "(sync A/one || echo failed) & (sync A/two || echo failed) & wait";
+    assert_eq!(w.sh(both), "failed\nfailed");
+    w.fails("sync A/one");
+    drop(fault);
+    w.sh("sync A/one A/two; section commit apply A -m whole");
+}
+
+#[test]
+fn a_large_file_whose_sync_failed_stays_failed_until_it_is_replaced() {
+    let w = World::shared(":");
+    w.sh("seq 100000 | tee big > A/big");
+    let fault = Fault::inject(&w, &w.state_dir("A").join("data/0"), SYNCS, "error=EIO");
+    w.fails("sync A/big");
+    drop(fault);
+    // These push the file's descriptor out of the daemon's cache.
+    w.sh("for i in $(seq 200); do truncate -s 1M A/other$i; done; sync A/other1; rm A/other*");
+    assert!(w.fails("sync A/big").contains("Input/output error"));
+    w.kill_daemon("A");
+    w.error("section commit apply A -m doubtful", 1, "incomplete_file");
+    w.sh("cp big A/big; sync A/big; section commit apply A -m whole");
+}
+
+#[test]
+fn after_a_failed_sync_the_journal_is_written_again_or_keeps_failing() {
+    let w = World::shared(":");
+    let journal = w.state_dir("A").join("journal");
+    w.sh("echo precious > A/f");
+    let fault = Fault::inject(&w, &journal, SYNCS, "error=EIO");
+    w.fails("sync A/f");
+    drop(fault);
+
+    let fault = Fault::inject(&w, &journal, "pwrite64", "error=ENOSPC");
+    assert!(w.fails("sync A/f").contains("No space left"));
+    drop(fault);
+
+    // This is what the daemon reads once the kernel has dropped a page that it could not write.
+    let at = w.sh(&format!("grep -abo precious {} | cut -d: -f1", journal.display()));
+    let put = |text| format!("printf {text} | dd of={} bs=1 seek={at} conv=notrunc status=none", journal.display());
+    w.sh(&put("stale"));
+    assert!(w.fails("sync A/f").contains("Input/output error"));
+    w.sh(&format!("{}; sync A/f", put("precious")));
+}
+
+#[test]
+fn no_fsync_succeeds_before_a_rewritten_journal_has_its_name_on_the_disk() {
+    let w = World::shared(":");
+    let inode = || w.sh(&format!("stat -c %i {}/journal", w.state_dir("A").display()));
+    let (before, fault) = (inode(), Fault::inject(&w, &w.state_dir("A"), SYNCS, "error=EIO"));
+    w.sh("for i in $(seq 12); do head -c 100k /dev/zero > A/churn; done");
+    eventually("a checkpoint", || inode() != before);
+    w.fails("echo new > A/f; sync A/f");
+    drop(fault);
+    w.sh("sync A/f");
+}
+
+#[test]
+fn a_change_that_the_journal_does_not_take_is_an_error_and_the_work_stays_in_reach() {
+    let w = World::shared("touch a b c");
+    w.sh("echo work > A/work");
+    let changes = [
+        ("mkdir A/new", "test -d A/new"),
+        ("mv A/a A/moved", "test -e A/moved -a ! -e A/a"),
+        ("rm A/b", "test ! -e A/b"),
+        ("chmod +x A/c", "test -x A/c"),
+    ];
+    for (round, (change, shows)) in changes.into_iter().enumerate() {
+        let fault = Fault::inject(&w, &w.state_dir("A").join("journal"), "pwrite64", "error=EIO");
+        assert!(w.fails(change).contains("Input/output error"), "{change}");
+        w.fails("touch A/refused");
+        assert!(w.dirty("A").contains(&"create work".to_owned()));
+        w.sh(&format!("section fs export out{round} --from A; grep work out{round}/work; cd A; section diff | grep +work"));
+        eventually("the kernel to agree with the table", || w.run(shows).status.success());
+        drop(fault);
+        w.sh("sync A");
+    }
+    w.kill_daemon("A");
+    assert_eq!(w.dirty("A"), ["delete a", "delete b", "update c", "create moved", "create new", "create work"]);
+}
+
+#[test]
+fn a_disk_too_full_for_the_journal_is_cleared_from_inside_the_mount() {
+    let w = World::embedded();
+    w.sh("mount -t tmpfs -o size=24m none home");
+    let w = w.seeded("mkdir d; cd d; seq -f %0200g 4000 | xargs touch").attached();
+    // Working out what the moved directory holds takes more of the journal than is set aside.
+    w.sh("head -c 8M /dev/zero > A/big; mv A/d A/e; cat /dev/zero > home/filler || :");
+    assert_eq!(w.dirty("A").len(), 8003);
+    w.fails("touch A/refused");
+    assert!(w.fails("rm A/big").contains("No space left"));
+    eventually("room to write", || w.run("echo again > A/f").status.success());
+    w.kill_daemon("A");
+    w.sh("section commit status A > /dev/null; test ! -e A/big; grep again A/f; test $(ls A/e | wc -l) = 4000");
 }

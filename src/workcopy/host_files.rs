@@ -1,12 +1,15 @@
 //! The files beside the journal that hold a working copy's large files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::errno::Errno;
+use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 
 use crate::base::disk::if_exists;
@@ -27,13 +30,71 @@ pub struct HostFiles {
     next: u64,
     /// No longer used, but kept until the journal that says so has reached the disk.
     pub retired: Vec<u64>,
-    /// Some file was made since the directory was last synced.
-    unsynced_names: bool,
+    /// Removed on purpose while the journal could not be written. Once retired, these need not wait for it.
+    pub expendable: HashSet<u64>,
+    /// How many names were made in the directory. Those that an earlier process made count as one.
+    names_made: u64,
+    /// How many of those are known to be on the disk.
+    names_synced: Arc<Mutex<u64>>,
+    /// Each file's first failed sync. It is kept apart from the descriptors, which come and go.
+    failures: HashMap<u64, Arc<Mutex<Option<Errno>>>>,
+}
+
+/// Lets the sync of one file run without the table's lock.
+pub struct HostSync {
+    file: Arc<File>,
+    failure: Arc<Mutex<Option<Errno>>>,
+    dir: PathBuf,
+    names_made: u64,
+    names_synced: Arc<Mutex<u64>>,
+}
+
+impl HostSync {
+    pub fn sync(&self) -> io::Result<()> {
+        self.remembering_failure(|| nix::unistd::fdatasync(&*self.file))?;
+        // A second sync waits here for the first, and tries for itself if that one failed.
+        let mut names_synced = self.names_synced.lock();
+        if *names_synced < self.names_made {
+            File::open(&self.dir)?.sync_all()?;
+            *names_synced = self.names_made;
+        }
+        Ok(())
+    }
+
+    /// Says whether the file was written out, after a `syncfs`. This spares the disk one flush for each file.
+    pub fn check_written(&self) -> io::Result<()> {
+        self.remembering_failure(|| {
+            let wait = nix::libc::SYNC_FILE_RANGE_WAIT_AFTER;
+            // SAFETY: the call takes a descriptor, which is open, and touches no memory.
+            Errno::result(unsafe { nix::libc::sync_file_range(self.file.as_raw_fd(), 0, 0, wait) }).map(drop)
+        })
+    }
+
+    /// Linux reports a failed writeback once and then calls the pages clean. So syncs take turns, and a failure stands.
+    fn remembering_failure(&self, sync: impl FnOnce() -> nix::Result<()>) -> io::Result<()> {
+        let mut failure = self.failure.lock();
+        if failure.is_none() {
+            *failure = sync().err();
+        }
+        match *failure {
+            Some(errno) => Err(errno.into()),
+            None => Ok(()),
+        }
+    }
 }
 
 impl HostFiles {
     pub fn new(dir: PathBuf) -> Self {
-        Self { dir, open: Cache::new(64), next: 0, retired: Vec::new(), unsynced_names: true }
+        Self {
+            dir,
+            open: Cache::new(64),
+            next: 0,
+            retired: Vec::new(),
+            expendable: HashSet::new(),
+            names_made: 1,
+            names_synced: Arc::default(),
+            failures: HashMap::new(),
+        }
     }
 
     pub fn path(&self, number: u64) -> PathBuf {
@@ -53,7 +114,6 @@ impl HostFiles {
 
     pub fn create(&mut self) -> io::Result<(u64, Arc<File>)> {
         self.next += 1;
-        self.unsynced_names = true;
         Ok((self.next - 1, self.get(self.next - 1)?))
     }
 
@@ -61,27 +121,52 @@ impl HostFiles {
         if let Some(file) = self.open.get(&number) {
             return Ok(file.clone());
         }
-        let file = OpenOptions::new()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(self.path(number))?;
+        let (path, mut options) = (self.path(number), OpenOptions::new());
+        options.read(true).write(true).mode(0o600);
+        let file = match if_exists(options.open(&path))? {
+            Some(file) => file,
+            // It is new, or power loss took its name.
+            None => {
+                self.names_made += 1;
+                options.create_new(true).open(&path)?
+            }
+        };
         let file = Arc::new(file);
         self.open.insert(number, file.clone());
         Ok(file)
     }
 
     /// What must be synced for this file to survive power loss.
-    pub fn files_to_sync(&mut self, number: u64) -> io::Result<Vec<Arc<File>>> {
-        let dir = self.unsynced_names.then(|| File::open(&self.dir).map(Arc::new)).transpose()?;
-        self.unsynced_names = false;
-        Ok([self.get(number)?].into_iter().chain(dir).collect())
+    pub fn sync_point(&mut self, number: u64) -> io::Result<HostSync> {
+        let file = self.get(number)?;
+        Ok(HostSync {
+            file,
+            failure: self.failures.entry(number).or_default().clone(),
+            dir: self.dir.clone(),
+            names_made: self.names_made,
+            names_synced: self.names_synced.clone(),
+        })
+    }
+
+    pub fn has_failed(&self, number: u64) -> bool {
+        self.failures.get(&number).is_some_and(|failure| failure.lock().is_some())
     }
 
     pub fn remove(&mut self, number: u64) -> io::Result<()> {
         self.open.remove(&number);
+        self.failures.remove(&number);
+        self.expendable.remove(&number);
         if_exists(fs::remove_file(self.path(number))).map(drop)
+    }
+
+    /// Frees the retired files that need not wait for the journal.
+    pub fn remove_expendable(&mut self) -> io::Result<()> {
+        for number in self.expendable.clone() {
+            if let Some(index) = self.retired.iter().position(|retired| *retired == number) {
+                self.remove(number)?;
+                self.retired.swap_remove(index);
+            }
+        }
+        Ok(())
     }
 }

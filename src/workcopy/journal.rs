@@ -5,12 +5,14 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
+use parking_lot::Mutex;
 use serde::Serialize;
 
 use crate::Result;
@@ -30,18 +32,47 @@ pub struct Journal {
     allocated: u64,
     /// The frame being built. It stays here if it cannot be written, and goes out before any other.
     frame: Vec<u8>,
+    on_disk: Arc<Mutex<OnDisk>>,
+}
+
+/// How much of the journal has reached the disk. Syncs take turns by its lock, because Linux reports a failed writeback
+/// to only one of them.
+struct OnDisk {
+    /// The end of the last frame that was synced.
+    end: u64,
+    /// Before this position the kernel may hold pages that it failed to write, and that it now calls clean.
+    doubtful_until: u64,
+    /// The journal's directory, until the journal's name has been synced there.
+    unsynced_dir: Option<PathBuf>,
 }
 
 /// Lets a sync run without the table's lock.
 pub struct SyncPoint {
     file: Arc<File>,
     end: u64,
+    on_disk: Arc<Mutex<OnDisk>>,
 }
 
 impl SyncPoint {
     pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()?;
-        self.file.write_all_at(&self.end.to_le_bytes(), MAGIC.len() as u64)
+        let mut on_disk = self.on_disk.lock();
+        if on_disk.end < self.end {
+            if on_disk.end < on_disk.doubtful_until {
+                // Only writing the frames again makes the kernel try again.
+                reread(&self.file, on_disk.end..self.end, |frame, position| self.file.write_all_at(frame, position))?;
+            }
+            if let Err(error) = self.file.sync_data() {
+                on_disk.doubtful_until = u64::MAX;
+                return Err(error);
+            }
+            on_disk.end = self.end;
+            self.file.write_all_at(&self.end.to_le_bytes(), MAGIC.len() as u64)?;
+        }
+        if let Some(dir) = &on_disk.unsynced_dir {
+            File::open(dir)?.sync_all()?;
+            on_disk.unsynced_dir = None;
+        }
+        Ok(())
     }
 }
 
@@ -51,13 +82,20 @@ impl Journal {
         let draft = path.with_extension("new");
         let file = disk::open_private(&draft)?;
         file.set_len(0).and_then(|()| file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0)).at(&draft)?;
-        Ok(Self { path: path.to_owned(), file: Arc::new(file), end: HEADER, allocated: HEADER, frame: Vec::new() })
+        Ok(Self::new(path, file, HEADER, OnDisk { end: 0, doubtful_until: 0, unsynced_dir: None }))
     }
 
-    /// An `Err` leaves the old journal in force.
+    fn new(path: &Path, file: File, end: u64, on_disk: OnDisk) -> Self {
+        let (file, on_disk) = (Arc::new(file), Arc::new(Mutex::new(on_disk)));
+        Self { path: path.to_owned(), file, end, allocated: end, frame: Vec::new(), on_disk }
+    }
+
+    /// An `Err` leaves the old journal in force. The next sync makes the new name durable.
     pub fn install(&mut self) -> Result<()> {
-        self.sync_point().and_then(|point| point.sync()).at(&self.path)?;
-        std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)
+        self.sync().at(&self.path)?;
+        std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)?;
+        self.on_disk.lock().unsynced_dir = self.path.parent().map(Path::to_owned);
+        Ok(())
     }
 
     /// Removes what [`Self::begin`] made, if it was never installed.
@@ -86,7 +124,9 @@ impl Journal {
         }
         // Frames beyond a torn one must not come back to life when new ones close the gap.
         file.set_len(end).at(path)?;
-        Ok(Self { path: path.to_owned(), file: Arc::new(file), end, allocated: end, frame: Vec::new() })
+        // The last process may have died after a failed sync, or before it had synced the journal's name.
+        let (synced, unsynced_dir) = (u64::from_le_bytes(synced).max(HEADER), path.parent().map(Path::to_owned));
+        Ok(Self::new(path, file, end, OnDisk { end: synced, doubtful_until: end, unsynced_dir }))
     }
 
     pub fn path(&self) -> &Path {
@@ -127,8 +167,7 @@ impl Journal {
 
     pub fn flush(&mut self) -> io::Result<()> {
         let Some((header, body)) = self.frame.split_first_chunk_mut::<FRAME_HEADER>() else { return Ok(()) };
-        let length = u32::try_from(body.len()).map_err(|_| Errno::EFBIG)?;
-        header.copy_from_slice([length.to_le_bytes(), crc32fast::hash(body).to_le_bytes()].as_flattened());
+        *header = frame_header(body)?;
         self.file.write_all_at(&self.frame, self.end)?;
         self.end += self.frame.len() as u64;
         self.frame.clear();
@@ -144,8 +183,60 @@ impl Journal {
     }
 
     pub fn sync_point(&mut self) -> io::Result<SyncPoint> {
-        self.flush().map(|()| SyncPoint { file: self.file.clone(), end: self.end })
+        self.flush()?;
+        Ok(SyncPoint { file: self.file.clone(), end: self.end, on_disk: self.on_disk.clone() })
     }
+
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.sync_point()?.sync()
+    }
+
+    /// The records of the frame that has not been written yet.
+    pub fn unwritten(&self) -> &[u8] {
+        self.frame.get(FRAME_HEADER..).unwrap_or_default()
+    }
+
+    /// Fails if the kernel has dropped pages that it could not write, so that reads no longer give what was written.
+    pub fn check_intact(&self) -> io::Result<()> {
+        let synced = self.on_disk.lock().end.max(HEADER);
+        reread(&self.file, synced..self.end, |_, _| Ok(()))
+    }
+}
+
+/// Gives each frame in `range` to `each`, with its header and its position. A frame that is not whole is `EIO`.
+fn reread(file: &File, range: Range<u64>, mut each: impl FnMut(&[u8], u64) -> io::Result<()>) -> io::Result<()> {
+    let (mut position, mut body) = (range.start, Vec::new());
+    let mut input = BufReader::with_capacity(1 << 16, ReadAt { file, position });
+    while position < range.end {
+        if !next_frame(&mut input, range.end - position, &mut body)? {
+            return Err(Errno::EIO.into());
+        }
+        each(&[&frame_header(&body)?[..], &body].concat(), position)?;
+        position += (FRAME_HEADER + body.len()) as u64;
+    }
+    Ok(())
+}
+
+/// Reads on from a position, without moving the offset that all users of the descriptor share.
+struct ReadAt<'a> {
+    file: &'a File,
+    position: u64,
+}
+
+impl Read for ReadAt<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.file.read_at(buffer, self.position)?;
+        self.position += len as u64;
+        Ok(len)
+    }
+}
+
+fn frame_header(body: &[u8]) -> io::Result<[u8; FRAME_HEADER]> {
+    let length = u32::try_from(body.len()).map_err(|_| Errno::EFBIG)?;
+    let mut header = [0; FRAME_HEADER];
+    header[..4].copy_from_slice(&length.to_le_bytes());
+    header[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    Ok(header)
 }
 
 /// False at the end, or at a frame that was never completely written.

@@ -74,9 +74,10 @@ impl WorkingCopy {
     pub fn maintain(&self) -> Result<()> {
         let sight = self.upstream.sight();
         let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
-        self.table().tidy()?;
+        // A failing disk must not keep a change of rights from showing.
+        let tidied = self.table().tidy();
         self.table().follow_rights(sight)?;
-        self.mirrored(Mirror::after, Effect::Looks)
+        self.mirrored(Mirror::after, Effect::Looks).and(tidied)
     }
 
     fn mirrored(&self, step: fn(&mut Mirror, &mut Table, Effect) -> Result<()>, effect: Effect) -> Result<()> {

@@ -203,9 +203,17 @@ impl Adapter {
     }
 
     fn sync(&self, ino: INodeNo, reply: ReplyEmpty) {
-        let durable = self.copy.table().durable(if marker::owns(Ino(ino.0)) { Ino::ROOT } else { Ino(ino.0) });
+        let (ino, copy) = (if marker::owns(Ino(ino.0)) { Ino::ROOT } else { Ino(ino.0) }, self.copy.clone());
+        let durable = copy.table().durable(ino);
         match durable {
-            Ok(durable) => self.syncs.run(move || finish(reply, durable.sync().map_err(Fault::from))),
+            Ok(durable) => self.syncs.run(move || {
+                let synced = durable.sync();
+                if let Err(error) = &synced {
+                    tracing::error!("a sync failed: {error}");
+                    copy.table().note_failed_sync(ino);
+                }
+                finish(reply, synced.map_err(Fault::from));
+            }),
             Err(fault) => reply.error(errno(fault)),
         }
     }

@@ -6,7 +6,6 @@ use super::Table;
 use super::data::CHUNK;
 use super::record::{Record, introduce};
 use crate::Result;
-use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::workcopy::journal::Journal;
@@ -14,6 +13,8 @@ use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
 
 /// A shorter journal is not worth rewriting.
 const WORTH_IT: u64 = 1 << 20;
+/// From this many large files on, one `syncfs` is cheaper than a sync of each.
+const MANY_FILES: usize = 16;
 /// About what an inode's records take.
 const BYTES_PER_INODE: u64 = 150;
 
@@ -27,6 +28,10 @@ pub(super) struct Tidied {
 impl Table {
     /// Deletes retired files, and checkpoints when the journal is mostly waste and either quiet or growing fast.
     pub fn tidy(&mut self) -> Result<()> {
+        if self.journal.flush().is_err() {
+            self.host.remove_expendable().at(self.journal.path())?;
+            self.journal.flush().at(self.journal.path())?;
+        }
         let length = self.journal.len();
         let is_quiet = std::mem::replace(&mut self.tidied.seen, length) == length;
         if length > WORTH_IT
@@ -40,7 +45,7 @@ impl Table {
             }
         }
         if !self.host.retired.is_empty() {
-            self.journal.sync_point().and_then(|point| point.sync()).at(self.journal.path())?;
+            self.journal.sync().at(self.journal.path())?;
             failpoint("compact.retiring");
             while let Some(number) = self.host.retired.pop() {
                 self.host.remove(number).at(self.host.path(number))?;
@@ -62,13 +67,19 @@ impl Table {
             .map(|(ino, _)| *ino)
             .collect();
         let path = self.journal.path().to_owned();
-        match large.len() {
-            0..16 => large.into_iter().chain([Ino::ROOT]).try_for_each(|ino| self.durable(ino)?.sync().at(&path)),
-            _ => {
-                nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).at(&path)?;
-                self.durable(Ino::ROOT)?.sync().at(&path)
+        let all_synced = large.len() >= MANY_FILES && nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).is_ok();
+        // One file that fails must not keep the others, or the journal, off the disk.
+        let mut outcome = Ok(());
+        for ino in large {
+            let Some(file) = self.host_sync(ino)? else { continue };
+            let synced = if all_synced { file.check_written() } else { file.sync() };
+            // A file that is marked incomplete has been reported already.
+            if synced.is_err() && !self.node(ino)?.is_incomplete() {
+                self.note_failed_sync(ino);
+                outcome = synced;
             }
         }
+        self.journal.sync().and(outcome).at(&path)
     }
 
     /// Whether loading the inode from the base again would lose anything.
@@ -120,7 +131,7 @@ impl Table {
                 extents[index].position = position;
             }
         }
-        disk::sync_path(path.parent().unwrap_or(&path))
+        self.journal.sync().at(&path)
     }
 
     /// Gives the new position of each extent.
@@ -156,6 +167,8 @@ impl Table {
         for (path, conflicts) in &self.conflicts {
             put(Record::Conflicts { path: path.clone(), conflicts: conflicts.clone() }, &[])?;
         }
+        // Bytes that the old journal has lost must not be given a good checksum in the new one.
+        self.journal.check_intact()?;
         Ok(moved)
     }
 }

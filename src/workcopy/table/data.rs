@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::record::Record;
 use super::{FsResult, SLACK, Table};
 use crate::base::hash::Hash;
+use crate::workcopy::host_files::HostSync;
 use crate::workcopy::journal::SyncPoint;
 use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
 use crate::workcopy::upstream::Committed;
@@ -28,15 +29,17 @@ pub enum Allocation {
     Zero,
 }
 
-/// The syncs that an `fsync` owes, to be run without the table's lock.
+/// The syncs that an `fsync` owes, to be run without the table's lock. Pass a failure to [`Table::note_failed_sync`].
 pub struct Durable {
-    files: Vec<Arc<File>>,
+    file: Option<HostSync>,
     journal: SyncPoint,
 }
 
 impl Durable {
     pub fn sync(&self) -> io::Result<()> {
-        self.files.iter().try_for_each(|file| file.sync_data())?;
+        if let Some(file) = &self.file {
+            file.sync()?;
+        }
         self.journal.sync()
     }
 }
@@ -150,7 +153,7 @@ impl Table {
         }
         // Bytes that were synced in the journal must not become less durable by moving.
         if self.node(ino)?.synced && len > 0 {
-            self.host.files_to_sync(number)?.iter().try_for_each(|file| file.sync_data())?;
+            self.host.sync_point(number)?.sync()?;
         }
         Ok(())
     }
@@ -167,8 +170,7 @@ impl Table {
                 }
                 None => table.emit_with(Record::Write { ino, offset, len }, bytes),
             }
-            table.touch(ino, Time::now())?;
-            Ok(table.journal.flush()?)
+            table.touch(ino, Time::now())
         });
         // Many programs leave a short file behind when a write fails, and one that mapped the file never hears of it.
         self.update_lost(ino, |lost| match (lost, &written) {
@@ -219,13 +221,33 @@ impl Table {
 
     /// What it takes for an inode, and every name that leads to it, to survive power loss.
     pub fn durable(&mut self, ino: Ino) -> FsResult<Durable> {
+        let file = self.host_sync(ino)?;
+        Ok(Durable { file, journal: self.journal.sync_point()? })
+    }
+
+    pub(super) fn host_sync(&mut self, ino: Ino) -> FsResult<Option<HostSync>> {
         let node = self.node_mut(ino)?;
+        // This must come before the sync: bytes that leave the journal while it runs are owed the same durability.
         node.synced = true;
-        let files = if let Body::File { data: Data::Host(number), .. } = node.body {
-            self.host.files_to_sync(number)?
-        } else {
-            Vec::new()
-        };
-        Ok(Durable { files, journal: self.journal.sync_point()? })
+        let Body::File { data: Data::Host(number), .. } = node.body else { return Ok(None) };
+        Ok(Some(self.host.sync_point(number)?))
+    }
+
+    /// An `fsync` that keeps the table's lock.
+    pub fn sync(&mut self, ino: Ino) -> FsResult<()> {
+        let synced = self.durable(ino)?.sync();
+        if synced.is_err() {
+            self.note_failed_sync(ino);
+        }
+        Ok(synced?)
+    }
+
+    /// Any part of a file that could not be written out may later read as something else, so all of it counts as lost.
+    pub fn note_failed_sync(&mut self, ino: Ino) {
+        if let Ok((size, &Data::Host(number))) = self.file(ino)
+            && self.host.has_failed(number)
+        {
+            self.update_lost(ino, |_| Some(0..size));
+        }
     }
 }

@@ -95,7 +95,7 @@ impl From<Fault> for Error {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Stale {
     Entry(Ino, Name),
-    /// A directory's listing and times.
+    /// A directory's listing or a file's bytes, and its attributes.
     Listing(Ino),
     Attr(Ino),
 }
@@ -205,7 +205,7 @@ impl Table {
         if !cut_short.is_empty() {
             cut_short.into_iter().for_each(|record| self.emit(record));
             // A file that grew again would hide what power loss took. A full disk must not keep the work out of reach.
-            if let Err(error) = self.journal.sync_point().and_then(|point| point.sync()) {
+            if let Err(error) = self.journal.sync() {
                 tracing::error!("the journal cannot be written: {error}");
             }
         }
@@ -239,10 +239,18 @@ impl Table {
     /// Runs one atomic change, after making sure that the journal has room for `bytes`.
     fn edit<T>(&mut self, bytes: u64, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
         self.journal.reserve(bytes)?;
+        self.edit_unreserved(work)
+    }
+
+    /// If the journal cannot be written, the change has happened in memory but is reported as failed, since it would not
+    /// outlive the daemon. Its frame waits, and [`Self::edit`] refuses further changes until that has been written.
+    fn edit_unreserved<T>(&mut self, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
+        let start = self.journal.unwritten().len();
         let outcome = work(self);
-        // The change has happened in memory either way. The next one fails unless this frame can then be written.
         if let Err(error) = self.journal.flush() {
             tracing::error!("the journal cannot be written: {error}");
+            self.invalidate_unwritten(start);
+            return outcome.and(Err(error.into()));
         }
         outcome
     }

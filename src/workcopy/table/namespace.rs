@@ -5,7 +5,7 @@ use nix::errno::Errno;
 use super::record::Record;
 use super::{Fault, FsResult, SLACK, Table};
 use crate::base::limits;
-use crate::workcopy::node::{Attr, Body, Ino, Name, Time};
+use crate::workcopy::node::{Attr, Body, Data, Ino, Name, Time};
 
 const SET_GID: u16 = 0o2000;
 /// Ample for the records of one removal.
@@ -109,14 +109,27 @@ impl Table {
         let ino = self.lookup(dir, name)?.ok_or(Errno::ENOENT)?;
         self.check_removable(ino, as_dir)?;
         self.check_wholly_seen(ino)?;
-        self.edit(REMOVAL, |table| {
+        let node = self.node(ino)?;
+        let frees = match node.body {
+            Body::File { data: Data::Host(number), .. } if node.links.len() == 1 => Some(number),
+            _ => None,
+        };
+        // Removing a large file goes ahead even with no room in the journal, since it is the way to get some.
+        if frees.is_none() {
+            self.journal.reserve(REMOVAL)?;
+        }
+        let removed = self.edit_unreserved(|table| {
             let now = Time::now();
             table.pin(ino)?;
             table.put(dir, &name.into(), None)?;
             table.note_change(ino, now)?;
             table.release(ino);
             table.touch(dir, now)
-        })
+        });
+        if removed.is_err() && self.dir(dir)?.get(name).is_none() {
+            self.host.expendable.extend(frees);
+        }
+        removed
     }
 
     pub fn rename(&mut self, (from_dir, from): (Ino, &[u8]), (to_dir, to): (Ino, &[u8]), how: Rename) -> FsResult<()> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conflict, Table};
+use super::{Conflict, Stale, Table};
 use crate::RepoPath;
 use crate::base::ids::CommitId;
 use crate::workcopy::node::{Anchor, Attr, Body, Data, Dir, Extent, Extra, Ino, Mark, Name, Node, Time};
@@ -90,6 +90,25 @@ impl Table {
             self.apply(record, position + (frame.len() - after.len()) as u64)?;
         }
         Some(())
+    }
+
+    /// The kernel takes a failed operation to have changed nothing, so it must forget what the records from `start` on
+    /// have changed.
+    pub(super) fn invalidate_unwritten(&mut self, start: usize) {
+        let mut rest = self.journal.unwritten().get(start..).unwrap_or_default();
+        while let Ok((record, after)) = postcard::take_from_bytes::<Record>(rest) {
+            rest = after;
+            match record {
+                Record::Link { dir, name, .. } => self.stale.extend([Stale::Entry(dir, name), Stale::Listing(dir)]),
+                Record::Attr { ino, .. } => self.stale.push(Stale::Attr(ino)),
+                Record::Resize { ino, .. } => self.stale.push(Stale::Listing(ino)),
+                Record::Write { ino, len, .. } => {
+                    self.stale.push(Stale::Listing(ino));
+                    rest = after.get(len as usize..).unwrap_or_default();
+                }
+                _ => {}
+            }
+        }
     }
 
     /// `None` if the record names an inode that is not there. `position` is that of its payload.

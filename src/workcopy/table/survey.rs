@@ -66,7 +66,12 @@ pub struct Survey {
 impl Table {
     pub fn survey(&mut self, despite_denial: bool) -> FsResult<Survey> {
         let mut survey = Survey { despite_denial, ..Survey::default() };
-        self.edit(0, |table| table.survey_dir(Ino::ROOT, b"", 0, Rules::default(), &mut survey))?;
+        let walked = self.survey_dir(Ino::ROOT, b"", 0, Rules::default(), &mut survey);
+        // A survey only tidies marks, which the next one can do again. So a full disk need not keep the work out of reach.
+        if let Err(error) = self.journal.flush() {
+            tracing::error!("the journal cannot be written: {error}");
+        }
+        walked?;
         Ok(survey)
     }
 

@@ -298,6 +298,15 @@ impl WorkingCopy {
         }
     }
 
+    /// For verbs that only look, which must work while the journal cannot be written.
+    pub(super) fn try_finish_submitted(&self) -> Result<()> {
+        match self.finish_submitted() {
+            Err(error) if error.code() == Code::IoError => tracing::warn!("the last commit is not taken in yet: {error}"),
+            other => _ = other?,
+        }
+        Ok(())
+    }
+
     /// There is nothing to commit. If that is because this commit was cut short after it was accepted, sees it through.
     fn finish_interrupted(&self, head: Option<CommitId>, interrupted: Option<CommitId>) -> Result<Committed> {
         let (client, fs) = (&self.upstream.client, self.record.fs_id);

@@ -58,7 +58,7 @@ impl WorkingCopy {
         }
         let executable = old.is_some_and(|old| old.attr.is_executable());
         table.put_file(path, content, executable).map_err(|fault| refused(fault, "write", path))?;
-        Ok(table.find(path)?.map_or(Ok(()), |ino| table.durable(ino)?.sync().map_err(Fault::from))?)
+        Ok(table.find(path)?.map_or(Ok(()), |ino| table.sync(ino))?)
     }
 
     /// Guards taking an inode away from, or bringing it to, a path.

@@ -20,7 +20,7 @@ impl Verb for ListChanges {
     type Reply = (Option<CommitId>, Vec<Change>);
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
-        copy.finish_submitted()?;
+        copy.try_finish_submitted()?;
         let mut held = copy.hold_work(false)?;
         held.drop_unchanged()?;
         held.withhold()?;

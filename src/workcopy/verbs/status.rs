@@ -159,7 +159,7 @@ impl Verb for Status {
     fn run(self, copy: &WorkingCopy) -> Result<StatusReport> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = match client.call(GetSight(fs)) {
-            Ok(sight) => copy.finish_submitted().map(|_| Some(sight.head))?,
+            Ok(sight) => copy.try_finish_submitted().map(|_| Some(sight.head))?,
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };

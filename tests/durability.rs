@@ -271,3 +271,39 @@ fn a_disk_too_full_for_the_journal_is_cleared_from_inside_the_mount() {
     w.kill_daemon("A");
     w.sh("section commit status A > /dev/null; test ! -e A/big; grep again A/f; test $(ls A/e | wc -l) = 4000");
 }
+
+/// Before Linux 6.16, `munmap` only starts the delivery of what was stored.
+fn munmap_waits() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse::<u32>().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap()) >= (6, 16)
+}
+
+#[test]
+fn stores_to_a_mapping_survive_the_daemon_after_msync_or_a_later_close() {
+    const SIZE: usize = 16 << 20;
+    let w = World::shared(":");
+    for ending in ["msync", "close", "munmap"] {
+        let path = w.path(&format!("A/{ending}"));
+        let file = std::fs::File::options().read(true).write(true).create_new(true).open(&path).unwrap();
+        file.set_len(SIZE as u64).unwrap();
+        // SAFETY: nothing else changes the file while it is mapped.
+        let mut mapped = unsafe { memmap2::MmapMut::map_mut(&file) }.unwrap();
+        drop(file);
+        mapped.fill(7);
+        let (daemon, close_again) = (w.daemon("A"), || drop(std::fs::File::open(&path).unwrap()));
+        match ending {
+            "msync" => mapped.flush().unwrap(),
+            "close" => close_again(),
+            _ => {
+                drop(mapped);
+                if !munmap_waits() {
+                    close_again();
+                }
+            }
+        }
+        kill(daemon, Signal::SIGKILL).unwrap();
+        w.sh("section commit status A");
+        assert!(std::fs::read(&path).unwrap() == vec![7; SIZE], "after {ending}");
+    }
+}

@@ -307,3 +307,13 @@ fn stores_to_a_mapping_survive_the_daemon_after_msync_or_a_later_close() {
         assert!(std::fs::read(&path).unwrap() == vec![7; SIZE], "after {ending}");
     }
 }
+
+#[test]
+fn work_is_exported_from_a_full_disk_after_the_daemon_has_died() {
+    let w = World::embedded();
+    w.sh("mount -t tmpfs -o size=8m none home");
+    let w = w.seeded(":").attached();
+    w.sh("echo work > A/f; cat /dev/zero > home/filler || :");
+    w.kill_daemon("A");
+    w.sh("section fs export out --from p; grep work out/f");
+}

@@ -24,6 +24,13 @@ pub fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
     Ok(())
 }
 
+/// Waits for the writeback that is under way, and gives an error that no sync has reported yet. It starts no writing.
+pub fn check_writeback(file: &File) -> nix::Result<()> {
+    // SAFETY: the call takes a descriptor, which is open, and touches no memory.
+    let result = unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WAIT_AFTER) };
+    Errno::result(result).map(drop)
+}
+
 pub struct HostFiles {
     dir: PathBuf,
     open: Cache<u64, Arc<File>>,
@@ -63,11 +70,7 @@ impl HostSync {
 
     /// Says whether the file was written out, after a `syncfs`. This spares the disk one flush for each file.
     pub fn check_written(&self) -> io::Result<()> {
-        self.remembering_failure(|| {
-            let wait = nix::libc::SYNC_FILE_RANGE_WAIT_AFTER;
-            // SAFETY: the call takes a descriptor, which is open, and touches no memory.
-            Errno::result(unsafe { nix::libc::sync_file_range(self.file.as_raw_fd(), 0, 0, wait) }).map(drop)
-        })
+        self.remembering_failure(|| check_writeback(&self.file))
     }
 
     /// Linux reports a failed writeback once and then calls the pages clean. So syncs take turns, and a failure stands.

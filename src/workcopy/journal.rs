@@ -15,6 +15,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::host_files::check_writeback;
 use crate::Result;
 use crate::base::disk;
 use crate::base::error::Context;
@@ -77,11 +78,11 @@ impl SyncPoint {
 }
 
 impl Journal {
-    /// Starts an empty journal beside `path`. It takes that name at [`Self::install`].
+    /// Starts an empty journal beside `path`. It takes that name at [`Self::install`], and no space until it is written to.
     pub fn begin(path: &Path) -> Result<Self> {
         let draft = path.with_extension("new");
         let file = disk::open_private(&draft)?;
-        file.set_len(0).and_then(|()| file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0)).at(&draft)?;
+        file.set_len(0).at(&draft)?;
         Ok(Self::new(path, file, HEADER, OnDisk { end: 0, doubtful_until: 0, unsynced_dir: None }))
     }
 
@@ -92,6 +93,7 @@ impl Journal {
 
     /// An `Err` leaves the old journal in force. The next sync makes the new name durable.
     pub fn install(&mut self) -> Result<()> {
+        self.file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0).at(&self.path)?;
         self.sync().at(&self.path)?;
         std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)?;
         self.on_disk.lock().unsynced_dir = self.path.parent().map(Path::to_owned);
@@ -198,8 +200,14 @@ impl Journal {
 
     /// Fails if the kernel has dropped pages that it could not write, so that reads no longer give what was written.
     pub fn check_intact(&self) -> io::Result<()> {
-        let synced = self.on_disk.lock().end.max(HEADER);
-        reread(&self.file, synced..self.end, |_, _| Ok(()))
+        let mut on_disk = self.on_disk.lock();
+        if check_writeback(&self.file).is_err() {
+            on_disk.doubtful_until = u64::MAX;
+        }
+        if on_disk.end < on_disk.doubtful_until {
+            reread(&self.file, on_disk.end..self.end, |_, _| Ok(()))?;
+        }
+        Ok(())
     }
 }
 

@@ -1,5 +1,10 @@
 //! A working copy as a plain directory, and `section doctor`.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
+use serde_json::json;
+
 use crate::support::*;
 
 /// Alice has a mount at `A`, and bob a plain directory at `B`.
@@ -95,4 +100,91 @@ fn doctor_notices_a_service_that_is_down() {
     assert!(w.sh("section doctor").contains("ok    service"));
     w.service.as_mut().unwrap().stop();
     assert!(w.fails("section doctor").contains("FAIL  service"));
+}
+
+/// Begins a script in which `section` and `user` run as an ordinary user, who has a home of their own.
+const ORDINARY: &str = "export SECTION_HOME=$PWD/user/home HOME=$PWD/user PATH=$PWD/bin:/usr/bin:/bin; cd user
+    user() { setpriv --reuid 65534 --regid 65534 --clear-groups \"$@\"; }; section() { user section \"$@\"; };";
+
+/// That user has attached `p`, as `seed` left it, in copy mode at `user/A`.
+fn copied_by_an_ordinary_user(seed: &str) -> World {
+    let w = World::embedded();
+    w.sh(&format!("mkdir -p bin user/seed; (cd user/seed; {seed}); chown -R 65534 user; chmod 755 .; cp {BINARY} bin"));
+    w.sh(&format!(
+        "{ORDINARY} section agent login alice; section fs create p --from seed; section fs attach p A --mode copy"
+    ));
+    w
+}
+
+#[test]
+fn what_the_user_cannot_read_is_passed_over_and_named() {
+    let w = copied_by_an_ordinary_user("mkdir docs; echo 1 | tee docs/a tracked f");
+    let status = || w.json(&format!("{ORDINARY} section commit status A"));
+    w.sh(&format!(
+        "{ORDINARY} cd A; mkdir -m 700 pgdata; mkdir -m 744 listable; echo x | tee pgdata/x listable/x secret
+         chmod 600 secret; chmod 0 docs tracked; echo 2 > f"
+    ));
+    // The second status has heard of no change.
+    for report in [status(), status()] {
+        assert_eq!(report["unreadable"], json!(["docs", "listable", "pgdata", "secret", "tracked"]));
+        assert_eq!(op_paths(&report["paths"]), ["update f"]);
+    }
+    let left = w.error(&format!("{ORDINARY} section fs export out --from A"), 1, "io_error");
+    assert_eq!(left["details"]["paths"], json!(["docs", "listable/x", "pgdata", "secret", "tracked"]));
+    assert_eq!(w.read("user/out/f"), "2\n");
+    assert!(w.sh(&format!("{ORDINARY} section commit apply A -m f")).contains("passed over: `docs`"));
+    assert_eq!(w.listing(&format!("user/{SOURCE}")), "docs docs/a f tracked");
+
+    w.sh("cd user/A; echo 2 > docs/a; chmod 755 docs pgdata; chmod 644 tracked; rm -r listable secret");
+    assert_eq!(op_paths(&status()["paths"]), ["update docs/a", "create pgdata", "create pgdata/x"]);
+    assert_eq!(status()["unreadable"], json!([]));
+}
+
+#[test]
+fn an_unreadable_ignore_file_stops_a_commit_and_not_an_export() {
+    let w = copied_by_an_ordinary_user(":");
+    w.sh("cd user/A; echo key > .gitignore; chmod 600 .gitignore; echo 1 | tee key work");
+    let refusal = w.error(&format!("{ORDINARY} section commit apply A -m all"), 1, "io_error");
+    assert_eq!(refusal["details"]["path"], ".gitignore");
+    w.sh(&format!("{ORDINARY} section fs export out --from A; cmp A/work out/work"));
+    w.sh(&format!("{ORDINARY} chmod 644 A/.gitignore; section commit apply A -m all"));
+    assert_eq!(w.listing(&format!("user/{SOURCE}")), ".gitignore work");
+}
+
+#[test]
+fn a_run_that_holds_only_what_cannot_be_read_is_kept() {
+    let w = copied_by_an_ordinary_user(":");
+    let run = "section run p --name locked -- sh -c 'echo work > f; chmod 0 f' 2>&1";
+    let without_fuse = "unshare -m sh -c 'mount --bind -o ro,nodev /dev/null /dev/fuse; exec \"$@\"' -";
+    let said = w.sh(&format!(
+        "{ORDINARY} trap 'section runs discard locked' EXIT
+         {without_fuse} setpriv --reuid 65534 --regid 65534 --clear-groups {run}"
+    ));
+    assert!(said.contains("Run locked is kept") && said.contains("Cannot be read: `f`"), "{said}");
+}
+
+#[test]
+fn a_scan_survives_paths_that_vanish_and_change_kind() {
+    let w = copied("echo 1 > steady");
+    w.sh("cd B; mkdir churn; cd churn; echo 1 > file; mkdir dir; echo 1 > dir/f; ln -s file link; mkfifo fifo; touch .gitignore");
+    let (names, busy) = (["file", "dir", "link", "fifo", ".gitignore"], AtomicBool::new(true));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut random, churn) = (fastrand::Rng::with_seed(1), w.path("B/churn"));
+            while busy.load(Ordering::Relaxed) {
+                let [a, b] = [(); 2].map(|()| churn.join(names[random.usize(..names.len())]));
+                renameat2(AT_FDCWD, &a, AT_FDCWD, &b, RenameFlags::RENAME_EXCHANGE).unwrap();
+                if random.u8(..8) == 0 {
+                    std::fs::create_dir_all(churn.join("brief/inner")).unwrap();
+                    std::fs::write(churn.join("brief/inner/f"), "1").unwrap();
+                    std::fs::remove_dir_all(churn.join("brief")).unwrap();
+                }
+            }
+        });
+        let scans = w.run("for i in $(seq 60); do echo $i > B/steady; section commit status B; section commit apply B -m $i; done > /dev/null");
+        busy.store(false, Ordering::Relaxed);
+        assert!(scans.status.success(), "{}", all_text(&scans));
+    });
+    w.sh("find B/churn -type p -delete; echo last > B/steady; section commit apply B -m last");
+    w.assert_same("B", SOURCE);
 }

@@ -153,7 +153,8 @@ impl Fault {
     fn inject(w: &World, file: &Path, calls: &str, how: &str) -> Self {
         let (daemon, mut strace) = (w.daemon("A"), Command::new("strace"));
         strace.args(["-fqq", "-o", "/dev/null", "-p", &daemon.to_string(), "-P"]).arg(file);
-        let fault = Self(strace.arg(format!("--trace={calls}")).arg(format!("--inject={calls}:{how}")).spawn().unwrap());
+        let fault =
+            Self(strace.arg(format!("--trace={calls}")).arg(format!("--inject={calls}:{how}")).spawn().unwrap());
         eventually("strace to attach to every thread", || {
             let mut threads = std::fs::read_dir(format!("/proc/{daemon}/task")).unwrap().flatten();
             threads.all(|it| {
@@ -248,7 +249,9 @@ fn a_change_that_the_journal_does_not_take_is_an_error_and_the_work_stays_in_rea
         assert!(w.fails(change).contains("Input/output error"), "{change}");
         w.fails("touch A/refused");
         assert!(w.dirty("A").contains(&"create work".to_owned()));
-        w.sh(&format!("section fs export out{round} --from A; grep work out{round}/work; cd A; section diff | grep +work"));
+        w.sh(&format!(
+            "section fs export out{round} --from A; grep work out{round}/work; cd A; section diff | grep +work"
+        ));
         eventually("the kernel to agree with the table", || w.run(shows).status.success());
         drop(fault);
         w.sh("sync A");

@@ -163,3 +163,65 @@ fn commands_answer_while_the_mount_is_busy() {
           touch ../stop; wait $!");
     assert_eq!(w.dirty("A"), ["update f"]);
 }
+
+/// Makes `levels` nested directories called `name`, with a file in the innermost and in every hundredth.
+fn make_deep(w: &World, root: &str, name: &str, levels: usize) {
+    let mut dir = section::base::beneath::Dir::open(&w.path(root)).unwrap();
+    for level in 1..=levels {
+        dir = dir.make_dirs(name).unwrap();
+        if level % 100 == 0 || level == levels {
+            writeln!(dir.create("file", 0o644).unwrap(), "level {level}").unwrap();
+        }
+    }
+}
+
+#[test]
+fn work_of_any_depth_is_listed_and_exported() {
+    for mode in ["fuse", "copy"] {
+        let w = World::with_fs(":");
+        w.sh(&format!("section fs attach p A --mode {mode}"));
+        // The first is past the depth of a commit, the second past PATH_MAX, and the third far past both.
+        for (name, levels) in [("a", 260), (&"b".repeat(200), 30), ("c", 2500)] {
+            make_deep(&w, "A", name, levels);
+        }
+        let contents = |dir| w.sh(&format!("find {dir} -name file -execdir cat {{}} + | sort"));
+        w.sh("section fs export out --from A > /dev/null");
+        assert_eq!(contents("out").lines().count(), 3 + 1 + 25, "{mode}");
+        assert_eq!(contents("out"), contents("A"), "{mode}");
+
+        let status = w.sh("section commit status A | cut -c1-600");
+        assert!(status.contains("directories in one path: 257 is over"), "{mode}");
+        if mode == "fuse" {
+            assert_eq!(w.sh("cd A; section diff | grep -c '^+level'"), "29");
+        } else {
+            w.error("cd A; section diff", 1, "limit_exceeded");
+        }
+        w.sh("rm -r out A/a A/b* A/c");
+        w.assert_clean("A");
+    }
+}
+
+#[test]
+fn export_gets_more_out_when_an_ignore_file_is_refused_and_names_what_it_leaves() {
+    for mode in ["fuse", "copy"] {
+        let w = World::with_fs("echo '*.log' > .gitignore");
+        // The refused file could have lifted the outer rule.
+        w.sh(&format!(
+            "section fs attach p A --mode {mode}; cd A; mkdir -p d/e; echo 1 | tee top.log d/a.log d/e/f bad$'\\xff'
+             yes '# a comment' | head -c 33M > d/.gitignore || :"
+        ));
+        w.error("section commit apply A -m no", 1, "limit_exceeded");
+        assert_eq!(w.json("section fs export out --from A")["ignored"], serde_json::json!(["top.log"]), "{mode}");
+        w.sh("diff -r A/d out/d; cmp A/bad* out/bad*; test ! -e out/top.log");
+        w.sh("rm A/d/.gitignore A/bad*");
+        assert_eq!(w.dirty("A"), ["create d", "create d/e", "create d/e/f"], "{mode}");
+    }
+}
+
+#[test]
+fn export_names_a_moved_directory_that_it_may_no_longer_list() {
+    let w = World::shared("mkdir d; echo 1 > d/f");
+    w.sh("mv B/d B/moved; echo mine > B/new; section fs detach B; section fs revoke p bob");
+    assert_eq!(w.json("section --as bob fs export out")["unreadable"], serde_json::json!(["moved"]));
+    assert_eq!(w.read("out/new"), "mine\n");
+}

@@ -8,6 +8,7 @@ use section::authority::content::Diff;
 use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::ids::CommitId;
+use section::base::limits::PATH_BYTES;
 use section::base::text::count;
 use section::staging::Origin;
 use section::store::Change;
@@ -59,8 +60,13 @@ impl<'a> Comparison<'a> {
     pub fn with_attached(target: &'a Target, from: Option<CommitId>, mut copy: Handle, root: &'a Path) -> Result<Self> {
         let (base, local) = copy.perform(ListChanges)?;
         let Self { changes, from, read, .. } = Self::between(target, from.or(base), base)?;
+        let copy = RefCell::new(copy);
         let read: Reader<'_> = Box::new(move |commit, path, size| match commit {
             Some(_) => read(commit, path, size),
+            // The kernel takes no path this long.
+            None if root.join(path.as_str()).as_os_str().len() > PATH_BYTES => {
+                from_hex(copy.borrow_mut().perform(ReadFile(path.clone()))?)
+            }
             // The mount is live, so a file may have gone since it was listed. It then reads as empty.
             None => if_exists(std::fs::read(root.join(path.as_str()))).map(Option::unwrap_or_default).at(path.as_str()),
         });

@@ -149,6 +149,9 @@ pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusRep
     if !report.ignored.is_empty() {
         text.line(format_args!("Ignored: {}", some_of(&report.ignored)));
     }
+    if !report.unreadable.is_empty() {
+        text.line(format_args!("Cannot be read, and passed over: {}", some_of(&report.unreadable)));
+    }
 }
 
 impl Work {

@@ -3,29 +3,29 @@
 //! The table stays the working copy. Before a verb, what changed in the directory is taken in; after it, what changed
 //! in the table is put out. An index of what both last agreed on tells which side moved. Ignored files stay on disk.
 
+mod inspect;
 mod put_out;
 mod take_in;
 mod watch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::SFlag;
 use serde::{Deserialize, Serialize};
 
+use self::inspect::{Found, inspect};
 use self::watch::Watch;
-use super::table::{Current, Table, Work, drop_new};
+use super::table::{Current, Survey, Table, Tolerance, Work, drop_new};
 use super::verbs::Effect;
-use crate::base::beneath::{self, Dir};
+use crate::base::beneath::Dir;
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
-use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
 use crate::base::path::RESERVED;
 use crate::policy::region::Region;
 use crate::store::Entry;
-use crate::{RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
 const HEADER: &[u8; 8] = b"SECTIDX1";
 /// Without this file the directory is a new or a wiped one, and what it lacks was not deleted on purpose.
@@ -51,6 +51,31 @@ struct Folder {
 struct LeftOut {
     ignored: Vec<Vec<u8>>,
     not_utf8: Vec<Vec<u8>>,
+    /// New paths that an unusable rule file may or may not ignore.
+    undecided: Vec<Vec<u8>>,
+}
+
+/// Why a scan left a path as the table had it.
+enum PassedOver {
+    Unreadable,
+    /// No commit can hold this directory, so the scan need not go in.
+    TooDeep,
+    UnusableRules(Error),
+}
+
+/// What may be work, though the table does not hold it. A directory stands for all that it holds.
+#[derive(Default)]
+pub struct OnlyOnDisk {
+    pub unreadable: Vec<Vec<u8>>,
+    pub too_deep: Vec<Vec<u8>>,
+    not_utf8: Vec<Vec<u8>>,
+    undecided: Vec<Vec<u8>>,
+}
+
+impl OnlyOnDisk {
+    pub fn all(&self) -> Vec<Vec<u8>> {
+        [&self.unreadable[..], &self.too_deep, &self.not_utf8, &self.undecided].concat()
+    }
 }
 
 pub struct Mirror {
@@ -59,27 +84,19 @@ pub struct Mirror {
     folders: HashMap<RepoPath, Folder>,
     unsaved: bool,
     left_out: BTreeMap<RepoPath, LeftOut>,
+    /// Every scan looks at these again, whether or not it has heard of them.
+    passed_over: BTreeMap<RepoPath, PassedOver>,
     /// The table's base and sight when it was last put out, unless it has changed otherwise since.
     shown: Option<(Option<CommitId>, Option<Region>)>,
     watch: Watch,
 }
 
-/// What is at a name now. `None` for nothing, and for a socket or the like.
+/// What is at a name now. `None` for nothing, for a socket or the like, and for what cannot be read.
 fn observe(dir: &Dir, name: &str, known: Option<&Item>) -> io::Result<Option<Item>> {
-    let Some(stat) = dir.stat(name.as_bytes())? else { return Ok(None) };
-    let state = beneath::settled_state(&stat);
-    let entry = match (beneath::file_type(&stat), known) {
-        (SFlag::S_IFDIR, _) => return Ok(Some(Item { entry: Entry::Dir, state: None })),
-        (_, Some(known)) if state.is_some() && known.state == state => Some(known.entry.clone()),
-        (SFlag::S_IFLNK, _) => if_exists(dir.read_link(name))?.map(|target| Entry::Symlink { target: target.into() }),
-        (SFlag::S_IFREG, _) => if_exists(dir.file(name).and_then(Hash::of_reader))?.map(|(hash, size)| Entry::File {
-            hash,
-            size,
-            executable: beneath::is_executable(&stat),
-        }),
-        _ => None,
-    };
-    Ok(entry.map(|entry| Item { entry, state }))
+    match inspect(dir, name, known)? {
+        Found::Is(item) => Ok(Some(item)),
+        Found::Nothing | Found::Unreadable | Found::Replaced => Ok(None),
+    }
 }
 
 impl Mirror {
@@ -92,7 +109,16 @@ impl Mirror {
         };
         let folders = if_exists(std::fs::read(&index_file)).at(&index_file)?.map(read).transpose()?.unwrap_or_default();
         let (root, watch) = (root.to_owned(), Watch::start(root, state_dir));
-        Ok(Self { root, index_file, folders, unsaved: false, left_out: BTreeMap::new(), shown: None, watch })
+        Ok(Self {
+            root,
+            index_file,
+            folders,
+            unsaved: false,
+            left_out: BTreeMap::new(),
+            passed_over: BTreeMap::new(),
+            shown: None,
+            watch,
+        })
     }
 
     /// Makes the table show the directory, ahead of a verb.
@@ -161,17 +187,43 @@ impl Mirror {
     }
 
     /// Adds to a survey what only the directory holds.
-    pub fn complete(&self, work: &mut Vec<Work>, ignored: &mut Vec<Vec<u8>>) {
-        ignored.extend(self.left_out.values().flat_map(|it| &it.ignored).cloned());
-        ignored.sort();
+    pub fn complete(&self, survey: &mut Survey, tolerance: Tolerance) -> Result<OnlyOnDisk> {
+        let mut on_disk = OnlyOnDisk::default();
+        for left_out in self.left_out.values() {
+            survey.ignored.extend_from_slice(&left_out.ignored);
+            on_disk.not_utf8.extend_from_slice(&left_out.not_utf8);
+            on_disk.undecided.extend_from_slice(&left_out.undecided);
+        }
+        survey.ignored.sort();
+        for (path, why) in &self.passed_over {
+            match why {
+                PassedOver::Unreadable => on_disk.unreadable.push(path.as_str().into()),
+                PassedOver::TooDeep => on_disk.too_deep.push(path.as_str().into()),
+                PassedOver::UnusableRules(_) if tolerance == Tolerance::Export => {}
+                // To go on without the rules could commit what they keep out.
+                PassedOver::UnusableRules(error) => return Err(error.clone()),
+            }
+        }
+
         // As in a mount, a new directory that holds only ignored files is no more wanted than they are.
-        drop_new(work, |item| {
+        let mut unwanted: Vec<&Vec<u8>> = survey.ignored.iter().chain(&on_disk.unreadable).collect();
+        unwanted.sort();
+        drop_new(&mut survey.work, |item| {
             let inside = [&item.path[..], b"/"].concat();
-            ignored.get(ignored.partition_point(|path| *path < inside)).is_some_and(|path| path.starts_with(&inside))
+            let first_after = unwanted.get(unwanted.partition_point(|path| **path < inside));
+            first_after.is_some_and(|path| path.starts_with(&inside))
         });
-        // These are refused by name, whatever they hold.
-        let refused =
-            |path: &Vec<u8>| Work { path: path.clone(), old: None, new: Some(Current::Known(Entry::Dir, None)) };
-        work.extend(self.left_out.values().flat_map(|it| &it.not_utf8).map(refused));
+
+        // These are refused by name, whatever they hold. An export copies them from the directory instead.
+        if tolerance != Tolerance::Export {
+            let mut refused: BTreeSet<&Vec<u8>> = on_disk.not_utf8.iter().chain(&on_disk.too_deep).collect();
+            for work in &survey.work {
+                refused.remove(&work.path);
+            }
+            for path in refused {
+                survey.work.push(Work { path: path.clone(), old: None, new: Some(Current::Known(Entry::Dir, None)) });
+            }
+        }
+        Ok(on_disk)
     }
 }

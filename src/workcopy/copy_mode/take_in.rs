@@ -6,16 +6,19 @@ use std::io::Read;
 use nix::errno::Errno;
 use nix::sys::stat::SFlag;
 
-use super::{Item, LeftOut, Mirror, observe};
+use super::inspect::{Found, inspect, open_file};
+use super::{Item, LeftOut, Mirror, PassedOver};
 use crate::base::beneath::{self, Dir};
-use crate::base::disk::if_exists;
 use crate::base::error::Context;
-use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
+use crate::base::limits::{PATH_DEPTH, TEXT_BYTES};
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
 use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::store::Entry;
 use crate::workcopy::table::{Fault, Table};
-use crate::{RepoPath, Result};
+use crate::{Error, RepoPath, Result};
+
+/// A name that has turned into something else at each of this many looks is passed over.
+const LOOKS: usize = 8;
 
 struct Scan<'a> {
     table: &'a mut Table,
@@ -34,6 +37,47 @@ enum Depth {
     Afresh,
 }
 
+/// What decides which new names in a directory are ignored.
+#[derive(Clone)]
+enum Ignoring {
+    By(Rules),
+    /// The directory is ignored itself, so no rule file in it counts.
+    Everything,
+    /// A rule file here or above cannot be used.
+    Unknown,
+}
+
+impl Ignoring {
+    fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
+        match self {
+            Self::By(rules) => rules.ignores(path, is_dir),
+            Self::Everything => true,
+            Self::Unknown => false,
+        }
+    }
+}
+
+/// Adds a directory's rule file to `rules`, if there is one by that name.
+fn add_rule_file(rules: &Rules, dir: &Dir, path: &RepoPath, name: &str) -> Result<Rules> {
+    let file = path.join(name);
+    let is_there = match Found::of(dir.stat(name.as_bytes())).at(file.as_str())? {
+        Found::Is(stat) => stat.is_some_and(|stat| beneath::file_type(&stat) == SFlag::S_IFREG),
+        _ => false,
+    };
+    let opened = if is_there { open_file(dir, name).at(file.as_str())? } else { Found::Nothing };
+    match opened {
+        Found::Is(opened) => {
+            let mut text = Vec::new();
+            opened.take(TEXT_BYTES + 1).read_to_end(&mut text).at(file.as_str())?;
+            rules.clone().with(path.as_str().as_bytes(), &text)
+        }
+        Found::Nothing | Found::Replaced => Ok(rules.clone()),
+        Found::Unreadable => Err(Error::io(format_args!("the ignore file `{file}`"), Errno::EACCES)
+            .with("path", &file)
+            .next("make it readable, or remove it")),
+    }
+}
+
 impl Mirror {
     pub(super) fn take_in(
         &mut self,
@@ -42,7 +86,12 @@ impl Mirror {
         whole: bool,
         believes_deletions: bool,
     ) -> Result<()> {
-        let (depth, heard) = match self.watch.heard() {
+        let mut heard = self.watch.heard();
+        let passed_over = std::mem::take(&mut self.passed_over);
+        if let Some(heard) = &mut heard {
+            heard.extend(passed_over.into_keys());
+        }
+        let (depth, heard) = match heard {
             Some(heard) if !believes_deletions => (Depth::Afresh, heard),
             Some(heard) if whole => (Depth::Whole, heard),
             Some(heard) if heard.is_empty() => return Ok(()),
@@ -51,19 +100,19 @@ impl Mirror {
         };
         let leading = heard.iter().flat_map(RepoPath::ancestors).collect();
         let mut scan = Scan { table, heard, leading, believes_deletions };
-        self.scan_dir(&mut scan, root, &RepoPath::root(), Rules::default(), depth)
+        self.scan_dir(&mut scan, root, &RepoPath::root(), Ignoring::By(Rules::default()), depth)
             .inspect_err(|_| self.watch.distrust())
     }
 
+    /// This recurses no deeper than a committed path may go.
     fn scan_dir(
         &mut self,
         scan: &mut Scan<'_>,
         dir: &Dir,
         path: &RepoPath,
-        mut rules: Rules,
+        mut ignoring: Ignoring,
         mut depth: Depth,
     ) -> Result<()> {
-        limits::check("directories in one path", path.segments().count(), PATH_DEPTH)?;
         let (on_disk, folder) = (self.root.join(path.as_str()), self.folders.entry(path.clone()).or_default());
         // Watching comes before listing, so that nothing falls between the two.
         if !std::mem::replace(&mut folder.watched, true) || depth == Depth::Afresh {
@@ -73,97 +122,174 @@ impl Mirror {
             if scan.heard.contains(&path.join(name)) {
                 depth = depth.max(Depth::Whole);
             }
-            if dir.stat(name.as_bytes()).at(&on_disk)?.is_some_and(|stat| beneath::file_type(&stat) == SFlag::S_IFREG) {
-                let mut text = Vec::new();
-                dir.file(name)
-                    .and_then(|file| file.take(TEXT_BYTES + 1).read_to_end(&mut text))
-                    .at(on_disk.join(name))?;
-                rules = rules.with(path.as_str().as_bytes(), &text)?;
+            if let Ignoring::By(rules) = &ignoring {
+                ignoring = match add_rule_file(rules, dir, path, name) {
+                    Ok(rules) => Ignoring::By(rules),
+                    Err(error) => {
+                        self.passed_over.insert(path.join(name), PassedOver::UnusableRules(error));
+                        Ignoring::Unknown
+                    }
+                };
             }
         }
 
-        let (mut names, mut left_out) = (BTreeSet::from_iter(self.names_in(path)), LeftOut::default());
-        for name in dir.names().at(&on_disk)? {
-            let text = str::from_utf8(&name).ok();
-            if text.is_some_and(|text| names.contains(text) || (path.is_root() && text == RESERVED)) {
-                continue;
-            }
-            let Some(kind) = dir.stat(&name).at(&on_disk)?.as_ref().map(beneath::file_type) else { continue };
-            let whole = join_bytes(path.as_str().as_bytes(), &name);
-            let stays_local = is_git_dir(&name) || ![SFlag::S_IFDIR, SFlag::S_IFREG, SFlag::S_IFLNK].contains(&kind);
-            match text {
-                Some(text) if kind == SFlag::S_IFREG && RULE_FILES.contains(&text) => _ = names.insert(text.to_owned()),
-                _ if stays_local || rules.ignores(&whole, kind == SFlag::S_IFDIR) => left_out.ignored.push(whole),
-                Some(text) => _ = names.insert(text.to_owned()),
-                None => left_out.not_utf8.push(whole),
-            }
-        }
-        match left_out.ignored.len() + left_out.not_utf8.len() {
-            0 => self.left_out.remove(path),
-            _ => self.left_out.insert(path.clone(), left_out),
+        let listed = match dir.names() {
+            Err(error) if path.is_root() => return Err(error).at(&on_disk),
+            listed => Found::of(listed).at(&on_disk)?,
         };
-
-        for name in names {
+        let listed = match listed {
+            Found::Is(names) => names,
+            Found::Nothing => Vec::new(),
+            Found::Unreadable | Found::Replaced => {
+                self.passed_over.insert(path.clone(), PassedOver::Unreadable);
+                return Ok(());
+            }
+        };
+        for name in self.names_to_scan(dir, path, listed, &ignoring)? {
             let child = path.join(&name);
             let was_dir = self.known(&child).map(|known| known.entry.is_dir());
             let is_heard = scan.heard.contains(&child);
             if depth == Depth::Heard && was_dir.is_some() && !is_heard && !scan.leading.contains(&child) {
                 continue;
             }
-            if self.scan_name(scan, dir, &child)?
-                && let Some(inner) = dir.dir_if_real(&name).at(on_disk.join(&name))?
-            {
-                let is_ignored = rules.ignores(child.as_str().as_bytes(), true);
+            if let Some(inner) = self.scan_name(scan, dir, &child)? {
+                let is_ignored = ignoring.ignores(child.as_str().as_bytes(), true);
+                let ignoring = if is_ignored { Ignoring::Everything } else { ignoring.clone() };
                 let depth = if is_heard || was_dir != Some(true) { Depth::Afresh } else { depth };
-                self.scan_dir(
-                    scan,
-                    &inner,
-                    &child,
-                    if is_ignored { Rules::everything() } else { rules.clone() },
-                    depth,
-                )?;
+                self.scan_dir(scan, &inner, &child, ignoring, depth)?;
             }
         }
         Ok(())
     }
 
-    /// Says whether a directory is there.
-    fn scan_name(&mut self, scan: &mut Scan<'_>, dir: &Dir, path: &RepoPath) -> Result<bool> {
-        let (known, on_disk) = (self.known(path), || self.root.join(path.as_str()));
-        let found = observe(dir, path.name(), known).or_else(|cause| Err(cause).at(on_disk()))?;
-        let is_dir = found.as_ref().is_some_and(|found| found.entry.is_dir());
-        if let Some((found, known)) = found.as_ref().zip(known).filter(|(found, known)| found.entry == known.entry) {
-            if found.state != known.state {
-                self.agree(path, Some(found.clone()));
+    /// The known names, and those of `listed` that belong in the table. The others are noted as left out.
+    fn names_to_scan(
+        &mut self,
+        dir: &Dir,
+        path: &RepoPath,
+        listed: Vec<Vec<u8>>,
+        ignoring: &Ignoring,
+    ) -> Result<BTreeSet<String>> {
+        let (mut names, mut left_out) = (BTreeSet::from_iter(self.names_in(path)), LeftOut::default());
+        for name in listed {
+            let text = str::from_utf8(&name).ok();
+            if text.is_some_and(|text| names.contains(text) || (path.is_root() && text == RESERVED)) {
+                continue;
             }
-            return Ok(is_dir);
+            let kind = match Found::of(dir.stat(&name)).at(self.root.join(path.as_str()))? {
+                Found::Is(Some(stat)) => beneath::file_type(&stat),
+                Found::Is(None) | Found::Nothing => continue,
+                // The directory has lost its permissions since it was listed.
+                Found::Unreadable | Found::Replaced => {
+                    self.passed_over.insert(path.clone(), PassedOver::Unreadable);
+                    continue;
+                }
+            };
+            let whole = join_bytes(path.as_str().as_bytes(), &name);
+            let stays_local = is_git_dir(&name) || ![SFlag::S_IFDIR, SFlag::S_IFREG, SFlag::S_IFLNK].contains(&kind);
+            match text {
+                Some(text) if kind == SFlag::S_IFREG && RULE_FILES.contains(&text) => _ = names.insert(text.to_owned()),
+                _ if stays_local || ignoring.ignores(&whole, kind == SFlag::S_IFDIR) => left_out.ignored.push(whole),
+                _ if matches!(ignoring, Ignoring::Unknown) => left_out.undecided.push(whole),
+                Some(text) => _ = names.insert(text.to_owned()),
+                None => left_out.not_utf8.push(whole),
+            }
         }
-        let on_disk = on_disk();
-        if found.is_none() || known.is_some_and(|known| known.entry.is_dir()) {
-            self.take_removal(scan, path)?;
-        }
-        let Some(Item { entry: seen, state }) = found else { return Ok(false) };
-        let entry = match &seen {
-            Entry::Dir => scan.table.put_dir(path).map(|_| Entry::Dir)?,
-            Entry::Symlink { target } => scan.table.put_symlink(path, target)?,
-            Entry::File { executable, .. } => match if_exists(dir.file(path.name())).at(on_disk)? {
-                Some(file) => scan.table.put_file(path, file, *executable)?,
-                None => return Ok(false),
-            },
+        match left_out.ignored.len() + left_out.not_utf8.len() + left_out.undecided.len() {
+            0 => self.left_out.remove(path),
+            _ => self.left_out.insert(path.clone(), left_out),
         };
-        self.agree(path, Some(Item { state: state.filter(|_| entry == seen), entry }));
-        Ok(is_dir)
+        Ok(names)
     }
 
-    fn take_removal(&mut self, scan: &mut Scan<'_>, path: &RepoPath) -> Result<()> {
-        self.names_in(path).iter().try_for_each(|name| self.take_removal(scan, &path.join(name)))?;
-        match scan.believes_deletions.then(|| scan.table.remove_path(path)) {
-            // It holds what the agent cannot see, so it stays, and comes back on disk.
-            Some(Err(Fault::Errno(Errno::EACCES | Errno::ENOTEMPTY))) => self.shown = None,
-            None | Some(Ok(()) | Err(Fault::Errno(Errno::ENOENT))) => {}
-            Some(Err(fault)) => return Err(fault.into()),
+    /// Brings one name into the table. Gives the directory to scan next, if it is one.
+    fn scan_name(&mut self, scan: &mut Scan<'_>, dir: &Dir, path: &RepoPath) -> Result<Option<Dir>> {
+        for _ in 0..LOOKS {
+            let found = inspect(dir, path.name(), self.known(path));
+            let found = found.or_else(|cause| Err(cause).at(self.root.join(path.as_str())))?;
+            match found.and_then(|item| self.take_item(scan, dir, path, item))? {
+                Found::Is(inner) => return Ok(inner),
+                Found::Nothing => return self.take_removal(scan, path).map(|()| None),
+                Found::Unreadable => break,
+                Found::Replaced => {}
+            }
         }
-        self.agree(path, None);
+        self.passed_over.entry(path.clone()).or_insert(PassedOver::Unreadable);
+        Ok(None)
+    }
+
+    /// Changes nothing unless what was `seen` can still be opened.
+    fn take_item(&mut self, scan: &mut Scan<'_>, dir: &Dir, path: &RepoPath, seen: Item) -> Result<Found<Option<Dir>>> {
+        if seen.entry.is_dir() {
+            return self.take_dir(scan, dir, path);
+        }
+        if let Some(known) = self.known(path).filter(|known| known.entry == seen.entry) {
+            if known.state != seen.state {
+                self.agree(path, Some(seen));
+            }
+            return Ok(Found::Is(None));
+        }
+        let taken = if let Entry::Symlink { target } = &seen.entry {
+            self.make_way(scan, path)?;
+            Found::Is(scan.table.put_symlink(path, target)?)
+        } else {
+            let executable = matches!(seen.entry, Entry::File { executable: true, .. });
+            open_file(dir, path.name()).at(self.root.join(path.as_str()))?.and_then(|file| -> Result<_> {
+                self.make_way(scan, path)?;
+                Ok(Found::Is(scan.table.put_file(path, file, executable)?))
+            })?
+        };
+        taken.and_then(|entry| {
+            let state = if entry == seen.entry { seen.state } else { None };
+            self.agree(path, Some(Item { entry, state }));
+            Ok(Found::Is(None))
+        })
+    }
+
+    fn take_dir(&mut self, scan: &mut Scan<'_>, dir: &Dir, path: &RepoPath) -> Result<Found<Option<Dir>>> {
+        if path.segments().count() > PATH_DEPTH {
+            self.passed_over.insert(path.clone(), PassedOver::TooDeep);
+            return Ok(Found::Is(None));
+        }
+        let is_known = self.known(path).is_some_and(|known| known.entry.is_dir());
+        let mut opened = dir.dir(path.name());
+        if !is_known {
+            // Opening it takes the right to read it, and this takes the right to search it too.
+            opened = opened.and_then(|inner| inner.dir(""));
+        }
+        Found::of(opened).at(self.root.join(path.as_str()))?.and_then(|inner| {
+            if !is_known {
+                scan.table.put_dir(path)?;
+                self.agree(path, Some(Item { entry: Entry::Dir, state: None }));
+            }
+            Ok(Found::Is(Some(inner)))
+        })
+    }
+
+    /// Removes a directory whose place a file or a symlink has taken.
+    fn make_way(&mut self, scan: &mut Scan<'_>, path: &RepoPath) -> Result<()> {
+        if self.known(path).is_some_and(|known| known.entry.is_dir()) {
+            self.take_removal(scan, path)?;
+        }
+        Ok(())
+    }
+
+    /// Work that came from a mount can be of any depth, so this does not recurse.
+    fn take_removal(&mut self, scan: &mut Scan<'_>, top: &RepoPath) -> Result<()> {
+        let (mut parents_first, mut waiting) = (Vec::new(), vec![top.clone()]);
+        while let Some(path) = waiting.pop() {
+            waiting.extend(self.names_in(&path).iter().map(|name| path.join(name)));
+            parents_first.push(path);
+        }
+        for path in parents_first.iter().rev() {
+            match scan.believes_deletions.then(|| scan.table.remove_path(path)) {
+                // It holds what the agent cannot see, so it stays, and comes back on disk.
+                Some(Err(Fault::Errno(Errno::EACCES | Errno::ENOTEMPTY))) => self.shown = None,
+                None | Some(Ok(()) | Err(Fault::Errno(Errno::ENOENT))) => {}
+                Some(Err(fault)) => return Err(fault.into()),
+            }
+            self.agree(path, None);
+        }
         Ok(())
     }
 }

@@ -67,7 +67,8 @@ impl Table {
             .map(|(ino, _)| *ino)
             .collect();
         let path = self.journal.path().to_owned();
-        let all_synced = large.len() >= MANY_FILES && nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).is_ok();
+        let all_synced =
+            large.len() >= MANY_FILES && nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).is_ok();
         // One file that fails must not keep the others, or the journal, off the disk.
         let mut outcome = Ok(());
         for ino in large {

@@ -23,7 +23,7 @@ pub use self::data::{Allocation, CHUNK, Durable};
 pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
 use self::record::Record;
-pub use self::survey::{Current, Work, drop_new};
+pub use self::survey::{Current, Survey, Tolerance, Work, drop_new};
 use super::host_files::{HostFiles, set_aside};
 use super::journal::Journal;
 use super::node::{Anchor, Attr, Body, Data, Dir, Extra, Ino, Name, Node, Time};

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use super::{Fault, FsResult, Table};
 use crate::RepoPath;
 use crate::authority::content::{AskHiddenRules, Diff};
-use crate::base::limits::{self, PATH_DEPTH, TEXT_BYTES};
+use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::path::{bytes_are_beneath, is_git_dir, join_bytes};
 use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
 use crate::store::{Entry, Kind, Op};
-use crate::workcopy::node::{Body, Ino, Mark, Name};
+use crate::workcopy::node::{Anchor, Body, Ino, Mark, Name};
 
 /// A path that differs from the base, or that has local bytes which may.
 #[derive(Clone, Debug)]
@@ -53,43 +53,102 @@ pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
     work.reverse();
 }
 
-#[derive(Default)]
+/// What a survey does about things that it cannot find out.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tolerance {
+    /// It fails.
+    Strict,
+    /// It goes on where the authority refuses or is away, with what is known locally.
+    Denial,
+    /// It also goes on past an ignore file that it cannot use, and then lists more than that file would have let through.
+    Export,
+}
+
 pub struct Survey {
     /// In tree order.
     pub work: Vec<Work>,
     /// A directory stands for all that it holds.
     pub ignored: Vec<Vec<u8>>,
-    /// Go on where the authority refuses, with what is known locally.
-    despite_denial: bool,
+    /// Directories that were moved, and whose committed content the authority would not list.
+    pub unlisted: Vec<Vec<u8>>,
+    tolerance: Tolerance,
+}
+
+/// What decides which untracked names are ignored.
+#[derive(Clone, Default)]
+struct Ignoring {
+    rules: Rules,
+    /// The directory is ignored itself, so no rule file in it counts.
+    everything: bool,
+    /// A rule file here or above could not be used. It may have lifted any rule from further up.
+    is_in_doubt: bool,
+}
+
+/// A directory that the survey is in the middle of.
+struct Visit {
+    dir: Ino,
+    path: Vec<u8>,
+    remaining: std::vec::IntoIter<(Name, Mark)>,
+    ignoring: Ignoring,
+    ignored_by_hidden_rules: HashSet<Name>,
+    /// If the directory is new: its position in the work, and how many ignored paths came before it.
+    new_at: Option<(usize, usize)>,
 }
 
 impl Table {
-    pub fn survey(&mut self, despite_denial: bool) -> FsResult<Survey> {
-        let mut survey = Survey { despite_denial, ..Survey::default() };
-        let walked = self.survey_dir(Ino::ROOT, b"", 0, Rules::default(), &mut survey);
+    pub fn survey(&mut self, tolerance: Tolerance) -> FsResult<Survey> {
+        let mut survey = Survey { work: Vec::new(), ignored: Vec::new(), unlisted: Vec::new(), tolerance };
+        let walked = self.walk_marks(&mut survey);
         // A survey only tidies marks, which the next one can do again. So a full disk need not keep the work out of reach.
         if let Err(error) = self.journal.flush() {
             tracing::error!("the journal cannot be written: {error}");
         }
-        walked?;
-        Ok(survey)
+        walked.map(|()| survey)
     }
 
-    fn survey_dir(&mut self, dir: Ino, path: &[u8], depth: usize, mut rules: Rules, out: &mut Survey) -> FsResult<()> {
-        let marks: Vec<(Name, Mark)> =
-            self.dir(dir)?.marks.iter().map(|(name, mark)| (name.clone(), mark.clone())).collect();
-        if marks.is_empty() || depth > PATH_DEPTH {
-            return Ok(());
-        }
-        for name in RULE_FILES {
-            if let Some(text) = out.unless_denied(self.rule_file(dir, name))?.flatten() {
-                rules = rules.with(path, &text)?;
+    /// A working copy can be of any depth, so this keeps a stack of its own.
+    fn walk_marks(&mut self, out: &mut Survey) -> FsResult<()> {
+        let mut stack = vec![self.enter(Ino::ROOT, Vec::new(), Ignoring::default(), out)?];
+        while let Some(mut visit) = stack.pop() {
+            if let Some((name, mark)) = visit.remaining.next() {
+                let inner = self.survey_name(&visit, &name, &mark, out)?;
+                stack.push(visit);
+                stack.extend(inner);
+                continue;
+            }
+            // A new directory that holds only ignored files is no more wanted than they are.
+            if let Some((position, ignored_before)) = visit.new_at
+                && out.work.len() == position + 1
+                && out.ignored.len() > ignored_before
+            {
+                out.work.pop();
+            }
+            if let Some((parent, name)) = self.node(visit.dir)?.links.first().cloned() {
+                self.settle(parent, &name, &path_in_base(&visit.path))?;
             }
         }
-        let hidden = out.unless_denied(self.ask_hidden_rules(dir, path, &marks))?.unwrap_or_default();
-        marks.iter().try_for_each(|(name, mark)| {
-            self.survey_name(dir, (name, mark), (path, depth), (&rules, hidden.contains(name)), out)
-        })
+        Ok(())
+    }
+
+    fn enter(&mut self, dir: Ino, path: Vec<u8>, mut ignoring: Ignoring, out: &Survey) -> FsResult<Visit> {
+        let marks: Vec<(Name, Mark)> =
+            self.dir(dir)?.marks.iter().map(|(name, mark)| (name.clone(), mark.clone())).collect();
+        let mut ignored_by_hidden_rules = HashSet::new();
+        if !marks.is_empty() && !ignoring.everything {
+            for name in RULE_FILES {
+                let added = self.add_rule_file(&ignoring.rules, dir, &path, name);
+                if added.is_err() && out.tolerance == Tolerance::Export {
+                    ignoring = Ignoring { is_in_doubt: true, ..Ignoring::default() };
+                } else if let Some(rules) = out.unless_denied(added)? {
+                    ignoring.rules = rules;
+                }
+            }
+            if !ignoring.is_in_doubt {
+                ignored_by_hidden_rules =
+                    out.unless_denied(self.ask_hidden_rules(dir, &path, &marks))?.unwrap_or_default();
+            }
+        }
+        Ok(Visit { dir, path, remaining: marks.into_iter(), ignoring, ignored_by_hidden_rules, new_at: None })
     }
 
     /// The untracked names that rule files outside the agent's scope ignore.
@@ -116,54 +175,54 @@ impl Table {
             .collect())
     }
 
-    fn rule_file(&mut self, dir: Ino, name: &str) -> FsResult<Option<Vec<u8>>> {
-        let Some(ino) = self.lookup(dir, name.as_bytes())? else { return Ok(None) };
-        let Body::File { size, .. } = self.node(ino)?.body else { return Ok(None) };
+    fn add_rule_file(&mut self, rules: &Rules, dir: Ino, path: &[u8], name: &str) -> FsResult<Rules> {
+        let Some(ino) = self.lookup(dir, name.as_bytes())? else { return Ok(rules.clone()) };
+        let Body::File { size, .. } = self.node(ino)?.body else { return Ok(rules.clone()) };
         limits::check("bytes in an ignore file", size as usize, TEXT_BYTES as usize)?;
-        self.read_whole(ino).map(Some)
+        Ok(rules.clone().with(path, &self.read_whole(ino)?)?)
     }
 
-    fn survey_name(
-        &mut self,
-        dir: Ino,
-        (name, mark): (&Name, &Mark),
-        (parent, depth): (&[u8], usize),
-        (rules, hidden_rules_ignore): (&Rules, bool),
-        out: &mut Survey,
-    ) -> FsResult<()> {
-        let path = join_bytes(parent, name);
-        // A name that is not UTF-8 is in no commit, so nothing in the base is ever looked up by one.
-        let in_base = RepoPath::from_bytes(&path).unwrap_or_default();
+    /// Gives the directory to go into next, if the name is one.
+    fn survey_name(&mut self, visit: &Visit, name: &Name, mark: &Mark, out: &mut Survey) -> FsResult<Option<Visit>> {
+        let (dir, path) = (visit.dir, join_bytes(&visit.path, name));
+        let in_base = path_in_base(&path);
         if self.settle(dir, name, &in_base)? {
-            return Ok(());
+            return Ok(None);
         }
         let child = self.dir(dir)?.get(name);
         let child_is_dir = child.is_some_and(|child| self.is_dir(child));
         let tracked = mark.shadow.is_some() || mark.carried;
         let ignored = child.is_some()
             && (!tracked || child_is_dir)
-            && rules.verdict(&path, child_is_dir).unwrap_or(hidden_rules_ignore);
+            && visit
+                .ignoring
+                .rules
+                .verdict(&path, child_is_dir)
+                .unwrap_or(visit.ignored_by_hidden_rules.contains(name));
         let is_special = child.is_some_and(|child| matches!(self.node(child).map(|it| &it.body), Ok(Body::Special(_))));
         if is_git_dir(name) || (!tracked && ignored) || (is_special && mark.shadow.is_none()) {
             out.ignored.push(path);
-            return Ok(());
+            return Ok(None);
         }
 
         let new = child.filter(|_| !is_special).map(|child| self.current(child)).transpose()?;
         let own = Work { path: path.clone(), old: mark.shadow.clone(), new };
-        let (position, ignored_before) = (out.work.len(), out.ignored.len());
+        let new_at = mark.shadow.is_none().then_some((out.work.len(), out.ignored.len()));
         if !(child_is_dir && is_dir(&mark.shadow)) {
             out.work.push(own);
         }
         if let Some(child) = child.filter(|_| child_is_dir) {
-            out.unless_denied(self.reanchor(child, &in_base, mark))?;
-            self.survey_dir(child, &path, depth + 1, if ignored { Rules::everything() } else { rules.clone() }, out)?;
-            // A new directory that holds only ignored files is no more wanted than they are.
-            if mark.shadow.is_none() && out.work.len() == position + 1 && out.ignored.len() > ignored_before {
-                out.work.pop();
+            let is_moved = matches!(self.dir(child)?.anchor, Anchor::Pinned(_));
+            if out.unless_denied(self.reanchor(child, &in_base, mark))?.is_none() && is_moved {
+                out.unlisted.push(path.clone());
             }
-            self.settle(dir, name, &in_base)?;
-        } else if is_dir(&mark.shadow) {
+            let mut ignoring = visit.ignoring.clone();
+            if ignored {
+                (ignoring.rules, ignoring.everything) = (Rules::everything(), true);
+            }
+            return Ok(Some(Visit { new_at, ..self.enter(child, path, ignoring, out)? }));
+        }
+        if is_dir(&mark.shadow) {
             let beneath =
                 self.upstream.client.call(Diff { fs: self.upstream.fs, from: self.base, to: None, within: in_base });
             let beneath = out.unless_denied(beneath.map_err(Fault::from))?.into_iter().flatten().skip(1);
@@ -173,7 +232,7 @@ impl Table {
                 new: None,
             }));
         }
-        Ok(())
+        Ok(None)
     }
 
     pub(in crate::workcopy) fn current(&self, ino: Ino) -> FsResult<Current> {
@@ -194,11 +253,17 @@ impl Table {
     }
 }
 
+/// A name that is not UTF-8 is in no commit, so nothing in the base is ever looked up by one.
+fn path_in_base(path: &[u8]) -> RepoPath {
+    RepoPath::from_bytes(path).unwrap_or_default()
+}
+
 impl Survey {
     fn unless_denied<T>(&self, outcome: FsResult<T>) -> FsResult<Option<T>> {
         match outcome {
             Err(Fault::Section(error))
-                if self.despite_denial && (error.is_denial() || error.code() == crate::Code::ServiceUnavailable) =>
+                if self.tolerance != Tolerance::Strict
+                    && (error.is_denial() || error.code() == crate::Code::ServiceUnavailable) =>
             {
                 Ok(None)
             }

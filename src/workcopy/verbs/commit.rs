@@ -14,7 +14,7 @@ use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
 use crate::base::limits;
-use crate::base::text::{count, some_of};
+use crate::base::text::{count, printable, some_of};
 use crate::client::Draft;
 use crate::records::{Materialization, PathRecord};
 use crate::source::NO_PROGRESS;
@@ -22,7 +22,7 @@ use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
 use crate::store::{Change, Kind};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{Current, Work};
+use crate::workcopy::table::{Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 /// Each further attempt follows a merge with a commit that changed the same file in the meantime.
@@ -110,7 +110,7 @@ impl WorkingCopy {
     /// it all again.
     pub(super) fn hold_for_sharing(&self, only: &[RepoPath], as_proposal: bool) -> Result<(HeldWork<'_>, Vec<Change>)> {
         self.check_no_conflicts()?;
-        let mut held = self.hold_work(false)?;
+        let mut held = self.hold_work(Tolerance::Strict)?;
         held.select(only)?;
         held.drop_unchanged()?;
         let withheld = held.withhold()?;
@@ -148,6 +148,11 @@ impl Commit {
 
         let staging = Staging::create(client.home.dir(), fs)?;
         let changes = held.stage(outlines, &staging)?;
+        let mut warnings = Vec::new();
+        if !held.on_disk.unreadable.is_empty() {
+            let paths: Vec<String> = held.on_disk.unreadable.iter().map(printable).collect();
+            warnings.push(format!("what cannot be read was passed over: {}", some_of(&paths)));
+        }
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
         failpoint("commit.staged");
@@ -159,11 +164,11 @@ impl Commit {
         )?;
         failpoint("commit.answered");
         let finished = copy.advance_over_own(landed.commit.commit_id, landed.commit.parent_commit_id);
-        let warning = finished
-            .err()
-            .map(|error| format!("the commit stands, but this working copy does not show it yet: {error}"));
+        if let Err(error) = finished {
+            warnings.push(format!("the commit stands, but this working copy does not show it yet: {error}"));
+        }
         let conflicts = copy.conflict_lines().0;
-        Ok(Committed { landed, paths, conflicts, warnings: warning.into_iter().collect() })
+        Ok(Committed { landed, paths, conflicts, warnings })
     }
 }
 
@@ -301,7 +306,9 @@ impl WorkingCopy {
     /// For verbs that only look, which must work while the journal cannot be written.
     pub(super) fn try_finish_submitted(&self) -> Result<()> {
         match self.finish_submitted() {
-            Err(error) if error.code() == Code::IoError => tracing::warn!("the last commit is not taken in yet: {error}"),
+            Err(error) if error.code() == Code::IoError => {
+                tracing::warn!("the last commit is not taken in yet: {error}")
+            }
             other => _ = other?,
         }
         Ok(())

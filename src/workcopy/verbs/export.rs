@@ -10,8 +10,22 @@ use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::Ino;
-use crate::workcopy::table::Current;
+use crate::workcopy::table::{Current, Tolerance};
 use crate::{RepoPath, Result};
+
+#[derive(Serialize, Deserialize)]
+pub struct ExportList {
+    pub items: Vec<ExportItem>,
+    /// In copy mode, work that the table does not hold. It is to be copied from the directory, with all beneath it.
+    pub on_disk: Vec<BString>,
+    /// Directories that were moved, and whose committed content the authority would not list.
+    pub unlisted: Vec<BString>,
+    /// Files among the items that lost a write.
+    pub incomplete: Vec<BString>,
+    pub ignored: Vec<BString>,
+    /// Paths and conflicts that the room may not see.
+    pub withheld_count: usize,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct ExportItem {
@@ -57,16 +71,24 @@ impl From<Option<Current>> for ExportSource {
 pub struct ListExport;
 
 impl Verb for ListExport {
-    type Reply = Vec<ExportItem>;
+    type Reply = ExportList;
     const EFFECT: Effect = Effect::Reads;
 
-    fn run(self, copy: &WorkingCopy) -> Result<Vec<ExportItem>> {
-        let mut held = copy.hold_work(true)?;
+    fn run(self, copy: &WorkingCopy) -> Result<ExportList> {
+        let mut held = copy.hold_work(Tolerance::Export)?;
         held.drop_unchanged()?;
-        held.withhold()?;
+        let withheld = held.withhold()?;
+        let mut incomplete = Vec::new();
+        for work in &held.work {
+            if let Some(Current::Local { incomplete: true, .. }) = work.new {
+                incomplete.push(work.path.clone().into());
+            }
+        }
         let mut items: Vec<ExportItem> =
             held.work.drain(..).map(|work| ExportItem { path: work.path.into(), source: work.new.into() }).collect();
-        let shown: HashSet<RepoPath> = copy.conflict_lines().0.into_iter().map(|line| line.path).collect();
+        let (conflicts, all_conflicts) = copy.conflict_lines();
+        let withheld_count = withheld + all_conflicts - conflicts.len();
+        let shown: HashSet<RepoPath> = conflicts.into_iter().map(|line| line.path).collect();
         let (table, mut taken) = (copy.table(), items.iter().map(|item| item.path.clone()).collect::<HashSet<_>>());
         for (path, conflict) in table.conflicts().filter(|(path, _)| shown.contains(path)) {
             let Some(ours) = conflict.ours else { continue };
@@ -76,7 +98,15 @@ impl Verb for ListExport {
             }
             items.push(ExportItem { path: name.into(), source: Some(table.current(ours)?).into() });
         }
-        Ok(items)
+        let names = |paths: &[Vec<u8>]| paths.iter().cloned().map(BString::from).collect();
+        Ok(ExportList {
+            items,
+            on_disk: names(&held.on_disk.all()),
+            unlisted: names(&held.unlisted),
+            incomplete,
+            ignored: names(&held.ignored),
+            withheld_count,
+        })
     }
 }
 

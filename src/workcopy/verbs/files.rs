@@ -27,7 +27,12 @@ impl WorkingCopy {
         self.guard(table, &RepoPath::root(), Usage::Enter)?;
         let mut found = Ino::ROOT;
         for step in path.ancestors().chain([path.clone()]) {
-            found = match table.find(&step)? {
+            let child = match step.name() {
+                "" => Some(found),
+                name if table.dir(found).is_ok() => table.lookup(found, name.as_bytes())?,
+                _ => None,
+            };
+            found = match child {
                 Some(ino) if self.shows(table, ino, &step)? => ino,
                 _ => {
                     return Err(path

@@ -7,9 +7,11 @@ use crate::authority::events::{Cursor, ListEvents};
 use crate::authority::filesystems::GetFsState;
 use crate::authority::history::{self, CommitView};
 use crate::base::ids::CommitId;
+use crate::base::text::printable;
 use crate::records::Event;
 use crate::store::Change;
 use crate::workcopy::WorkingCopy;
+use crate::workcopy::table::Tolerance;
 use crate::{RepoPath, Result};
 
 /// The base, and the changes from it. Files with local bytes may have a hash that matches nothing.
@@ -21,7 +23,12 @@ impl Verb for ListChanges {
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
         copy.try_finish_submitted()?;
-        let mut held = copy.hold_work(false)?;
+        let mut held = copy.hold_work(Tolerance::Strict)?;
+        // What lies beneath this is not in the table, so the list would silently lack it.
+        if let Some(path) = held.on_disk.too_deep.first() {
+            let next = "move it further up; `section fs export DEST` copies it out as it is";
+            RepoPath::lossy(path).check_size().map_err(|error| error.with("path", printable(path)).next(next))?;
+        }
         held.drop_unchanged()?;
         held.withhold()?;
         let changes =

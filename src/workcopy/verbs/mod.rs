@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::commit::{Commit, Committed, Sync, Synced};
-pub use self::export::{ExportItem, ExportSource, ListExport, ReadLocal};
+pub use self::export::{ExportItem, ExportList, ExportSource, ListExport, ReadLocal};
 pub use self::files::{DeleteFile, EditFile, MoveFile, ReadCommitted, ReadFile, WriteFile};
 pub use self::history::{Events, ListChanges, Log};
 pub use self::propose::{Propose, Proposed, TryProposal};
@@ -23,9 +23,9 @@ pub use self::restore::{Resolve, Restore};
 pub use self::search::{ListFiles, Listed, Search};
 pub use self::status::{ConflictLine, DirtyPath, SetMountPoints, Status, StatusReport};
 use super::WorkingCopy;
-use super::copy_mode::Mirror;
+use super::copy_mode::{Mirror, OnlyOnDisk};
 use super::node::Ino;
-use super::table::{Current, Work, drop_new};
+use super::table::{Current, Tolerance, Work, drop_new};
 use crate::Result;
 
 /// How much copy mode must do around a verb.
@@ -116,6 +116,9 @@ struct HeldWork<'a> {
     copy: &'a WorkingCopy,
     work: Vec<Work>,
     ignored: Vec<Vec<u8>>,
+    unlisted: Vec<Vec<u8>>,
+    /// Empty except in copy mode.
+    on_disk: OnlyOnDisk,
     held: Vec<Ino>,
 }
 
@@ -127,11 +130,14 @@ impl Drop for HeldWork<'_> {
 }
 
 impl WorkingCopy {
-    fn hold_work(&self, despite_denial: bool) -> Result<HeldWork<'_>> {
+    fn hold_work(&self, tolerance: Tolerance) -> Result<HeldWork<'_>> {
         let mirror = self.mirror.as_ref().map(|mirror| mirror.lock());
         let mut table = self.table();
-        let mut survey = table.survey(despite_denial)?;
-        mirror.iter().for_each(|mirror| mirror.complete(&mut survey.work, &mut survey.ignored));
+        let mut survey = table.survey(tolerance)?;
+        let on_disk = match &mirror {
+            Some(mirror) => mirror.complete(&mut survey, tolerance)?,
+            None => OnlyOnDisk::default(),
+        };
         let points = self.mount_points.lock();
         if !points.is_empty() {
             drop_new(&mut survey.work, |work| points.iter().any(|point| point.as_str().as_bytes() == work.path));
@@ -139,7 +145,14 @@ impl WorkingCopy {
         let local = |work: &Work| if let Some(Current::Local { ino, .. }) = work.new { Some(ino) } else { None };
         let held: Vec<Ino> = survey.work.iter().filter_map(local).collect();
         held.iter().for_each(|ino| table.hold(*ino));
-        Ok(HeldWork { copy: self, work: survey.work, ignored: survey.ignored, held })
+        Ok(HeldWork {
+            copy: self,
+            work: survey.work,
+            ignored: survey.ignored,
+            unlisted: survey.unlisted,
+            on_disk,
+            held,
+        })
     }
 
     /// The first part is read along with the size and revision, so that a small file is a true snapshot.

@@ -9,7 +9,7 @@ use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::change::compose;
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{Take, in_the_way};
+use crate::workcopy::table::{Take, Tolerance, in_the_way};
 use crate::{Error, RepoPath, Result};
 
 /// Files that were never committed are left alone, unless the commit has one at the same path.
@@ -81,8 +81,11 @@ impl Verb for Resolve {
                 .next("`section commit status` lists the conflicts"));
         }
         // Ignored files were never our side of anything, so giving up our side does not give them up.
-        let ignored =
-            if self.take == Take::Theirs { std::mem::take(&mut copy.hold_work(false)?.ignored) } else { Vec::new() };
+        let ignored = if self.take == Take::Theirs {
+            std::mem::take(&mut copy.hold_work(Tolerance::Strict)?.ignored)
+        } else {
+            Vec::new()
+        };
         for ignored in ignored.iter().map(|path| RepoPath::lossy(path)) {
             paths
                 .iter()

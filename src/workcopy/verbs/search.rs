@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Verb;
 use crate::authority::content::Usage;
-use crate::base::limits::{PATH_DEPTH, TEXT_BYTES};
+use crate::base::limits::TEXT_BYTES;
 use crate::store::Kind;
 use crate::store::merge::is_binary;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::{Body, Ino};
-use crate::workcopy::table::{FsResult, Table};
+use crate::workcopy::table::{FsResult, Table, Tolerance};
 use crate::workcopy::upstream::Committed;
 use crate::{Error, RepoPath, Result};
 
@@ -40,7 +40,7 @@ impl WorkingCopy {
         depth: usize,
         mut visit: impl FnMut(&Table, Ino, Listed) -> FsResult<ControlFlow<()>>,
     ) -> Result<()> {
-        let ignored: HashSet<Vec<u8>> = self.hold_work(true)?.ignored.drain(..).collect();
+        let ignored: HashSet<Vec<u8>> = self.hold_work(Tolerance::Denial)?.ignored.drain(..).collect();
         let mut table = self.table();
         let mut waiting = vec![(self.locate(&mut table, top)?, top.clone(), 0)];
         while let Some((ino, path, level)) = waiting.pop() {
@@ -93,7 +93,7 @@ impl Verb for ListFiles {
 
     fn run(self, copy: &WorkingCopy) -> Result<Page<Listed>> {
         let (limit, mut found) = (self.limit.min(MOST_RESULTS), Vec::new());
-        copy.walk(&self.path, if self.recursive { PATH_DEPTH } else { 1 }, |_, _, listed| {
+        copy.walk(&self.path, if self.recursive { usize::MAX } else { 1 }, |_, _, listed| {
             found.push(listed);
             Ok(if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         })?;
@@ -176,7 +176,7 @@ impl Verb for Search {
         let glob = self.glob.map(|glob| globset::GlobSet::new([globset::Glob::new(&glob)?])).transpose();
         let glob = glob.map_err(|cause| bad("glob", &cause))?;
         let (limit, mut files, mut too_large) = (self.limit.min(MOST_RESULTS), Vec::<Candidate>::new(), Vec::new());
-        copy.walk(&self.path, PATH_DEPTH, |table, ino, Listed { path, kind, size }| {
+        copy.walk(&self.path, usize::MAX, |table, ino, Listed { path, kind, size }| {
             let is_named = |glob: &globset::GlobSet| glob.is_match(path.as_str()) || glob.is_match(path.name());
             match size {
                 _ if kind != Kind::File || size == 0 || !glob.as_ref().is_none_or(is_named) => {}

@@ -12,7 +12,7 @@ use crate::base::path::bytes_are_beneath;
 use crate::base::text::printable;
 use crate::store::{Change, Entry, Kind, Op};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{ConflictKind, Current, Work};
+use crate::workcopy::table::{ConflictKind, Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 const CHANGES_AT_ONCE: usize = 2000;
@@ -32,6 +32,9 @@ pub struct StatusReport {
     pub conflicts: Vec<ConflictLine>,
     /// A directory stands for all that it holds.
     pub ignored: Vec<String>,
+    /// In copy mode, what could not be read. It may hold work, and counts as it was when it was last read.
+    #[serde(default)]
+    pub unreadable: Vec<String>,
     /// Dirty paths and conflicts that are not named, because the room may not see them.
     pub withheld_count: usize,
     /// Ignored paths that are not named, for the same reason.
@@ -121,6 +124,7 @@ impl HeldWork<'_> {
         seen.reverse();
         self.work = seen;
         self.ignored.retain(|path| table.room_allows(path, false));
+        self.unlisted.retain(|path| table.room_allows(path, true));
         Ok(all - self.work.len())
     }
 }
@@ -163,7 +167,7 @@ impl Verb for Status {
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };
-        let mut held = copy.hold_work(true)?;
+        let mut held = copy.hold_work(Tolerance::Denial)?;
         held.drop_unchanged()?;
         let (all_ignored, withheld) = (held.ignored.len(), held.withhold()?);
 
@@ -187,6 +191,7 @@ impl Verb for Status {
             dirty: paths.len() + withheld + all_conflicts > 0,
             dirty_count: paths.len(),
             ignored: held.ignored.iter().map(printable).collect(),
+            unreadable: held.on_disk.unreadable.iter().map(printable).collect(),
             withheld_count: withheld + all_conflicts - conflicts.len(),
             withheld_ignored_count: all_ignored - held.ignored.len(),
             paths,

@@ -217,7 +217,8 @@ impl<'a> OpenRun<'a> {
             // A run that was killed left its mount point.
             status.iter_mut().for_each(|status| status.ignored.retain(|path| path != ".git"));
         }
-        let has_files = |it: &StatusReport| it.dirty || it.ignored.len() + it.withheld_ignored_count > 0;
+        let has_files =
+            |it: &StatusReport| it.dirty || it.ignored.len() + it.unreadable.len() + it.withheld_ignored_count > 0;
         let held = status.filter(|status| has_files(status) || self.git().has_commits());
         if held.is_none() {
             remove(self.app, &self.run)?;
@@ -239,6 +240,9 @@ impl<'a> OpenRun<'a> {
         text.some(&held.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
         if !held.ignored.is_empty() {
             text.line(format_args!("Ignored files: {}", some_of(&held.ignored)));
+        }
+        if !held.unreadable.is_empty() {
+            text.line(format_args!("Cannot be read: {}", some_of(&held.unreadable)));
         }
         if self.git().has_commits() {
             text.line("Its private .git holds commits or stashes. Section commits only the files as they stand.");

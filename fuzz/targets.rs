@@ -177,7 +177,7 @@ fn journal(subject: &Subject, input: &[u8]) {
 fn socket(subject: &Subject, input: &[u8]) {
     if let Ok(request) = serde_json::from_str::<Request>(&subject.with_ids(input)) {
         let copy = subject.open(&subject.work).unwrap();
-        request.answer(&copy).unwrap();
+        request.answer(&copy, None).unwrap();
         drop(copy);
         WorkingCopy::open(&subject.client.home, subject.record.clone(), None).unwrap();
     }

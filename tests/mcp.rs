@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Stdio};
 
+use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
 use crate::support::service::server_setting;
@@ -184,4 +185,117 @@ fn a_bare_word_names_an_fs_even_inside_another() {
     w.error("cd A; section mcp typo", 1, "unknown_fs");
     w.error("cd A; section fs export ../out --from typo", 1, "not_attached");
     assert_eq!(Client::start(&w, "section run p -- section mcp p").ok("list_files", json!({})), "q/\nq/in-p\t0\n");
+}
+
+/// Speaks JSON-RPC itself, to choose what is sent together and what is waited for.
+struct RawClient {
+    child: Child,
+    answers: Lines<BufReader<ChildStdout>>,
+}
+
+fn call(id: &str, tool: &str, arguments: Value) -> Value {
+    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": { "name": tool, "arguments": arguments } })
+}
+
+fn cancel(id: &str) -> Value {
+    json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } })
+}
+
+impl RawClient {
+    fn start(w: &World) -> Self {
+        let mut child = w.command("exec section mcp p").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut client = Self { answers: BufReader::new(child.stdout.take().unwrap()).lines(), child };
+        let about = json!({ "name": "test", "version": "1" });
+        client.ask("initialize", json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about }));
+        client.send(&[json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })]);
+        client
+    }
+
+    /// In one write.
+    fn send(&mut self, messages: &[Value]) {
+        let lines: String = messages.iter().map(|message| format!("{message}\n")).collect();
+        self.child.stdin.as_mut().unwrap().write_all(lines.as_bytes()).unwrap();
+    }
+
+    /// The next answer must be to this request, so no cancelled call was answered.
+    fn ask(&mut self, method: &str, params: Value) -> Value {
+        self.send(&[json!({ "jsonrpc": "2.0", "id": "asked", "method": method, "params": params })]);
+        let mut answer: Value = serde_json::from_str(&self.answers.next().unwrap().unwrap()).unwrap();
+        assert_eq!(answer["id"], "asked", "{answer}");
+        answer["result"].take()
+    }
+
+    /// This waits its turn behind every earlier call.
+    fn status(&mut self) -> String {
+        field(&self.ask("tools/call", json!({ "name": "status", "arguments": {} }))["content"], "text").concat()
+    }
+}
+
+impl Drop for RawClient {
+    fn drop(&mut self) {
+        let _ = self.child.wait();
+    }
+}
+
+#[test]
+fn a_call_that_is_cancelled_at_once_changes_nothing() {
+    let w = World::shared("echo 1 | tee a b both");
+    w.sh("echo theirs > B/both; section commit apply B -m both; echo ours > A/both; section fs sync A");
+    let mut mcp = RawClient::start(&w);
+    let mut check = |tool: &str, arguments: Value| {
+        let before = mcp.status();
+        mcp.send(&[call(tool, tool, arguments), cancel(tool)]);
+        assert_eq!(mcp.status(), before, "{tool}");
+    };
+    check("resolve", json!({ "path": "both", "take": "ours" }));
+    w.sh("section fs resolve A/both --take ours; touch B/later; section commit apply B -m later");
+    for next in ["section fs detach A", ":"] {
+        check("commit", json!({ "message": "no" }));
+        check("propose", json!({ "message": "no" }));
+        check("sync", json!({}));
+        check("write_file", json!({ "path": "new", "content": "" }));
+        check("edit_file", json!({ "path": "a", "old_text": "1", "new_text": "2" }));
+        check("move_file", json!({ "from": "a", "to": "moved" }));
+        check("delete_file", json!({ "path": "b" }));
+        w.sh(next);
+    }
+    assert_eq!(w.json("section proposal list p")["proposals"], json!([]));
+}
+
+#[test]
+fn a_cancellation_stops_work_that_is_being_staged_and_the_calls_behind_it() {
+    let w = World::shared(":");
+    w.sh("echo 1 > A/f");
+    let (mut mcp, events) = (RawClient::start(&w), w.kinds());
+    for tool in ["commit", "propose"] {
+        w.arm(&format!("{tool}.staged"), "pause");
+        mcp.send(&[call(tool, tool, json!({ "message": "no" }))]);
+        let (daemon, queued) = (w.fired(tool), format!("after {tool}"));
+        mcp.send(&[call(&queued, "delete_file", json!({ "path": "f" }))]);
+        mcp.ask("ping", json!({}));
+        mcp.send(&[cancel(&queued), cancel(tool)]);
+        mcp.ask("ping", json!({}));
+        kill(daemon, Signal::SIGCONT).unwrap();
+        assert!(mcp.status().contains("create  f"), "{tool}");
+        assert_eq!(w.kinds(), events, "{tool}");
+    }
+    w.sh("section commit apply A -m yes");
+}
+
+#[test]
+fn every_tool_says_what_it_may_do() {
+    let w = World::with_fs(":");
+    let tools = RawClient::start(&w).ask("tools/list", json!({}))["tools"].take();
+    let with = |hint: &str, value: bool| {
+        let tools = tools.as_array().unwrap().iter().filter(|tool| tool["annotations"][hint] == value);
+        tools.map(|tool| tool["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    let looking = "diff events list_files log read_file search status";
+    let changing = "commit delete_file edit_file move_file propose resolve sync write_file";
+    assert_eq!([with("readOnlyHint", true), with("readOnlyHint", false)], [looking, changing]);
+    assert_eq!([with("destructiveHint", false), with("destructiveHint", true)], [looking, changing]);
+    assert_eq!(with("idempotentHint", false), "commit edit_file propose resolve sync");
+    for annotations in tools.as_array().unwrap().iter().map(|tool| &tool["annotations"]) {
+        assert!(annotations["title"].is_string() && annotations["openWorldHint"] == false, "{annotations}");
+    }
 }

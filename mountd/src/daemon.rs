@@ -22,7 +22,7 @@ use section::{Code, Error, Result};
 
 use crate::adapter::Adapter;
 use crate::protocol::{self, Connection, Message};
-use crate::{marker, mount_points};
+use crate::{cancellation, marker, mount_points};
 
 /// The detail of an error that copy mode would get round.
 pub const NO_FUSE: &str = "no_fuse";
@@ -142,10 +142,13 @@ impl Daemon {
     }
 
     fn converse(&self, client: &mut Connection) -> io::Result<()> {
+        let is_cancelled = cancellation::by_client(client.0.get_ref())?;
         while let Some(message) = client.receive()? {
             let reply = match message {
                 Message::CountMappedWrites => serde_json::to_vec(&self.mapped_writes.load(Ordering::SeqCst)),
-                Message::Verb(request) => request.answer(&self.copy).inspect(|_| self.invalidate()),
+                Message::Verb(request) => {
+                    request.answer(&self.copy, Some(is_cancelled.clone())).inspect(|_| self.invalidate())
+                }
                 Message::FollowRights => serde_json::to_vec(&self.copy.maintain().ok()).inspect(|_| self.invalidate()),
                 Message::Stop => self.exit(Some(client)),
             };

@@ -13,10 +13,11 @@ use section::base::ids::CommitId;
 use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
 use section::workcopy::WorkingCopy;
-use section::workcopy::verbs::Verb;
+use section::workcopy::verbs::{IsCancelled, Verb};
 use section::{Code, Error, Result};
 use serde::de::DeserializeOwned;
 
+use crate::cancellation::Cancellation;
 use crate::daemon::{LOG_FILE, PID_FILE};
 use crate::mount_points;
 use crate::protocol::{Connection, Message};
@@ -30,7 +31,7 @@ pub struct Handle(Route);
 
 enum Route {
     Daemon(Remote),
-    Direct(Box<WorkingCopy>),
+    Direct(Box<WorkingCopy>, Option<IsCancelled>),
 }
 
 pub(crate) struct Remote {
@@ -94,13 +95,22 @@ impl Handle {
     }
 
     fn direct(home: &Home, record: &MountRecord) -> Result<Self> {
-        WorkingCopy::open(home, record.clone(), None).map(|copy| Self(Route::Direct(Box::new(copy))))
+        WorkingCopy::open(home, record.clone(), None).map(|copy| Self(Route::Direct(Box::new(copy), None)))
+    }
+
+    /// Once `cancellation` is cancelled, the verb in progress stops if it still can, and no later one is performed.
+    pub fn cancel_by(&mut self, cancellation: &Cancellation) -> Result<()> {
+        match &mut self.0 {
+            Route::Daemon(remote) => cancellation.pass_on_to(remote.connection.0.get_ref()).at(&remote.state_dir)?,
+            Route::Direct(_, is_cancelled) => *is_cancelled = Some(cancellation.as_check()),
+        }
+        Ok(())
     }
 
     pub fn perform<V: Verb>(&mut self, verb: V) -> Result<V::Reply> {
         match &mut self.0 {
             Route::Daemon(remote) => remote.exchange(&Message::Verb(verb.into()))?,
-            Route::Direct(copy) => copy.perform(verb),
+            Route::Direct(copy, is_cancelled) => copy.perform_cancellable(verb, is_cancelled.clone()),
         }
     }
 }
@@ -108,7 +118,7 @@ impl Handle {
 impl Drop for Handle {
     /// With no daemon, nobody else makes the journal durable.
     fn drop(&mut self) {
-        if let Route::Direct(copy) = &self.0 {
+        if let Route::Direct(copy, _) = &self.0 {
             copy.table().close().unwrap_or_else(|error| tracing::warn!("{error}"));
         }
     }

@@ -3,6 +3,7 @@
 
 mod adapter;
 mod attach;
+mod cancellation;
 mod daemon;
 mod handle;
 mod marker;
@@ -11,6 +12,7 @@ mod protocol;
 mod room;
 
 pub use attach::{AttachOptions, Attachment, attach, detach, unattached};
+pub use cancellation::Cancellation;
 pub use daemon::{NO_FUSE, serve, try_mount};
 pub use handle::{DAEMON_COMMAND, Handle};
 pub use mount_points::mounted;

@@ -18,6 +18,7 @@ pub enum Code {
     AmbiguousFsRef,
     AudienceClosed,
     AudienceDenied,
+    Cancelled,
     CommandFailed,
     CorruptLocalState,
     EmptyCommit,
@@ -64,6 +65,7 @@ impl Code {
         match self {
             Code::AmbiguousFsRef => "name the FS by its id, from `section fs list`",
             Code::AudienceClosed | Code::AudienceDenied => "run `section room status FS ROOM`",
+            Code::Cancelled => "ask again if you still want it done",
             Code::CommandFailed => "fix the command and run it again",
             Code::CorruptLocalState => "move the named file aside and attach again",
             Code::EmptyCommit => "change a file first; `section commit status` shows what is ignored",

@@ -15,12 +15,12 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::copy_mode::Mirror;
 use self::table::Table;
 use self::upstream::Upstream;
-use self::verbs::Effect;
+use self::verbs::{Effect, IsCancelled};
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
@@ -33,6 +33,8 @@ pub struct WorkingCopy {
     table: Mutex<Table>,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
+    /// That of the verb whose turn it is.
+    is_cancelled: RwLock<Option<IsCancelled>>,
     /// Only while it is attached in copy mode.
     mirror: Option<Mutex<Mirror>>,
     /// What stands there only for a sandbox to mount on.
@@ -60,6 +62,7 @@ impl WorkingCopy {
             upstream,
             table: Mutex::new(table),
             verbs: Mutex::default(),
+            is_cancelled: RwLock::default(),
             mount_points: Mutex::default(),
             _owner: owner,
         })

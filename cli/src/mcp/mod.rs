@@ -3,18 +3,20 @@
 mod tools;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use clap::Args;
-use rmcp::ServiceExt;
 use rmcp::model::{CallToolResult, ContentBlock};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServiceExt};
 use section::base::error::Context;
 use section::base::text::check_name;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
 use section::workcopy::verbs::{Status, Sync};
 use section::{Code, Error, RepoPath, Result};
-use section_mountd::Handle;
+use section_mountd::{Cancellation, Handle};
+use tokio::sync::Mutex;
 
 use crate::app::App;
 
@@ -108,7 +110,9 @@ impl Place {
     }
 }
 
-/// Calls take turns.
+type Request = RequestContext<RoleServer>;
+
+/// Calls take turns, in the order that they came.
 #[derive(Clone)]
 struct Server(Arc<Mutex<Place>>);
 
@@ -116,13 +120,39 @@ struct Server(Arc<Mutex<Place>>);
 type Answer = (String, Option<String>);
 
 impl Server {
-    async fn call(&self, work: impl FnOnce(&Place, Handle) -> Result<Answer> + Send + 'static) -> CallToolResult {
-        let shared = self.0.clone();
-        let outcome = tokio::task::spawn_blocking(move || {
-            let place = shared.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-            work(&place, place.open()?)
+    async fn run_in_turn(
+        &self,
+        request: Request,
+        work: impl FnOnce(&Place, Handle) -> Result<Answer> + Send + 'static,
+    ) -> Result<Answer> {
+        let turn = request.ct.run_until_cancelled(self.0.clone().lock_owned()).await;
+        let Some(place) = turn.filter(|_| !request.ct.is_cancelled()) else {
+            return Err(Error::new(Code::Cancelled, "the call was cancelled before it began"));
+        };
+        let cancellation = Cancellation::default();
+        let seen_by_work = cancellation.clone();
+        let mut running = tokio::task::spawn_blocking(move || {
+            let mut handle = place.open()?;
+            handle.cancel_by(&seen_by_work)?;
+            work(&place, handle)
         });
-        match outcome.await.doing("running the tool").flatten() {
+        let outcome = match request.ct.run_until_cancelled(&mut running).await {
+            Some(outcome) => outcome,
+            None => {
+                cancellation.cancel();
+                running.await
+            }
+        };
+        outcome.doing("running the tool")?
+    }
+
+    /// The answer to a cancelled request is never sent: rmcp drops it, as the protocol asks.
+    async fn call(
+        &self,
+        request: Request,
+        work: impl FnOnce(&Place, Handle) -> Result<Answer> + Send + 'static,
+    ) -> CallToolResult {
+        match self.run_in_turn(request, work).await {
             Ok((text, remark)) => {
                 let (text, was_cut) = bounded(text);
                 let cut = was_cut.then(|| format!("Cut off at {OUTPUT_BYTES} bytes. Ask for less."));

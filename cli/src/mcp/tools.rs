@@ -13,7 +13,7 @@ use section::workcopy::verbs;
 use section::{Error, Result};
 use serde::Deserialize;
 
-use super::{Answer, OUTPUT_BYTES, Server};
+use super::{Answer, OUTPUT_BYTES, Request, Server};
 use crate::commands::commit::{check_landed, describe_committed, describe_status};
 use crate::commands::history::describe_log;
 use crate::commands::proposals::describe_proposed;
@@ -144,9 +144,15 @@ fn excerpt(text: &str, first: usize, limit: usize) -> Answer {
 #[tool_router]
 impl Server {
     /// List files, one a line with its size. Ignored files are left out.
-    #[tool(annotations(read_only_hint = true))]
-    async fn list_files(&self, Parameters(it): Parameters<ListFiles>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "List files",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn list_files(&self, request: Request, Parameters(it): Parameters<ListFiles>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let (path, recursive) = (place.path(&it.path.unwrap_or_default())?, it.recursive.unwrap_or(true));
             let page = copy.perform(verbs::ListFiles { path, recursive, limit: it.limit.unwrap_or(1000) })?;
             let line = |verbs::Listed { path, kind, size }: &verbs::Listed| match kind {
@@ -160,9 +166,15 @@ impl Server {
     }
 
     /// Read a text file, or some of its lines.
-    #[tool(annotations(read_only_hint = true))]
-    async fn read_file(&self, Parameters(it): Parameters<ReadFile>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Read a file",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn read_file(&self, request: Request, Parameters(it): Parameters<ReadFile>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let text = String::from_utf8(from_hex(copy.perform(verbs::ReadFile(place.path(&it.path)?))?)?);
             let text = text
                 .map_err(|_| Error::invalid(format!("`{}` is not UTF-8 text", it.path)).next("read it in a mount"))?;
@@ -172,9 +184,15 @@ impl Server {
     }
 
     /// Find the lines that match a pattern, as `path:line:text`. Ignored and binary files are left out.
-    #[tool(annotations(read_only_hint = true))]
-    async fn search(&self, Parameters(it): Parameters<Search>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Search files",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn search(&self, request: Request, Parameters(it): Parameters<Search>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let (path, ignore_case) = (place.path(&it.path.unwrap_or_default())?, it.ignore_case.unwrap_or_default());
             let search =
                 verbs::Search { pattern: it.pattern, path, glob: it.glob, ignore_case, limit: it.limit.unwrap_or(200) };
@@ -191,9 +209,15 @@ impl Server {
     }
 
     /// Create or replace a file, and any directories that lead to it. Nobody else sees it before a commit.
-    #[tool]
-    async fn write_file(&self, Parameters(it): Parameters<WriteFile>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Write a file",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn write_file(&self, request: Request, Parameters(it): Parameters<WriteFile>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             limits::check("bytes in a file to write", it.content.len(), WRITE_BYTES)?;
             copy.perform(verbs::WriteFile { path: place.path(&it.path)?, content: it.content })?;
             say(format!("Wrote {}.", it.path))
@@ -202,9 +226,15 @@ impl Server {
     }
 
     /// Replace some exact text in a file.
-    #[tool]
-    async fn edit_file(&self, Parameters(it): Parameters<EditFile>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Edit a file",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = false,
+        open_world_hint = false
+    ))]
+    async fn edit_file(&self, request: Request, Parameters(it): Parameters<EditFile>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             limits::check("bytes in an edit", it.old_text.len() + it.new_text.len(), WRITE_BYTES)?;
             let (path, everywhere) = (place.path(&it.path)?, it.replace_all.unwrap_or_default());
             let places = copy.perform(verbs::EditFile { path, old: it.old_text, new: it.new_text, everywhere })?;
@@ -214,9 +244,15 @@ impl Server {
     }
 
     /// Move a file or a directory to a path where there is nothing yet.
-    #[tool]
-    async fn move_file(&self, Parameters(it): Parameters<MoveFile>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Move a file",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn move_file(&self, request: Request, Parameters(it): Parameters<MoveFile>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             copy.perform(verbs::MoveFile { from: place.path(&it.from)?, to: place.path(&it.to)? })?;
             say(format!("Moved {} to {}.", it.from, it.to))
         })
@@ -224,9 +260,15 @@ impl Server {
     }
 
     /// Delete a file, a symlink or an empty directory.
-    #[tool]
-    async fn delete_file(&self, Parameters(it): Parameters<OnePath>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Delete a file",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn delete_file(&self, request: Request, Parameters(it): Parameters<OnePath>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             copy.perform(verbs::DeleteFile(place.path(&it.path)?))?;
             say(format!("Deleted {}.", it.path))
         })
@@ -234,9 +276,15 @@ impl Server {
     }
 
     /// List the uncommitted changes and conflicts, and any change that a commit would refuse.
-    #[tool(annotations(read_only_hint = true))]
-    async fn status(&self) -> CallToolResult {
-        self.call(|place, mut copy| {
+    #[tool(annotations(
+        title = "Show the status",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn status(&self, request: Request) -> CallToolResult {
+        self.call(request, |place, mut copy| {
             let report = copy.perform(verbs::Status)?;
             lines(|text| describe_status(text, &place.copy.fs_name, &report))
         })
@@ -244,9 +292,15 @@ impl Server {
     }
 
     /// Show the uncommitted changes as a unified diff.
-    #[tool(annotations(read_only_hint = true))]
-    async fn diff(&self, Parameters(it): Parameters<Within>) -> CallToolResult {
-        self.call(move |place, copy| {
+    #[tool(annotations(
+        title = "Show uncommitted changes",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn diff(&self, request: Request, Parameters(it): Parameters<Within>) -> CallToolResult {
+        self.call(request, move |place, copy| {
             let within = place.path(&it.path.unwrap_or_default())?;
             Ok((Comparison::uncommitted(copy)?.within(&[within]).text(OUTPUT_BYTES)?, None))
         })
@@ -254,9 +308,15 @@ impl Server {
     }
 
     /// List commits, newest first.
-    #[tool(annotations(read_only_hint = true))]
-    async fn log(&self, Parameters(it): Parameters<Log>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "List commits",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn log(&self, request: Request, Parameters(it): Parameters<Log>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let (path, limit) = (place.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
             let commits = copy.perform(verbs::Log { path, agent: None, limit })?;
             let (text, _) = lines(|text| describe_log(text, &commits))?;
@@ -266,9 +326,15 @@ impl Server {
     }
 
     /// Bring in what others have committed, merging it with your uncommitted work.
-    #[tool]
-    async fn sync(&self) -> CallToolResult {
-        self.call(|_, mut copy| {
+    #[tool(annotations(
+        title = "Sync with the head",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = false,
+        open_world_hint = false
+    ))]
+    async fn sync(&self, request: Request) -> CallToolResult {
+        self.call(request, |_, mut copy| {
             let synced = copy.perform(verbs::Sync)?;
             lines(|text| describe_synced(text, &synced))
         })
@@ -276,9 +342,15 @@ impl Server {
     }
 
     /// Settle a conflict, as `section fs resolve` does.
-    #[tool]
-    async fn resolve(&self, Parameters(it): Parameters<Resolve>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Resolve a conflict",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = false,
+        open_world_hint = false
+    ))]
+    async fn resolve(&self, request: Request, Parameters(it): Parameters<Resolve>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let unknown =
                 |_| Error::invalid(format!("`{}` is not a side", it.take)).next("take `ours`, `theirs` or `edited`");
             let take: Take = it.take.trim().parse().map_err(unknown)?;
@@ -289,9 +361,15 @@ impl Server {
     }
 
     /// Share your uncommitted changes, if your grants allow them.
-    #[tool]
-    async fn commit(&self, Parameters(it): Parameters<Commit>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Commit changes",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = false,
+        open_world_hint = false
+    ))]
+    async fn commit(&self, request: Request, Parameters(it): Parameters<Commit>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
             let done = copy.perform(verbs::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
             check_landed(&done.landed).and_then(|()| lines(|text| describe_committed(text, &done)))
@@ -300,9 +378,15 @@ impl Server {
     }
 
     /// Offer your uncommitted changes for review. They stay uncommitted until a `sync` after their merge.
-    #[tool]
-    async fn propose(&self, Parameters(it): Parameters<Propose>) -> CallToolResult {
-        self.call(move |place, mut copy| {
+    #[tool(annotations(
+        title = "Propose changes",
+        read_only_hint = false,
+        destructive_hint = true,
+        idempotent_hint = false,
+        open_world_hint = false
+    ))]
+    async fn propose(&self, request: Request, Parameters(it): Parameters<Propose>) -> CallToolResult {
+        self.call(request, move |place, mut copy| {
             let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
             let done = copy.perform(verbs::Propose { summary: it.message, only, replaces: it.replaces })?;
             lines(|text| describe_proposed(text, &done))
@@ -311,9 +395,15 @@ impl Server {
     }
 
     /// List what happened in the FS, one JSON record a line.
-    #[tool(annotations(read_only_hint = true))]
-    async fn events(&self, Parameters(it): Parameters<Events>) -> CallToolResult {
-        self.call(move |_, mut copy| {
+    #[tool(annotations(
+        title = "List events",
+        read_only_hint = true,
+        destructive_hint = false,
+        idempotent_hint = true,
+        open_world_hint = false
+    ))]
+    async fn events(&self, request: Request, Parameters(it): Parameters<Events>) -> CallToolResult {
+        self.call(request, move |_, mut copy| {
             let limit = it.limit.unwrap_or(50).min(MOST_RECORDS);
             let events = copy.perform(verbs::Events { after: it.after.map(Cursor::Seq), limit })?;
             Ok((

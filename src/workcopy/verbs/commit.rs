@@ -156,6 +156,8 @@ impl Commit {
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
         failpoint("commit.staged");
+        // This is the last chance: a commit that has been sent off is seen through.
+        copy.check_not_cancelled()?;
         copy.table().set_submitted(Some(staging.commit))?;
         failpoint("commit.noted");
         let landed = client.submit(
@@ -222,6 +224,7 @@ impl Verb for Sync {
         let stops = copy.landed_up_to(head)?.into_iter().map(|(commit, proposed)| (Some(commit), proposed));
         let mut all = Synced { from: copy.table().base(), ..Synced::default() };
         for (to, proposed) in stops.chain([(head, Vec::new())]) {
+            copy.check_not_cancelled()?;
             let step = copy.advance_over_theirs(to, proposed)?;
             all = Synced {
                 from: all.from,

@@ -10,6 +10,7 @@ mod search;
 mod status;
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,10 @@ use super::WorkingCopy;
 use super::copy_mode::{Mirror, OnlyOnDisk};
 use super::node::Ino;
 use super::table::{Current, Tolerance, Work, drop_new};
-use crate::Result;
+use crate::{Code, Error, Result};
+
+/// Says whether the caller has given up on a verb. It is asked often, and must not wait.
+pub type IsCancelled = Arc<dyn Fn() -> bool + Send + std::marker::Sync>;
 
 /// How much copy mode must do around a verb.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -62,9 +66,9 @@ macro_rules! requests {
 
         impl Request {
             /// The verb's `Result`, as JSON.
-            pub fn answer(self, copy: &WorkingCopy) -> serde_json::Result<Vec<u8>> {
+            pub fn answer(self, copy: &WorkingCopy, is_cancelled: Option<IsCancelled>) -> serde_json::Result<Vec<u8>> {
                 match self {
-                    $(Self::$verb(verb) => serde_json::to_vec(&copy.perform(verb))),*
+                    $(Self::$verb(verb) => serde_json::to_vec(&copy.perform_cancellable(verb, is_cancelled))),*
                 }
             }
         }
@@ -97,12 +101,32 @@ requests!(
 
 impl WorkingCopy {
     pub fn perform<V: Verb>(&self, verb: V) -> Result<V::Reply> {
+        self.perform_cancellable(verb, None)
+    }
+
+    /// A verb that is cancelled stops at the next point where nothing is half done.
+    pub fn perform_cancellable<V: Verb>(&self, verb: V, is_cancelled: Option<IsCancelled>) -> Result<V::Reply> {
         let _turn = self.verbs.lock();
+        *self.is_cancelled.write() = is_cancelled;
+        let outcome = self.perform_in_turn(verb);
+        *self.is_cancelled.write() = None;
+        outcome
+    }
+
+    fn check_not_cancelled(&self) -> Result<()> {
+        if self.is_cancelled.read().as_ref().is_some_and(|is_cancelled| is_cancelled()) {
+            return Err(Error::new(Code::Cancelled, "the caller cancelled the request"));
+        }
+        Ok(())
+    }
+
+    fn perform_in_turn<V: Verb>(&self, verb: V) -> Result<V::Reply> {
         let sight = self.upstream.sight();
         if let Err(error) = self.table().follow_rights(sight) {
             tracing::debug!("the rights cannot be read: {error}");
         }
         self.mirrored(Mirror::before, V::EFFECT)?;
+        self.check_not_cancelled()?;
         let outcome = verb.run(self);
         let shown = self.mirrored(Mirror::after, V::EFFECT);
         outcome.and_then(|reply| {
@@ -157,6 +181,7 @@ impl WorkingCopy {
 
     /// The first part is read along with the size and revision, so that a small file is a true snapshot.
     fn open_local(&self, ino: Ino) -> Result<LocalFile<'_>> {
+        self.check_not_cancelled()?;
         let mut table = self.table();
         let (size, revision) = table.node(ino).map(|node| (node.size(), node.revision))?;
         let part = table.read(ino, 0, PART)?;
@@ -179,10 +204,11 @@ struct LocalFile<'a> {
 impl Read for LocalFile<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.part.position() == self.part.get_ref().len() as u64 && self.fetched < self.size {
+            self.copy.check_not_cancelled()?;
             let wanted = PART.min(self.size - self.fetched);
-            let part = self.copy.table().read(self.ino, self.fetched, wanted).map_err(crate::Error::from)?;
+            let part = self.copy.table().read(self.ino, self.fetched, wanted).map_err(Error::from)?;
             if (part.len() as u64) < wanted {
-                let error = crate::Error::new(crate::Code::MountBusy, "a file was cut short while it was being read");
+                let error = Error::new(Code::MountBusy, "a file was cut short while it was being read");
                 return Err(error.next("try again once its writer is done").into());
             }
             self.fetched += wanted;

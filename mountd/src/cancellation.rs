@@ -1,0 +1,57 @@
+//! Calling off a verb, whether a daemon performs it or this process does.
+//!
+//! A client cancels by closing its sending side of the socket, so one that dies has cancelled too.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use parking_lot::Mutex;
+use section::workcopy::verbs::IsCancelled;
+
+/// Lets another thread cancel what a [`Handle`](crate::Handle) is doing. Clones share their state.
+#[derive(Clone, Default)]
+pub struct Cancellation(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    is_cancelled: bool,
+    socket: Option<UnixStream>,
+}
+
+impl Cancellation {
+    pub fn cancel(&self) {
+        let mut state = self.0.lock();
+        state.is_cancelled = true;
+        if let Some(socket) = state.socket.take() {
+            // If this fails, the daemon has gone, and the verb with it.
+            let _ = socket.shutdown(Shutdown::Write);
+        }
+    }
+
+    pub(crate) fn pass_on_to(&self, socket: &UnixStream) -> io::Result<()> {
+        let mut state = self.0.lock();
+        if state.is_cancelled {
+            return socket.shutdown(Shutdown::Write);
+        }
+        state.socket = Some(socket.try_clone()?);
+        Ok(())
+    }
+
+    pub(crate) fn as_check(&self) -> IsCancelled {
+        let state = self.0.clone();
+        Arc::new(move || state.lock().is_cancelled)
+    }
+}
+
+/// The daemon's side: says whether the client on `socket` has cancelled.
+pub(crate) fn by_client(socket: &UnixStream) -> io::Result<IsCancelled> {
+    let socket = socket.try_clone()?;
+    Ok(Arc::new(move || {
+        let closed_its_side = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);
+        poll(&mut [PollFd::new(socket.as_fd(), closed_its_side)], PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
+    }))
+}

@@ -32,7 +32,8 @@ fn main() -> ExitCode {
         }
         Err(usage) => args::described().try_get_matches().err().unwrap_or(usage).exit(),
     };
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    // To report that the log cannot be written would panic, since the report goes to the same full disk.
+    let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(std::io::stderr).with_target(false);
     if let Command::MountDaemon { state_dir, first_base } = &cli.command {
         log.init();
         return Output { json: false }.fail(&section_mountd::serve(state_dir, *first_base));

@@ -93,7 +93,8 @@ fn run(cli: Cli) -> Result<()> {
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|usage| described().try_get_matches().err().unwrap_or(usage).exit());
-    tracing_subscriber::fmt().json().flatten_event(true).with_writer(std::io::stderr).init();
+    // A log that cannot be written must not cause a panic.
+    tracing_subscriber::fmt().log_internal_errors(false).json().flatten_event(true).with_writer(std::io::stderr).init();
     let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     // With nowhere left to write, the exit status still tells.
     let _ = writeln!(std::io::stderr(), "{}", error.explained());

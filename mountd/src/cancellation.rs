@@ -41,14 +41,14 @@ impl Cancellation {
         Ok(())
     }
 
-    pub(crate) fn as_check(&self) -> IsCancelled {
+    pub(crate) fn as_check(&self) -> Arc<IsCancelled> {
         let state = self.0.clone();
         Arc::new(move || state.lock().is_cancelled)
     }
 }
 
 /// The daemon's side: says whether the client on `socket` has cancelled.
-pub(crate) fn by_client(socket: &UnixStream) -> io::Result<IsCancelled> {
+pub(crate) fn by_client(socket: &UnixStream) -> io::Result<Arc<IsCancelled>> {
     let socket = socket.try_clone()?;
     Ok(Arc::new(move || {
         let closed_its_side = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);

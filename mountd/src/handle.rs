@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use section::base::disk;
@@ -31,7 +32,7 @@ pub struct Handle(Route);
 
 enum Route {
     Daemon(Remote),
-    Direct(Box<WorkingCopy>, Option<IsCancelled>),
+    Direct(Box<WorkingCopy>, Option<Arc<IsCancelled>>),
 }
 
 pub(crate) struct Remote {

@@ -13,6 +13,7 @@ pub mod verbs;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Weak;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -33,8 +34,8 @@ pub struct WorkingCopy {
     table: Mutex<Table>,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
-    /// That of the verb whose turn it is.
-    is_cancelled: RwLock<Option<IsCancelled>>,
+    /// That of the verb whose turn it is. It is weak, so that a verb that panics does not keep its client's socket open.
+    is_cancelled: RwLock<Option<Weak<IsCancelled>>>,
     /// Only while it is attached in copy mode.
     mirror: Option<Mutex<Mirror>>,
     /// What stands there only for a sandbox to mount on.

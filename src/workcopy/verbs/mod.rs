@@ -10,7 +10,7 @@ mod search;
 mod status;
 
 use std::io::{self, Read};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ use super::table::{Current, Tolerance, Work, drop_new};
 use crate::{Code, Error, Result};
 
 /// Says whether the caller has given up on a verb. It is asked often, and must not wait.
-pub type IsCancelled = Arc<dyn Fn() -> bool + Send + std::marker::Sync>;
+pub type IsCancelled = dyn Fn() -> bool + Send + std::marker::Sync;
 
 /// How much copy mode must do around a verb.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -66,7 +66,7 @@ macro_rules! requests {
 
         impl Request {
             /// The verb's `Result`, as JSON.
-            pub fn answer(self, copy: &WorkingCopy, is_cancelled: Option<IsCancelled>) -> serde_json::Result<Vec<u8>> {
+            pub fn answer(self, copy: &WorkingCopy, is_cancelled: Option<Arc<IsCancelled>>) -> serde_json::Result<Vec<u8>> {
                 match self {
                     $(Self::$verb(verb) => serde_json::to_vec(&copy.perform_cancellable(verb, is_cancelled))),*
                 }
@@ -105,16 +105,16 @@ impl WorkingCopy {
     }
 
     /// A verb that is cancelled stops at the next point where nothing is half done.
-    pub fn perform_cancellable<V: Verb>(&self, verb: V, is_cancelled: Option<IsCancelled>) -> Result<V::Reply> {
+    pub fn perform_cancellable<V: Verb>(&self, verb: V, is_cancelled: Option<Arc<IsCancelled>>) -> Result<V::Reply> {
         let _turn = self.verbs.lock();
-        *self.is_cancelled.write() = is_cancelled;
+        *self.is_cancelled.write() = is_cancelled.as_ref().map(Arc::downgrade);
         let outcome = self.perform_in_turn(verb);
         *self.is_cancelled.write() = None;
         outcome
     }
 
     fn check_not_cancelled(&self) -> Result<()> {
-        if self.is_cancelled.read().as_ref().is_some_and(|is_cancelled| is_cancelled()) {
+        if self.is_cancelled.read().as_ref().and_then(Weak::upgrade).is_some_and(|is_cancelled| is_cancelled()) {
             return Err(Error::new(Code::Cancelled, "the caller cancelled the request"));
         }
         Ok(())

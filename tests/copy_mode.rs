@@ -141,12 +141,14 @@ fn what_the_user_cannot_read_is_passed_over_and_named() {
 }
 
 #[test]
-fn an_unreadable_ignore_file_stops_a_commit_and_not_an_export() {
+fn an_unreadable_ignore_file_stops_a_commit_and_an_export_gets_the_rest_out() {
     let w = copied_by_an_ordinary_user(":");
     w.sh("cd user/A; echo key > .gitignore; chmod 600 .gitignore; echo 1 | tee key work");
     let refusal = w.error(&format!("{ORDINARY} section commit apply A -m all"), 1, "io_error");
     assert_eq!(refusal["details"]["path"], ".gitignore");
-    w.sh(&format!("{ORDINARY} section fs export out --from A; cmp A/work out/work"));
+    let left = w.error(&format!("{ORDINARY} section fs export out --from A"), 1, "io_error");
+    assert_eq!(left["details"]["paths"], json!([".gitignore"]));
+    assert_eq!(w.listing("user/out"), "key work");
     w.sh(&format!("{ORDINARY} chmod 644 A/.gitignore; section commit apply A -m all"));
     assert_eq!(w.listing(&format!("user/{SOURCE}")), ".gitignore work");
 }

@@ -69,6 +69,7 @@ pub struct OnlyOnDisk {
     pub unreadable: Vec<Vec<u8>>,
     pub too_deep: Vec<Vec<u8>>,
     not_utf8: Vec<Vec<u8>>,
+    /// Unusable rule files, and the new paths beneath them.
     undecided: Vec<Vec<u8>>,
 }
 
@@ -199,7 +200,9 @@ impl Mirror {
             match why {
                 PassedOver::Unreadable => on_disk.unreadable.push(path.as_str().into()),
                 PassedOver::TooDeep => on_disk.too_deep.push(path.as_str().into()),
-                PassedOver::UnusableRules(_) if tolerance == Tolerance::Export => {}
+                PassedOver::UnusableRules(_) if tolerance == Tolerance::Export => {
+                    on_disk.undecided.push(path.as_str().into())
+                }
                 // To go on without the rules could commit what they keep out.
                 PassedOver::UnusableRules(error) => return Err(error.clone()),
             }

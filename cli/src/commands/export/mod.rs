@@ -2,6 +2,7 @@
 
 mod tree;
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
@@ -166,7 +167,9 @@ impl Exporter<'_> {
     }
 
     fn finish(self) -> Result<()> {
-        let report = self.report;
+        // A path can have come from the table and then again from the directory.
+        let (mut report, mut seen) = (self.report, HashSet::new());
+        report.exported.retain(|path| seen.insert(path.clone()));
         let exported = format!("{} to {}", count(report.exported.len(), "path"), report.dest);
         if let Some((_, cause)) = self.failed.first() {
             let paths: Vec<&String> = self.failed.iter().map(|(path, _)| path).collect();

@@ -225,3 +225,11 @@ fn export_names_a_moved_directory_that_it_may_no_longer_list() {
     assert_eq!(w.json("section --as bob fs export out")["unreadable"], serde_json::json!(["moved"]));
     assert_eq!(w.read("out/new"), "mine\n");
 }
+
+#[test]
+fn deep_work_moves_from_a_mount_to_a_plain_directory() {
+    let w = World::shared(":");
+    make_deep(&w, "A", "d", 1500);
+    w.sh("section fs attach p C --mode copy > /dev/null; section fs sync C; section fs export out --from C");
+    assert_eq!(w.sh("find out -name file | wc -l; rm -r out"), "15");
+}

@@ -29,6 +29,8 @@ pub const NO_FUSE: &str = "no_fuse";
 pub const PID_FILE: &str = "daemon.pid";
 pub const LOG_FILE: &str = "daemon.log";
 const LOG_BYTES: u64 = 1 << 20;
+/// Copy mode recurses to write a tree out, as deep as the longest path goes: 2,048 levels.
+const STACK_BYTES: usize = 8 << 20;
 
 struct Daemon {
     copy: Arc<WorkingCopy>,
@@ -128,7 +130,9 @@ pub fn try_mount() -> io::Result<()> {
 impl Daemon {
     fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Self>) + Send + 'static) {
         let daemon = self.clone();
-        std::thread::spawn(move || task(&daemon));
+        if let Err(error) = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || task(&daemon)) {
+            tracing::error!("a thread cannot be started: {error}");
+        }
     }
 
     fn accept(self: &Arc<Self>, listener: &UnixListener) {

@@ -268,7 +268,7 @@ fn a_cancellation_stops_work_that_is_being_staged_and_the_calls_behind_it() {
     w.sh("echo 1 > A/f");
     let (mut mcp, events) = (RawClient::start(&w), w.kinds());
     for tool in ["commit", "propose"] {
-        w.arm(&format!("{tool}.staged"), "pause");
+        w.arm("commit.staged", "pause");
         mcp.send(&[call(tool, tool, json!({ "message": "no" }))]);
         let (daemon, queued) = (w.fired(tool), format!("after {tool}"));
         mcp.send(&[call(&queued, "delete_file", json!({ "path": "f" }))]);

@@ -101,6 +101,9 @@ impl HeldWork<'_> {
             _ => self.work.par_iter().zip(outlines).map(stage_one).collect::<Result<_>>()?,
         };
         staged.retain(|staged| staged.change.old != staged.change.new);
+        failpoint("commit.staged");
+        // This is the last chance: a commit or a proposal that has been sent off is seen through.
+        self.copy.check_not_cancelled()?;
         Ok(staged)
     }
 }
@@ -155,9 +158,6 @@ impl Commit {
         }
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
-        failpoint("commit.staged");
-        // This is the last chance: a commit that has been sent off is seen through.
-        copy.check_not_cancelled()?;
         copy.table().set_submitted(Some(staging.commit))?;
         failpoint("commit.noted");
         let landed = client.submit(

@@ -7,7 +7,6 @@ use crate::authority::commit::check_summary;
 use crate::authority::proposals::ProposalView;
 use crate::authority::replay::Replay;
 use crate::base::error::Context;
-use crate::base::failpoint::failpoint;
 use crate::base::ids::{CommitId, ProposalId};
 use crate::client::Draft;
 use crate::records::PathRecord;
@@ -47,8 +46,6 @@ impl Verb for Propose {
         let changes = held.stage(outlines, &staging)?;
         drop(held);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
-        failpoint("propose.staged");
-        copy.check_not_cancelled()?;
         let draft = Draft { staging, base, summary: &self.summary, changes, rebase: false, adopt: false };
         Ok(Proposed { proposal: client.propose(draft, self.replaces)?, paths })
     }

@@ -187,7 +187,9 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
         let mut handle = Handle::open(home, &record)?;
         match handle.perform(Status) {
             // What is in the way of a status can only be mended from inside.
-            Err(error) if error.code() == Code::LimitExceeded => tracing::warn!("{error}"),
+            Err(error) if matches!(error.code(), Code::LimitExceeded | Code::InvalidIgnoreFile) => {
+ tracing::warn!("{error}");
+ }
             status => {
                 let mut status = status?;
                 if status.stale && !status.dirty {

@@ -22,13 +22,15 @@ use section::{Code, Error, Result};
 
 use crate::adapter::Adapter;
 use crate::protocol::{self, Connection, Message};
-use crate::{marker, mount_points};
+use crate::{cancellation, marker, mount_points};
 
 /// The detail of an error that copy mode would get round.
 pub const NO_FUSE: &str = "no_fuse";
 pub const PID_FILE: &str = "daemon.pid";
 pub const LOG_FILE: &str = "daemon.log";
 const LOG_BYTES: u64 = 1 << 20;
+/// Copy mode recurses to write a tree out, as deep as the longest path goes: 2,048 levels.
+const STACK_BYTES: usize = 8 << 20;
 
 struct Daemon {
     copy: Arc<WorkingCopy>,
@@ -128,7 +130,9 @@ pub fn try_mount() -> io::Result<()> {
 impl Daemon {
     fn spawn(self: &Arc<Self>, task: impl FnOnce(&Arc<Self>) + Send + 'static) {
         let daemon = self.clone();
-        std::thread::spawn(move || task(&daemon));
+        if let Err(error) = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || task(&daemon)) {
+            tracing::error!("a thread cannot be started: {error}");
+        }
     }
 
     fn accept(self: &Arc<Self>, listener: &UnixListener) {
@@ -142,10 +146,13 @@ impl Daemon {
     }
 
     fn converse(&self, client: &mut Connection) -> io::Result<()> {
+        let is_cancelled = cancellation::by_client(client.0.get_ref())?;
         while let Some(message) = client.receive()? {
             let reply = match message {
                 Message::CountMappedWrites => serde_json::to_vec(&self.mapped_writes.load(Ordering::SeqCst)),
-                Message::Verb(request) => request.answer(&self.copy).inspect(|_| self.invalidate()),
+                Message::Verb(request) => {
+                    request.answer(&self.copy, Some(is_cancelled.clone())).inspect(|_| self.invalidate())
+                }
                 Message::FollowRights => serde_json::to_vec(&self.copy.maintain().ok()).inspect(|_| self.invalidate()),
                 Message::Stop => self.exit(Some(client)),
             };

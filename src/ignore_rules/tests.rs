@@ -26,6 +26,13 @@ fn braces_are_plain_characters() {
 }
 
 #[test]
+fn two_stars_after_a_literal_start_cross_directories() {
+    let rules = at_root(b"keys**/id\n\\#a**/b\n").unwrap();
+    assert!(rules.ignores(b"keys-old/ssh/id", false) && rules.ignores(b"keys/id", false));
+    assert!(rules.ignores(b"#a1/b", false) && !rules.ignores(b"#a1/2/b", false));
+}
+
+#[test]
 fn a_file_that_is_not_lines_of_text_is_refused_by_name() {
     let cases: [(&[u8], &str); 6] = [
         (b"\xff\xfe.\0e\0n\0v\0", "UTF-16"),
@@ -119,6 +126,8 @@ fn random_rule(random: &mut fastrand::Rng) -> String {
                 |_| if random.bool() { NAMES[random.usize(..NAMES.len())] } else { GLOBS[random.usize(..GLOBS.len())] },
             )
             .collect();
+        // Releases of git differ on stars that follow other text, so those have a test of their own.
+        let pieces = if pieces.contains("**") && pieces.contains(|c| c != '*') { "**".to_owned() } else { pieces };
         rule += if segment == 0 { "" } else { "/" };
         rule += &pieces;
     }

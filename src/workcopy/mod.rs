@@ -13,14 +13,15 @@ pub mod verbs;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Weak;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::copy_mode::Mirror;
 use self::table::Table;
 use self::upstream::Upstream;
-use self::verbs::Effect;
+use self::verbs::{Effect, IsCancelled};
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
@@ -33,6 +34,8 @@ pub struct WorkingCopy {
     table: Mutex<Table>,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
+    /// That of the verb whose turn it is. It is weak, so that a verb that panics does not keep its client's socket open.
+    is_cancelled: RwLock<Option<Weak<IsCancelled>>>,
     /// Only while it is attached in copy mode.
     mirror: Option<Mutex<Mirror>>,
     /// What stands there only for a sandbox to mount on.
@@ -60,6 +63,7 @@ impl WorkingCopy {
             upstream,
             table: Mutex::new(table),
             verbs: Mutex::default(),
+            is_cancelled: RwLock::default(),
             mount_points: Mutex::default(),
             _owner: owner,
         })
@@ -74,9 +78,10 @@ impl WorkingCopy {
     pub fn maintain(&self) -> Result<()> {
         let sight = self.upstream.sight();
         let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
-        self.table().tidy()?;
+        // A failing disk must not keep a change of rights from showing.
+        let tidied = self.table().tidy();
         self.table().follow_rights(sight)?;
-        self.mirrored(Mirror::after, Effect::Looks)
+        self.mirrored(Mirror::after, Effect::Looks).and(tidied)
     }
 
     fn mirrored(&self, step: fn(&mut Mirror, &mut Table, Effect) -> Result<()>, effect: Effect) -> Result<()> {

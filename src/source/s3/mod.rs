@@ -55,7 +55,7 @@ static BLOCKS: LazyLock<Cache<BlockKey, Bytes, ByLength>> =
 
 /// These threads are many because they mostly wait. A commit has its own, so that no scan holds it up.
 static COMMITS: Pool = Pool::new(24);
-static SCANS: Pool = Pool::in_background(24);
+static SCANS: Pool = Pool::new(24);
 
 pub struct S3(Bucket);
 

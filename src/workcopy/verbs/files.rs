@@ -27,7 +27,12 @@ impl WorkingCopy {
         self.guard(table, &RepoPath::root(), Usage::Enter)?;
         let mut found = Ino::ROOT;
         for step in path.ancestors().chain([path.clone()]) {
-            found = match table.find(&step)? {
+            let child = match step.name() {
+                "" => Some(found),
+                name if table.dir(found).is_ok() => table.lookup(found, name.as_bytes())?,
+                _ => None,
+            };
+            found = match child {
                 Some(ino) if self.shows(table, ino, &step)? => ino,
                 _ => {
                     return Err(path
@@ -58,7 +63,7 @@ impl WorkingCopy {
         }
         let executable = old.is_some_and(|old| old.attr.is_executable());
         table.put_file(path, content, executable).map_err(|fault| refused(fault, "write", path))?;
-        Ok(table.find(path)?.map_or(Ok(()), |ino| table.durable(ino)?.sync().map_err(Fault::from))?)
+        Ok(table.find(path)?.map_or(Ok(()), |ino| table.sync(ino))?)
     }
 
     /// Guards taking an inode away from, or bringing it to, a path.

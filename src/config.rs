@@ -20,6 +20,10 @@ use crate::{Code, Error, Result};
 pub const LOCAL_PROFILE: &str = "local";
 /// More than a mount in a room, which asks about every read, can send.
 const REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
+/// A commit takes a service about a kilobyte of memory for each path.
+const COMMIT_PATHS: usize = 150_000;
+/// What a change with a long path takes in a commit's description.
+const BYTES_PER_PATH: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -31,6 +35,8 @@ pub struct Config {
     pub credential_life: Millis,
     /// What a service takes from one installation.
     pub requests_per_second: NonZeroU32,
+    /// How many paths a service takes in one commit.
+    pub commit_paths: usize,
     /// For each working copy of a remote authority.
     pub cache_bytes: u64,
     pub run: RunTable,
@@ -112,6 +118,7 @@ struct ServiceTable {
     cache_mb: Option<u32>,
     credential_seconds: Option<NonZeroU32>,
     requests_per_second: Option<NonZeroU32>,
+    commit_paths: Option<NonZeroU32>,
     source_profiles: BTreeMap<String, ProfileTable>,
 }
 
@@ -148,6 +155,11 @@ impl Config {
         config.map_err(|cause| Error::new(Code::InvalidConfig, format!("{}: {cause}", file.display())))
     }
 
+    /// The most that a service takes as a commit's description, or gives as one reply.
+    pub fn commit_bytes(&self) -> usize {
+        self.commit_paths.max(COMMIT_PATHS) * BYTES_PER_PATH
+    }
+
     fn parse(text: &str, home: &Path, file: &Path) -> Result<Self, String> {
         // The parser's own rendering quotes the line, which may hold a secret.
         let ConfigFile { control_service: table, run } = toml::from_str(text).map_err(|cause| {
@@ -182,6 +194,7 @@ impl Config {
             profiles,
             run,
             requests_per_second: table.requests_per_second.unwrap_or(REQUESTS_PER_SECOND),
+            commit_paths: table.commit_paths.map_or(COMMIT_PATHS, |paths| paths.get() as usize),
             credential_life: table.credential_seconds.map_or(900, |seconds| Millis::from(seconds.get())) * 1000,
             cache_bytes: u64::from(table.cache_mb.unwrap_or(1024).max(64)) << 20,
         })

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::authority::events::Cursor;
+use crate::authority::pages::Reply;
+use crate::base::error::Context;
 use crate::base::ids::FsId;
+use crate::{Error, Result};
 
 pub const RPC: &str = "v1/rpc";
 pub const CONTENT: &str = "v1/content";
@@ -40,15 +42,34 @@ pub struct Rpc<P> {
 #[serde(rename_all = "snake_case")]
 pub enum Answer<T> {
     Result(T),
+    /// The first page of a list. The caller asks again for what follows.
+    Partial(T),
     Error(Error),
 }
 
-impl<T> From<Answer<T>> for crate::Result<T> {
-    fn from(answer: Answer<T>) -> Self {
-        match answer {
-            Answer::Result(value) => Ok(value),
-            Answer::Error(error) => Err(error),
+impl<T> Answer<T> {
+    pub fn into_reply(self) -> Result<Reply<T>> {
+        match self {
+            Self::Result(value) => Ok(Reply { value, is_partial: false }),
+            Self::Partial(value) => Ok(Reply { value, is_partial: true }),
+            Self::Error(error) => Err(error),
         }
+    }
+}
+
+impl<T> From<Reply<T>> for Answer<T> {
+    fn from(reply: Reply<T>) -> Self {
+        if reply.is_partial { Self::Partial(reply.value) } else { Self::Result(reply.value) }
+    }
+}
+
+impl<T: Serialize> Answer<T> {
+    /// One line of JSON.
+    pub fn line(&self) -> Result<Vec<u8>> {
+        let mut line = serde_json::to_vec(self).doing("encoding a reply")?;
+        line.push(b'\n');
+        line.shrink_to_fit();
+        Ok(line)
     }
 }
 

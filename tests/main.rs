@@ -12,6 +12,7 @@ mod copy_mode;
 mod crashes;
 mod drift;
 mod durability;
+mod fairness;
 mod faults;
 mod gate;
 mod gc;

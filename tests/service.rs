@@ -33,7 +33,7 @@ fn client_of(w: &World, agent: &str) -> Client {
 }
 
 /// The status and the body of a request made by hand, with an agent's credential if one is named.
-fn curl(w: &World, agent: Option<&str>, route: &str, options: &str) -> (u32, Value) {
+pub fn curl(w: &World, agent: Option<&str>, route: &str, options: &str) -> (u32, Value) {
     let identity = agent.map_or_else(String::new, |agent| {
         let id = w.json(&format!("section --as {agent} fs list; section --as {agent} agent identify"))["agent"]["installation_id"].take();
         let held: Value = serde_json::from_str(&w.read(&format!("home/installations/{}.credential", id.as_str().unwrap()))).unwrap();

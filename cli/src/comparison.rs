@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use section::authority::content::Diff;
+use section::authority::trees::Diff;
 use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::ids::CommitId;
@@ -47,7 +47,7 @@ impl<'a> Comparison<'a> {
         to: Option<CommitId>,
         within: RepoPath,
     ) -> Result<Self> {
-        let changes = target.client.call(Diff { fs: target.fs, from, to, within })?;
+        let changes = target.client.call(Diff::new(target.fs, from, to, within))?;
         let read: Reader<'_> = Box::new(|commit, path, size| {
             commit.map_or(Ok(Vec::new()), |commit| {
                 target.client.read(target.fs, &Origin { commit, path: path.clone() }, size)

@@ -117,8 +117,8 @@ fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Serve { addr, tls_cert, tls_key, behind_tls_proxy } => {
             let (home, config) = load(cli.config)?;
-            let authority = open_when_up(&config)?;
-            service::serve(authority, home.dir(), &Listen { addr, tls: tls_cert.zip(tls_key), behind_tls_proxy })
+            let listen = Listen::new(addr, tls_cert.zip(tls_key), behind_tls_proxy)?;
+            service::serve(open_when_up(&config)?, home.dir(), listen)
         }
         Command::Invite { name } => say(open(cli.config)?.invite(&name)?),
         Command::Installations => open(cli.config)?.installations()?.into_iter().try_for_each(|(name, it)| {

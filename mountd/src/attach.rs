@@ -188,8 +188,8 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
         match handle.perform(Status) {
             // What is in the way of a status can only be mended from inside.
             Err(error) if matches!(error.code(), Code::LimitExceeded | Code::InvalidIgnoreFile) => {
- tracing::warn!("{error}");
- }
+                tracing::warn!("{error}");
+            }
             status => {
                 let mut status = status?;
                 if status.stale && !status.dirty {

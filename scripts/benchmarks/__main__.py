@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import agents, governance, memory, mount, remote, review, scale, team, tools, workflow
+from . import agents, fairness, governance, memory, mount, remote, review, scale, team, tools, workflow
 from .harness import Bench
 from .trees import Trees
 
@@ -18,6 +18,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "team": team.run,
     "governance": governance.run,
     "remote": remote.run,
+    "fairness": fairness.run,
     "agents": agents.run,
 }
 

@@ -19,8 +19,8 @@ WATCHERS = 200
 
 
 class Remote:
-    def __init__(self, bench: Bench, stack: ExitStack) -> None:
-        self.bench, self.stack, self.made = bench, stack, 0
+    def __init__(self, bench: Bench, stack: ExitStack, on_s3: bool = True) -> None:
+        self.bench, self.stack, self.on_s3, self.made = bench, stack, on_s3, 0
         self.minio = bench.env["RCLONE_CONFIG_MINIO_ENDPOINT"]
         self.service: subprocess.Popen[bytes] | None = None
         self.addr = "127.0.0.1:0"
@@ -49,10 +49,11 @@ class Remote:
             self.service.wait()
         keys = (self.bench.env[f"RCLONE_CONFIG_MINIO_{key}"] for key in ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY"])
         options = "access_key_id = '{}', secret_access_key = '{}'".format(*keys)
+        bucket = f"bucket = 'section', prefix = '{self.bench.dir.name}', endpoint = '{self.minio}', {options}"
+        provider, place = ("s3", bucket) if self.on_s3 else ("fs", "root = 'sources'")
         (self.bench.dir / "service.toml").write_text(
             f"[control_service]\ndatabase = '{self.bench.env['POSTGRES']}'\n[control_service.source_profiles.local]\n"
-            f"provider = 's3'\ncreators = ['*']\n"
-            f"options = {{ bucket = 'section', prefix = '{self.bench.dir.name}', endpoint = '{self.minio}', {options} }}"
+            f"provider = '{provider}'\ncreators = ['*']\noptions = {{ {place} }}"
         )
         log = self.bench.dir / "service.log"
         with log.open("w") as file:

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::ledger::{self, Ledger};
@@ -48,6 +49,25 @@ pub struct Access {
     delivered: Cache<Origin, ()>,
 }
 
+pub(super) type AccessCache = Cache<Caller, Arc<Access>, ByGlobs>;
+
+/// Anyone may start runs with globs of its choice, and a compiled glob is large.
+#[derive(Clone)]
+pub(super) struct ByGlobs;
+
+const PLAIN_WEIGHT: u64 = 64;
+
+impl Weighter<Caller, Arc<Access>> for ByGlobs {
+    fn weight(&self, _: &Caller, access: &Arc<Access>) -> u64 {
+        let scopes = access.run.iter().flat_map(|run| &run.scope);
+        PLAIN_WEIGHT + scopes.map(|scope| PLAIN_WEIGHT + scope.as_str().len() as u64).sum::<u64>()
+    }
+}
+
+pub(super) fn new_cache() -> AccessCache {
+    Cache::with_weighter(256, 4096 * PLAIN_WEIGHT, ByGlobs)
+}
+
 fn closed(room: &str, reason: &Closed) -> Error {
     let error = Error::new(Code::AudienceClosed, format!("room `{room}` is closed: {reason}")).with("room", room);
     let fields = serde_json::to_value(reason).unwrap_or_default();
@@ -66,15 +86,8 @@ pub fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
 impl Access {
     /// Never stale: a cached answer serves only while no record has been added and none has expired.
     pub(super) fn current(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller) -> Result<Arc<Self>> {
-        Self::as_of(tx, fs, caller, tx.policy_version(fs.id)?)
-    }
-
-    /// For many callers in one transaction, which read the version once.
-    pub(super) fn as_of(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller, policy_version: u64) -> Result<Arc<Self>> {
-        let now = time::now();
-        let is_fresh =
-            |it: &Arc<Self>| it.policy_version == policy_version && it.valid_until.is_none_or(|end| now < end);
-        if let Some(access) = fs.access.get(caller).filter(is_fresh) {
+        let (policy_version, now) = (tx.policy_version(fs.id)?, time::now());
+        if let Some(access) = Self::cached(fs, caller, policy_version) {
             return Ok(access);
         }
         let logged_in = |id| {
@@ -130,6 +143,17 @@ impl Access {
         let access = Arc::new(access);
         fs.access.insert(caller.clone(), access.clone());
         Ok(access)
+    }
+
+    pub(super) fn cached(fs: &OpenFs, caller: &Caller, policy_version: u64) -> Option<Arc<Self>> {
+        let access = fs.access.get(caller)?;
+        let is_fresh =
+            access.policy_version == policy_version && access.valid_until.is_none_or(|end| time::now() < end);
+        is_fresh.then_some(access)
+    }
+
+    pub fn reads_everything(&self) -> bool {
+        self.reads_everything
     }
 
     pub(super) fn stamp(&self) -> super::content::Stamp {

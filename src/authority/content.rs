@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::access::Access;
 use super::{Call, Context, OpenFs};
 use crate::base::ids::{CommitId, FsId};
-use crate::base::limits::TEXT_BYTES;
+use crate::base::limits;
 use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::audit::AuditEntry;
@@ -19,16 +19,13 @@ use crate::policy::action::Action;
 use crate::policy::region::{Region, Target};
 use crate::policy::rights::Permit;
 use crate::staging::Origin;
-use crate::store::diff::View;
 use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::tree::Node;
-use crate::store::{Change, Entry};
 use crate::{Error, RepoPath, Result};
 
 /// The most that is read at a time.
 const PART: u64 = 4 << 20;
 const LINK_LIFE: Duration = Duration::from_secs(60);
-const MOST_ENTRIES_AHEAD: u64 = 50_000;
 
 /// The one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
 pub(super) fn locate(tx: &Tx<'_>, fs: &OpenFs, access: &Access, at: &Origin) -> Result<(ObjectRef, Permit)> {
@@ -100,6 +97,10 @@ impl ReadFiles {
 }
 
 impl Delivery {
+    pub fn is_done(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
     /// The next range, whose length is `len`.
     pub fn bytes(&mut self, len: u64) -> Result<Vec<u8>> {
         self.ranges.pop_front().map_or(Ok(Vec::new()), |(object, range)| self.fs.store.read(&object, range.start, len))
@@ -149,48 +150,6 @@ impl Call for BrokerFile {
     }
 }
 
-pub type Listing = Vec<(String, Entry)>;
-
-/// Lists the first of `dirs`. Then goes on, through the others and breadth first beneath them all, for about `more`
-/// entries. A directory that is absent or out of sight lists as empty.
-#[derive(Serialize, Deserialize)]
-pub struct ListDirs {
-    pub fs: FsId,
-    pub commit: CommitId,
-    pub dirs: Vec<RepoPath>,
-    pub more: u64,
-    /// Refuse, unless all that could be beneath `dirs` may be read.
-    #[serde(default)]
-    pub whole: bool,
-}
-
-impl Call for ListDirs {
-    type Reply = Vec<(RepoPath, Listing)>;
-
-    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.reading(self.fs, |tx, fs, access| {
-            self.dirs
-                .iter()
-                .filter(|_| self.whole)
-                .try_for_each(|dir| access.check(Action::Read, Target::Beneath(dir)).map(drop))?;
-            let (root, mut queue) = (fs.root(tx, Some(self.commit))?, VecDeque::from(self.dirs));
-            let (mut listed, mut room) = (Vec::new(), self.more.min(MOST_ENTRIES_AHEAD) + 1);
-            while let Some(dir) = queue.pop_front().filter(|_| room > 0) {
-                let mut listing = Vec::new();
-                for child in &fs.store.tree(fs.store.find(root, &dir)?.and_then(|dir| dir.subtree()))?.0 {
-                    if access.reads_everything || access.sees(&fs.store, &dir.join(&child.name), &child.node)? {
-                        listing.push((child.name.clone(), child.node.entry()));
-                    }
-                }
-                queue.extend(listing.iter().filter(|(_, entry)| entry.is_dir()).map(|(name, _)| dir.join(name)));
-                room = room.saturating_sub(listing.len() as u64 + 1);
-                listed.push((dir, listing));
-            }
-            Ok(listed)
-        })
-    }
-}
-
 /// Which of some new paths in one directory are ignored by rule files that the caller cannot read. It learns of the
 /// rules only what they do to its own paths.
 #[derive(Serialize, Deserialize)]
@@ -208,7 +167,7 @@ impl Call for AskHiddenRules {
     fn run(self, cx: &Context<'_>) -> Result<Vec<bool>> {
         self.dir.path.check_size()?;
         cx.reading(self.fs, |tx, fs, access| {
-            let (root, mut rules) = (fs.root(tx, Some(self.dir.commit))?, Rules::default());
+            let (root, mut rules, mut bytes) = (fs.root(tx, Some(self.dir.commit))?, Rules::default(), 0);
             let way = [RepoPath::root()].into_iter().chain(self.dir.path.join("_").ancestors().collect::<Vec<_>>());
             for (dir, file) in way.flat_map(|dir| RULE_FILES.map(|name| (dir.clone(), dir.join(name)))) {
                 if !dir.is_root() && file.name() == RULE_FILES[0] && rules.ignores(dir.as_str().as_bytes(), true) {
@@ -217,7 +176,9 @@ impl Call for AskHiddenRules {
                 if let Some(Node::File { content, .. }) =
                     fs.store.find(root, &file)?.filter(|_| !access.readable.allows(Target::Path(&file)))
                 {
-                    let text = fs.store.read(&content, 0, TEXT_BYTES + 1)?;
+                    bytes += content.size as usize;
+                    limits::check("bytes in the ignore files outside the scope", bytes, limits::HIDDEN_RULE_BYTES)?;
+                    let text = fs.store.read(&content, 0, content.size)?;
                     rules = rules.with(dir.as_str().as_bytes(), file.name(), &text)?;
                 }
             }
@@ -231,49 +192,6 @@ impl Call for AskHiddenRules {
                 is_own && !name.contains('/') && rules.ignores(path.as_str().as_bytes(), *is_dir)
             };
             Ok(self.names.iter().map(verdict).collect())
-        })
-    }
-}
-
-/// What each path holds in a commit.
-#[derive(Serialize, Deserialize)]
-pub struct Lookup {
-    pub fs: FsId,
-    pub commit: Option<CommitId>,
-    pub paths: Vec<RepoPath>,
-}
-
-impl Call for Lookup {
-    type Reply = Vec<Option<Entry>>;
-
-    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        cx.reading(self.fs, |tx, fs, access| {
-            let root = fs.root(tx, self.commit)?;
-            let look = |path| match fs.store.find(root, path)? {
-                Some(node) if access.sees(&fs.store, path, &node)? => Ok(Some(node.entry())),
-                _ => Ok(None),
-            };
-            self.paths.iter().map(look).collect()
-        })
-    }
-}
-
-/// What changes between two commits, at and beneath a path. `None` is the empty state.
-#[derive(Serialize, Deserialize)]
-pub struct Diff {
-    pub fs: FsId,
-    pub from: Option<CommitId>,
-    pub to: Option<CommitId>,
-    pub within: RepoPath,
-}
-
-impl Call for Diff {
-    type Reply = Vec<Change>;
-
-    fn run(self, cx: &Context<'_>) -> Result<Vec<Change>> {
-        cx.reading(self.fs, |tx, fs, access| {
-            let changes = fs.store.diff(access, fs.root(tx, self.from)?, fs.root(tx, self.to)?, &self.within)?;
-            Ok(changes.iter().map(|change| change.change()).collect())
         })
     }
 }

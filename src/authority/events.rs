@@ -1,15 +1,14 @@
 //! Replaying events, with what a reader may not see taken out.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::access::Access;
-use super::{Authority, Call, Caller, Context, OpenFs, history, mirror, proposals};
+use super::pages::{List, Page, ROWS_AT_ONCE};
+use super::{Authority, Caller, Context, OpenFs, history, mirror, proposals};
 use crate::base::ids::{EventId, FsId};
 use crate::control::{Tx, Wakeups};
-use crate::policy::action::Action;
-use crate::policy::region::Target;
 use crate::records::{Event, EventKind};
 use crate::{Error, Result};
 
@@ -91,18 +90,44 @@ fn redact(tx: &Tx<'_>, fs: &OpenFs, access: &Access, mut event: Event) -> Result
     Ok(event)
 }
 
-impl Call for ListEvents {
-    type Reply = Vec<Event>;
+impl List for ListEvents {
+    type Item = Event;
 
-    fn run(self, cx: &Context<'_>) -> Result<Vec<Event>> {
+    fn fill(&self, cx: &Context<'_>, page: &mut Page<Event>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
-            let events = tx.events_after(fs.id, self.after.seq(tx, fs)?, self.limit.min(PAGE))?;
-            if self.validate {
-                events.iter().try_for_each(|event| mirror::validate_event(fs, event))?;
+            let mut after = self.after.seq(tx, fs)?;
+            loop {
+                let events = tx.events_after(fs.id, after, ROWS_AT_ONCE.min(self.limit.min(PAGE) - page.len()))?;
+                let is_last = (events.len() as u64) < ROWS_AT_ONCE;
+                for event in events {
+                    if self.validate {
+                        mirror::validate_event(fs, &event)?;
+                    }
+                    after = event.seq;
+                    if !page.push(redact(tx, fs, access, event)?) {
+                        return Ok(());
+                    }
+                }
+                if is_last {
+                    return Ok(());
+                }
             }
-            events.into_iter().map(|event| redact(tx, fs, access, event)).collect()
         })
     }
+
+    fn skip(&mut self, events: &[Event]) {
+        if let Some(last) = events.last() {
+            self.after = Cursor::Seq(last.seq);
+        }
+        self.limit = self.limit.min(PAGE).saturating_sub(events.len() as u64);
+    }
+}
+
+/// An FS's latest events, with nothing taken out.
+pub struct News {
+    pub policy_version: u64,
+    pub last_seq: u64,
+    pub events: Vec<Event>,
 }
 
 impl Context<'_> {
@@ -117,24 +142,17 @@ impl Authority {
         self.control.0.subscribe(fs)
     }
 
-    /// For each watcher, a page of the events after its `seq`. They are read once for all who are equally far.
-    pub fn news<'a>(
-        &self,
-        fs: FsId,
-        watchers: impl ExactSizeIterator<Item = (&'a Caller, u64)>,
-    ) -> Vec<Result<Vec<Event>>> {
-        let count = watchers.len();
-        let all = self.control.read(|tx| {
-            let (fs, version, mut pages) = (self.open_fs(tx, fs)?, tx.policy_version(fs)?, HashMap::new());
-            let for_one = |(caller, after)| {
-                let access = Access::as_of(tx, &fs, caller, version)?;
-                access.check(Action::Read, Target::Anywhere)?;
-                let page: &mut Result<Vec<Event>> =
-                    pages.entry(after).or_insert_with(|| tx.events_after(fs.id, after, PAGE));
-                page.clone()?.into_iter().map(|event| redact(tx, &fs, &access, event)).collect()
-            };
-            Ok(watchers.map(for_one).collect())
-        });
-        all.unwrap_or_else(|error| vec![Err(error); count])
+    /// The events after `seq`, or the last `count` of them.
+    pub fn news(&self, fs: FsId, seq: u64, count: u64) -> Result<News> {
+        self.control.read(|tx| {
+            let last_seq = tx.fs(fs)?.last_seq;
+            let events = tx.events_after(fs, seq.max(last_seq.saturating_sub(count)), count)?;
+            Ok(News { policy_version: tx.policy_version(fs)?, last_seq, events })
+        })
+    }
+
+    /// A reader's rights, if they have been worked out for that version of the policy and still hold. This never waits.
+    pub fn known_access(&self, fs: FsId, caller: &Caller, policy_version: u64) -> Option<Arc<Access>> {
+        Access::cached(&*self.open.get(&fs)?, caller, policy_version).filter(|access| access.reads_something)
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::Access;
+use super::pages::{List, Page, ROWS_AT_ONCE};
 use super::{Call, Context, OpenFs, mirror};
 use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
 use crate::base::text::check_name;
@@ -14,7 +15,7 @@ use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::review::Finding;
 use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, Review, StagingSnapshot};
-use crate::store::diff::{Everything, View as _};
+use crate::store::diff::{Everything, NodeChange, View as _};
 use crate::store::object::ObjectRef;
 use crate::{Error, RepoPath, Result};
 
@@ -90,14 +91,15 @@ pub(super) fn sees_all_between(
     if access.reads_everything {
         return Ok(true);
     }
-    for change in fs.store.diff(&Everything, fs.root(tx, from)?, to, &RepoPath::root())? {
+    let mut is_seen = |change: NodeChange| {
         for node in change.old.iter().chain(&change.new) {
             if !access.sees(&fs.store, &change.path, node)? {
                 return Ok(false);
             }
         }
-    }
-    Ok(true)
+        Ok(true)
+    };
+    fs.store.walk_diff(&Everything, fs.root(tx, from)?, to, &RepoPath::root(), None, &mut is_seen)
 }
 
 impl CommitView {
@@ -177,43 +179,63 @@ pub struct Log {
 }
 
 impl Log {
-    /// Jumps from each commit that changed the path to the one before, however many others lie between.
-    fn by_path(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, top: u64, by: Option<AgentId>) -> Result<Vec<Commit>> {
+    /// The next commit from `height` down that changed the path. It jumps there, however many others lie between, and
+    /// moves `height` below it.
+    fn next_by_path(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, height: &mut u64) -> Result<Option<Commit>> {
         let at = |height| Ok::<_, Error>(tx.commits_from(fs.id, height, None, 1)?.pop());
-        let (mut found, mut ever_seen, mut height) = (Vec::new(), false, top);
-        while let Some(newer) = at(height)?.filter(|_| (found.len() as u64) < self.limit) {
-            let changed_at = fs.store.nearest(newer.root_tree, &self.path)?.0.map_or(height, |child| child.changed_at);
-            let Some(commit) = (if changed_at < height { at(changed_at)? } else { Some(newer) }) else { break };
-            height = commit.height - 1;
+        while let Some(newer) = at(*height)? {
+            let changed_at = fs.store.nearest(newer.root_tree, &self.path)?.0.map_or(*height, |child| child.changed_at);
+            let Some(commit) = (if changed_at < *height { at(changed_at)? } else { Some(newer) }) else { break };
+            *height = commit.height - 1;
             let before = fs.root(tx, commit.parent_commit_id)?;
-            if !fs.store.diff(access, before, commit.root_tree, &self.path)?.is_empty() {
-                ever_seen = true;
-                found.extend(Some(commit).filter(|commit| by.is_none_or(|agent| commit.agent_id == agent)));
+            let is_unchanged =
+                fs.store.walk_diff(access, before, commit.root_tree, &self.path, None, &mut |_| Ok(false))?;
+            if !is_unchanged {
+                return Ok(Some(commit));
             }
         }
-        if ever_seen || self.limit == 0 { Ok(found) } else { Err(self.path.unknown("any commit")) }
+        Ok(None)
+    }
+
+    fn top_height(&self, tx: &Tx<'_>) -> Result<u64> {
+        let proposal = self.from.map(|id| tx.find_proposal(self.fs, ProposalId(id.0))).transpose()?.flatten();
+        let top = match proposal.map_or(self.from, |row| row.proposal.base_commit_id) {
+            Some(id) => Some(tx.commit(self.fs, id)?),
+            None if self.from.is_some() => None,
+            None => tx.head(self.fs)?,
+        };
+        Ok(top.map_or(0, |commit| commit.height))
     }
 }
 
-impl Call for Log {
-    type Reply = Vec<CommitView>;
+impl List for Log {
+    type Item = CommitView;
 
-    fn run(self, cx: &Context<'_>) -> Result<Vec<CommitView>> {
+    fn fill(&self, cx: &Context<'_>, page: &mut Page<CommitView>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let by = self.agent.as_deref().map(|word| tx.agent(word)).transpose()?.map(|agent| agent.agent_id);
-            let proposal = self.from.map(|id| tx.find_proposal(fs.id, ProposalId(id.0))).transpose()?.flatten();
-            let top = match proposal.map_or(self.from, |row| row.proposal.base_commit_id) {
-                Some(id) => Some(tx.commit(fs.id, id)?),
-                None if self.from.is_some() => None,
-                None => tx.head(fs.id)?,
-            };
-            let top = top.map_or(0, |commit| commit.height);
-            let commits = match self.path.is_root() {
-                true => tx.commits_from(fs.id, top, by, self.limit)?,
-                false => self.by_path(tx, fs, access, top, by)?,
-            };
-            commits.into_iter().map(|commit| CommitView::new(tx, fs, access, commit)).collect()
+            let (mut height, mut is_known_path) = (self.top_height(tx)?, self.path.is_root() || self.limit == 0);
+            while page.len() < self.limit {
+                let commits = if self.path.is_root() {
+                    tx.commits_from(fs.id, height, by, ROWS_AT_ONCE.min(self.limit - page.len()))?
+                } else {
+                    Vec::from_iter(self.next_by_path(tx, fs, access, &mut height)?)
+                };
+                let Some(oldest) = commits.last() else { break };
+                (height, is_known_path) = (oldest.height - 1, true);
+                for commit in commits.into_iter().filter(|commit| by.is_none_or(|agent| commit.agent_id == agent)) {
+                    if !page.push(CommitView::new(tx, fs, access, commit)?) {
+                        return Ok(());
+                    }
+                }
+            }
+            if is_known_path { Ok(()) } else { Err(self.path.unknown("any commit")) }
         })
+    }
+
+    fn skip(&mut self, commits: &[CommitView]) {
+        self.from = commits.last().and_then(|last| last.parent_commit_id);
+        self.limit = self.limit.saturating_sub(commits.len() as u64);
     }
 }
 

@@ -39,11 +39,17 @@ pub struct Credential {
     pub life_ms: Millis,
 }
 
+/// What a good token turned out to be.
+pub enum Bearer {
+    Credential { expires_at_ms: Millis },
+    Login,
+}
+
 pub fn new_token() -> String {
     hex::encode(random_bytes::<32>())
 }
 
-pub(super) fn not_logged_in() -> Error {
+pub fn not_logged_in() -> Error {
     Error::new(Code::UnknownAgent, "this login is unknown to the authority, or has been revoked")
         .with("next_actions", ["login"])
 }
@@ -80,18 +86,21 @@ impl Authority {
 
     /// A service takes only those who were invited. In-process, whoever can open the control store may register.
     pub fn register(&self, Registration { name, invite, public_key, token_hash }: Registration) -> Result<Registered> {
+        check_name("agent", &name)?;
+        let needs_invite = self.is_service || invite.is_some();
+        let invite = Hash::of(invite.unwrap_or_default().trim());
+        let uninvited = || {
+            Error::new(Code::UnknownAgent, format!("logging in as `{name}` needs an unused invite for that name"))
+                .next(format!("ask the operator to run `sectiond invite {name}`, and pass the token with `--invite`"))
+        };
+        // A stranger must not get as far as the lock that all writers share.
+        if needs_invite && !self.control.read(|tx| tx.has_invite(invite))? {
+            return Err(uninvited());
+        }
         self.control.run(Mode::Write, |tx| {
             let (agent, now) = (agent_called(tx, &name)?, time::now());
-            if (self.is_service || invite.is_some())
-                && !tx.redeem_invite(Hash::of(invite.unwrap_or_default().trim()), agent.agent_id, now)?
-            {
-                return Err(Error::new(
-                    Code::UnknownAgent,
-                    format!("logging in as `{name}` needs an unused invite for that name"),
-                )
-                .next(format!(
-                    "ask the operator to run `sectiond invite {name}`, and pass the token with `--invite`"
-                )));
+            if needs_invite && !tx.redeem_invite(invite, agent.agent_id, now)? {
+                return Err(uninvited());
             }
             let (installation_id, agent_id) = (InstallationId::random(), agent.agent_id);
             tx.put_installation(&Installation {
@@ -133,20 +142,17 @@ impl Authority {
         Ok(Credential { token, life_ms })
     }
 
-    /// The caller behind a credential, and when that credential ends.
-    pub fn check_credential(
-        &self,
-        installation: InstallationId,
-        token: &str,
-        acting_as: Option<&str>,
-    ) -> Result<(Caller, Millis)> {
+    /// The caller behind a token that was sent to a service.
+    pub fn identify(&self, id: InstallationId, token: Hash, acting_as: Option<&str>) -> Result<(Caller, Bearer)> {
         self.control.read(|tx| {
-            let binding = tx
-                .binding_of_token(Hash::of(token))?
-                .filter(|it| it.installation_id == installation && it.expires_at_ms > time::now());
-            let holder = tx.installation(installation)?.filter(|it| it.revoked_at_ms.is_none());
-            let (binding, holder) = binding.zip(holder).ok_or_else(not_logged_in)?;
-            Ok((caller(tx, &holder, acting_as)?, binding.expires_at_ms))
+            let holder = tx.installation(id)?.filter(|it| it.revoked_at_ms.is_none()).ok_or_else(not_logged_in)?;
+            if holder.token_hash == token {
+                return Ok((caller(tx, &holder, None)?, Bearer::Login));
+            }
+            let binding = tx.binding_of_token(token)?;
+            let binding = binding.filter(|it| it.installation_id == id && it.expires_at_ms > time::now());
+            let expires_at_ms = binding.ok_or_else(not_logged_in)?.expires_at_ms;
+            Ok((caller(tx, &holder, acting_as)?, Bearer::Credential { expires_at_ms }))
         })
     }
 

@@ -7,23 +7,28 @@ use serde_json::value::RawValue;
 
 use super::governance::{listing, rooms, teams};
 use super::{
-    Call, Context, collect, commit, content, create, drift, events, filesystems, governance, history, identity,
-    proposals, runs, shares, verify,
+    Call, Caller, Context, collect, commit, content, create, drift, events, filesystems, governance, history, identity,
+    proposals, runs, shares, trees, verify,
 };
-use crate::base::error::Context as _;
 use crate::policy::rights::Rule;
+use crate::wire::Answer;
 use crate::{Code, Error, Result};
 
 pub trait Method: Call {
     const NAME: &'static str;
 
     fn answer(self, cx: &Context<'_>) -> Result<Self::Reply> {
-        if cx.caller.is_run && !FOR_RUNS.contains(&Self::NAME) {
-            let rule = Rule::OutsideRun;
-            return Err(Error::new(Code::GrantDenied, rule.explanation()).with("rule", rule));
-        }
+        check_open_to(cx.caller, Self::NAME)?;
         self.run(cx)
     }
+}
+
+fn check_open_to(caller: &Caller, method: &str) -> Result<()> {
+    if caller.is_run && !FOR_RUNS.contains(&method) {
+        let rule = Rule::OutsideRun;
+        return Err(Error::new(Code::GrantDenied, rule.explanation()).with("rule", rule));
+    }
+    Ok(())
 }
 
 /// All that a working copy needs, and nothing that governs.
@@ -60,10 +65,13 @@ macro_rules! methods {
 
         pub const NAMES: &[&str] = &[$($name),*];
 
-        /// The reply, as JSON.
+        /// The answer to a client of the service, as a line of JSON.
         pub fn dispatch(method: &str, given: Option<&RawValue>, cx: &Context<'_>) -> Result<Vec<u8>> {
             match method {
-                $($name => serde_json::to_vec(&params::<$call>(given)?.answer(cx)?).doing("encoding a reply"),)*
+                $($name => {
+                    check_open_to(cx.caller, method)?;
+                    Answer::from(params::<$call>(given)?.run_for_client(cx)?).line()
+                })*
                 _ => Err(Error::invalid("there is no such method").next("see the protocol")),
             }
         }
@@ -80,7 +88,7 @@ methods! {
     "check_changes" => commit::CheckChanges,
     "collect" => collect::Collect,
     "create_team" => teams::CreateTeam,
-    "diff" => content::Diff,
+    "diff" => trees::Diff,
     "discard_drift" => drift::DiscardDrift,
     "end_create" => create::EndCreate,
     "explain" => listing::Explain,
@@ -95,7 +103,7 @@ methods! {
     "list_agents" => identity::ListAgents,
     "list_audit" => listing::ListAudit,
     "list_backing_dirs" => filesystems::ListBackingDirs,
-    "list_dirs" => content::ListDirs,
+    "list_dirs" => trees::ListDirs,
     "list_drift" => drift::ListDrift,
     "list_events" => events::ListEvents,
     "list_fs" => filesystems::ListFs,
@@ -106,7 +114,7 @@ methods! {
     "list_rooms" => rooms::ListRooms,
     "list_teams" => teams::ListTeams,
     "log" => history::Log,
-    "lookup" => content::Lookup,
+    "lookup" => trees::Lookup,
     "merge" => proposals::Merge,
     "plan_change" => governance::PlanChange,
     "plan_merge" => proposals::PlanMerge,

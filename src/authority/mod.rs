@@ -16,10 +16,12 @@ pub mod identity;
 mod ledger;
 pub mod methods;
 mod mirror;
+pub mod pages;
 pub mod proposals;
 pub mod replay;
 pub mod runs;
 pub mod shares;
+pub mod trees;
 pub mod verify;
 
 use std::path::Path;
@@ -30,7 +32,9 @@ use quick_cache::sync::Cache;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::access::Access;
+use self::access::{Access, AccessCache};
+use self::commit::WriterQueue;
+use self::pages::Reply;
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 use crate::config::Config;
 use crate::control::commits::unknown_commit;
@@ -50,6 +54,16 @@ pub trait Call: Serialize + DeserializeOwned {
     type Reply: Serialize + DeserializeOwned;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply>;
+
+    /// Runs it for a client of the service, which gets a long list a page at a time.
+    fn run_for_client(self, cx: &Context<'_>) -> Result<Reply<Self::Reply>> {
+        Ok(Reply { value: self.run(cx)?, is_partial: false })
+    }
+
+    /// The client's side of [`Self::run_for_client`].
+    fn ask_service(self, ask: impl Fn(&Self) -> Result<Reply<Self::Reply>>) -> Result<Self::Reply> {
+        Ok(ask(&self)?.value)
+    }
 }
 
 /// Who is asking, as [`Authority::authenticate`] established it.
@@ -67,6 +81,11 @@ pub struct Caller {
 impl Caller {
     pub fn principal(&self) -> AgentId {
         self.acting_as.unwrap_or(self.agent)
+    }
+
+    /// Whose share of the service it uses. Anyone may start runs, so they count as whoever they work for.
+    pub fn account(&self) -> AgentId {
+        if self.is_run { self.principal() } else { self.agent }
     }
 
     pub fn party(&self) -> Party {
@@ -128,14 +147,24 @@ pub(crate) struct OpenFs {
     store: Store,
     /// Each with whether it is a commit's, and not a proposal's.
     roots: Cache<CommitId, (Option<ObjectRef>, bool)>,
-    access: Cache<Caller, Arc<Access>>,
+    access: AccessCache,
+    writers: WriterQueue,
 }
 
 impl OpenFs {
     fn new(definition: FsDefinition, notary: PrivateKey, config: &Config) -> Result<Self> {
         let source = definition.location.open(config)?;
         let (id, store) = (definition.record.fs_id, Store::new(source.clone()));
-        Ok(Self { id, definition, notary, source, store, roots: Cache::new(256), access: Cache::new(2048) })
+        Ok(Self {
+            id,
+            definition,
+            notary,
+            source,
+            store,
+            roots: Cache::new(256),
+            access: access::new_cache(),
+            writers: WriterQueue::default(),
+        })
     }
 
     fn name(&self) -> &str {

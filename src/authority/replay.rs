@@ -4,8 +4,9 @@
 use std::collections::HashSet;
 
 use super::Context;
-use super::content::{Diff, FileRange, ListDirs, Lookup, ReadFiles};
+use super::content::{FileRange, ReadFiles};
 use super::methods::Method;
+use super::trees::{Diff, ListDirs, Lookup};
 use crate::base::error::Context as _;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::text::some_of;
@@ -14,6 +15,9 @@ use crate::store::change::is_dir;
 use crate::store::merge::{Merged, Side, merge};
 use crate::store::{Change, Entry};
 use crate::{Code, Error, RepoPath, Result};
+
+/// This many of the longest paths fit in one request.
+const PATHS_AT_ONCE: usize = 4096;
 
 /// A way to the authority, for one caller.
 pub trait Ask {
@@ -44,12 +48,7 @@ pub struct Replay<'a, A> {
 impl<A: Ask> Replay<'_, A> {
     /// The changes to `onto`, in tree order, or a conflict.
     pub fn run(&self) -> Result<Vec<StagedChange>> {
-        let wanted = self.authority.call(Diff {
-            fs: self.staging.fs,
-            from: self.from,
-            to: self.to,
-            within: RepoPath::root(),
-        })?;
+        let wanted = self.authority.call(Diff::new(self.staging.fs, self.from, self.to, RepoPath::root()))?;
         let current = self.lookup(wanted.iter().map(|it| it.path.clone()).collect())?;
         let (mut changes, mut conflicts, mut removed) = (Vec::new(), Vec::new(), HashSet::new());
         // Children first, so that it is known whether a directory ends up empty.
@@ -74,11 +73,19 @@ impl<A: Ask> Replay<'_, A> {
     }
 
     fn lookup(&self, paths: Vec<RepoPath>) -> Result<Vec<Option<Entry>>> {
-        self.authority.call(Lookup { fs: self.staging.fs, commit: self.onto, paths })
+        let mut entries = Vec::new();
+        for paths in paths.chunks(PATHS_AT_ONCE) {
+            entries.extend(self.authority.call(Lookup {
+                fs: self.staging.fs,
+                commit: self.onto,
+                paths: paths.to_vec(),
+            })?);
+        }
+        Ok(entries)
     }
 
     fn names_in(&self, dir: &RepoPath) -> Result<Vec<RepoPath>> {
-        let list = |commit| ListDirs { fs: self.staging.fs, commit, dirs: vec![dir.clone()], more: 0, whole: false };
+        let list = |commit| ListDirs::one(self.staging.fs, commit, dir.clone());
         let listed = self.onto.map(|onto| self.authority.call(list(onto))).transpose()?.unwrap_or_default();
         Ok(listed.iter().flat_map(|(_, children)| children).map(|(name, _)| dir.join(name)).collect())
     }

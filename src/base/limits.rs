@@ -23,8 +23,14 @@ const RECORD_BYTES: usize = 16 << 20;
 /// A commit's record and the stat cache name every path.
 const LONG_RECORD_BYTES: usize = 1 << 30;
 pub const REQUEST_BYTES: usize = 32 << 20;
-/// The description of a commit that is sent to a service: about a million paths.
-pub const COMMIT_BYTES: usize = 384 << 20;
+/// Strings, lists and objects in one request to a service.
+pub const REQUEST_VALUES: usize = 600_000;
+/// A service gives a longer list in pages of about this size.
+pub const PAGE_BYTES: usize = 2 << 20;
+/// In one `check_changes`.
+pub const CHECKED_CHANGES: usize = 4096;
+/// The ignore files above one directory that an agent may not read itself.
+pub const HIDDEN_RULE_BYTES: usize = 4 << 20;
 /// Larger files count as binary in a merge or a diff.
 pub const TEXT_BYTES: u64 = 32 << 20;
 

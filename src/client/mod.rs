@@ -170,9 +170,9 @@ impl Client {
     pub fn probe<C: Method>(&self, call: C) -> Result<C::Reply> {
         match &self.route {
             Route::Embedded(_) => self.call(call),
-            Route::Remote(remote) => {
-                remote.request(wire::RPC, &self.caller, &Rpc { method: C::NAME.to_owned(), params: call })?.answer()
-            }
+            Route::Remote(remote) => call.ask_service(|params| {
+                remote.request(wire::RPC, &self.caller, &Rpc { method: C::NAME.to_owned(), params })?.reply()
+            }),
         }
     }
 
@@ -210,14 +210,14 @@ impl Client {
         self.read_range(fs, at.clone(), 0, size)
     }
 
+    /// Each request is read to its end before `out` is written, since a service cuts off a client that stops reading.
     pub fn copy_file(&self, fs: FsId, at: &Origin, size: u64, out: &mut dyn Write) -> Result<()> {
-        const STEP: u64 = 4 << 20;
-        let ranges = (0..size).step_by(STEP as usize).map(|offset| FileRange {
-            at: at.clone(),
-            offset,
-            len: STEP.min(size - offset),
-        });
-        self.read_ranges(fs, ranges.collect(), |_, bytes| out.write_all(&bytes).doing("writing a file"))
+        const STEP: u64 = 8 << 20;
+        for offset in (0..size).step_by(STEP as usize) {
+            out.write_all(&self.read_range(fs, at.clone(), offset, STEP.min(size - offset))?)
+                .doing("writing a file")?;
+        }
+        Ok(())
     }
 
     /// A range of a URL that the authority has signed.
@@ -269,7 +269,7 @@ impl Client {
                         let Ok(answer) = serde_json::from_str::<Answer<Event>>(&line.doing("reading events")?) else {
                             continue;
                         };
-                        let event = Result::from(answer)?;
+                        let event = answer.into_reply()?.value;
                         each(&event)?;
                         cursor = Cursor::Seq(event.seq);
                     }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::home::Login;
 use crate::authority::Caller;
 use crate::authority::identity::Credential;
+use crate::authority::pages::Reply;
 use crate::base::error::Context;
 use crate::base::time::{self, Millis};
 use crate::base::{disk, net};
@@ -25,6 +26,8 @@ use crate::{Code, Error, Result};
 
 /// Several heartbeats.
 const SILENCE: Duration = Duration::from_secs(10);
+/// How long a request is sent again while the service says that its sender has too much under way.
+const BUSY_PATIENCE: Duration = Duration::from_secs(90);
 const UPLOAD_PART: usize = 256 << 10;
 
 pub struct Http {
@@ -129,12 +132,16 @@ pub struct Incoming<'a> {
 }
 
 impl Incoming<'_> {
-    pub fn answer<T: DeserializeOwned>(mut self) -> Result<T> {
+    pub fn answer<T: DeserializeOwned>(self) -> Result<T> {
+        Ok(self.reply()?.value)
+    }
+
+    pub fn reply<T: DeserializeOwned>(mut self) -> Result<Reply<T>> {
         let mut bytes = Vec::new();
         self.read_to_end(&mut bytes).doing("reading an answer")?;
         serde_json::from_slice::<Answer<T>>(&bytes)
             .map_err(|cause| self.http.unavailable(format_args!("its answer is not Section's: {cause}")))?
-            .into()
+            .into_reply()
     }
 
     pub fn exactly(&mut self, len: u64) -> Result<Vec<u8>> {
@@ -238,7 +245,9 @@ impl Remote {
             };
             // A mount that is told to slow down does so, and fails no file operation for it.
             match outcome.as_ref().err().and_then(|error| error.detail(wire::RETRY_AFTER)?.as_u64()) {
-                Some(wait) if began.elapsed() < SILENCE => std::thread::sleep(Duration::from_millis(wait).min(SILENCE)),
+                Some(wait) if began.elapsed() < BUSY_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(wait).min(SILENCE))
+                }
                 _ => return outcome,
             }
         }

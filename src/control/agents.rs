@@ -136,6 +136,10 @@ impl Tx<'_> {
     }
 
     /// Uses an invite up, and says whether it was good for that agent.
+    pub fn has_invite(&self, token: Hash) -> Result<bool> {
+        Ok(self.one("SELECT agent_id FROM invites WHERE token_hash = ?1", values![token], |_| Ok(()))?.is_some())
+    }
+
     pub fn redeem_invite(&self, token: Hash, agent: AgentId, now: Millis) -> Result<bool> {
         let redeem = "DELETE FROM invites WHERE token_hash = ?1 AND agent_id = ?2 AND expires_at_ms > ?3";
         Ok(self.0.execute(redeem, values![token, agent, now])? == 1)

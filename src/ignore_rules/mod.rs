@@ -123,8 +123,8 @@ fn matches(pattern: &Pattern, path: &[u8], is_dir: bool) -> bool {
     // Git takes a rule's literal start off before it matches the rest, so in `a**/b` the stars cross directories.
     // Releases from 2.52 on no longer do, but a rule that keeps a file out for one user must keep it out here.
     // A rule that began with `\#` or `\!` has no literal start, though the parser has dropped the backslash.
-    let began_with_escape =
-        !pattern.mode.intersects(Flags::NEGATIVE | Flags::ABSOLUTE) && matches!(pattern.text.first(), Some(b'#' | b'!'));
+    let began_with_escape = !pattern.mode.intersects(Flags::NEGATIVE | Flags::ABSOLUTE)
+        && matches!(pattern.text.first(), Some(b'#' | b'!'));
     if let Some(start) = pattern.first_wildcard_pos.filter(|_| is_whole_path && !began_with_escape) {
         let (literal, glob) = pattern.text.split_at(start);
         return (is_dir || !pattern.mode.contains(Flags::MUST_BE_DIR))

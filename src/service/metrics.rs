@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::handlers::Shared;
+use super::handlers::{PROBE_PAUSE, Shared};
 use crate::authority::{Caller, methods};
 use crate::{Result, wire};
 
@@ -64,6 +64,7 @@ impl Metrics {
 }
 
 pub async fn render(State(service): Shared) -> impl IntoResponse {
+    service.admission.slow_a_flood(PROBE_PAUSE).await;
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &service.metrics.registry);

@@ -6,7 +6,7 @@ use axum::body::Body;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{Stream, StreamExt, stream};
 
 use crate::wire::{Answer, HEARTBEAT, RETRY_AFTER};
 use crate::{Code, Error, Result};
@@ -35,14 +35,8 @@ pub fn status_of(error: &Error) -> StatusCode {
     }
 }
 
-/// One line of JSON. A result comes encoded already.
-pub fn line(outcome: Result<Vec<u8>>) -> Bytes {
-    match outcome {
-        Ok(result) => [br#"{"result":"#, &result[..], b"}\n"].concat().into(),
-        Err(error) => {
-            [serde_json::to_vec(&Answer::<()>::Error(error)).unwrap_or_default(), vec![b'\n']].concat().into()
-        }
-    }
+pub fn error_line(error: Error) -> Bytes {
+    Answer::<()>::Error(error).line().unwrap_or_default().into()
 }
 
 pub fn json(status: StatusCode, body: impl Into<Body>) -> Response {
@@ -51,30 +45,27 @@ pub fn json(status: StatusCode, body: impl Into<Body>) -> Response {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        json(status_of(&self), line(Err(self)))
+        json(status_of(&self), error_line(self))
     }
 }
 
-/// Runs blocking work to its end, even if the client goes away.
-pub fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> impl Future<Output = Result<T>> + Send {
-    let task = tokio::task::spawn_blocking(work);
-    async { task.await.unwrap_or_else(|_| Err(Error::new(Code::ServiceUnavailable, "the request was cut short"))) }
+/// Puts a newline into each silence.
+pub fn with_heartbeats(lines: impl Stream<Item = Bytes> + Send + 'static) -> impl Stream<Item = Bytes> + Send {
+    stream::unfold(lines.boxed(), async |mut lines| {
+        let line = tokio::time::timeout(HEARTBEAT, lines.next()).await.unwrap_or(Some(Bytes::from_static(b"\n")))?;
+        Some((line, lines))
+    })
 }
 
 /// A quick answer gets its status. A slow one is 200, newlines while it is awaited, and then the result or the error.
-pub async fn when_ready(work: impl Future<Output = Result<Vec<u8>>> + Send + 'static) -> Response {
+pub async fn when_ready(work: impl Future<Output = Result<Bytes>> + Send + 'static) -> Response {
     let mut work = Box::pin(work);
-    if let Ok(outcome) = tokio::time::timeout(2 * HEARTBEAT, &mut work).await {
-        return json(outcome.as_ref().map_or_else(status_of, |_| StatusCode::OK), line(outcome));
+    match tokio::time::timeout(2 * HEARTBEAT, &mut work).await {
+        Ok(Ok(line)) => json(StatusCode::OK, line),
+        Ok(Err(error)) => error.into_response(),
+        Err(_) => {
+            let lines = with_heartbeats(stream::once(async { work.await.unwrap_or_else(error_line) }));
+            json(StatusCode::OK, Body::from_stream(lines.map(Ok::<_, Infallible>)))
+        }
     }
-    let parts = stream::unfold(Some(work), async |work| {
-        let mut work = work?;
-        Some(match tokio::time::timeout(HEARTBEAT, &mut work).await {
-            Ok(outcome) => (Ok::<_, Infallible>(line(outcome)), None),
-            Err(_) => (Ok(Bytes::from_static(b"\n")), Some(work)),
-        })
-    });
-    json(StatusCode::OK, Body::from_stream(parts))
 }

@@ -1,7 +1,7 @@
-//! Pushing events. One thread for each watched FS reads what is new once, and hands each watcher what it may see.
+//! Pushing events. One thread for each watched FS keeps its latest events ready for all who may read everything. A
+//! watcher that is further behind, or that may see less, reads for itself at its own account's cost.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,146 +11,170 @@ use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::watch;
 
 use super::Service;
-use super::handlers::{Shared, authenticate, read_json};
-use super::reply::{blocking, line};
+use super::accounts::{Lane, SMALL_BYTES};
+use super::admission::{Member, Visitor};
+use super::handlers::Shared;
+use super::reply::{error_line, with_heartbeats};
+use super::request::{Received, parse};
 use crate::Result;
-use crate::authority::events::{ListEvents, PAGE};
-use crate::authority::{Call, Caller};
-use crate::base::error::Context;
+use crate::authority::events::{Cursor, ListEvents, News, PAGE};
+use crate::authority::pages::Page;
 use crate::base::ids::FsId;
 use crate::base::time;
 use crate::control::Wakeups;
-use crate::records::Event;
-use crate::wire::{Follow, HEARTBEAT};
+use crate::wire::{Answer, Follow};
 
-/// A watcher that falls this many batches behind is dropped, and resumes by its `seq` when it comes back.
-const BACKLOG: usize = 64;
+/// How many of an FS's latest events are kept ready.
+const RECENT_EVENTS: usize = 64;
 /// How soon an FS that nobody watches any more is let go, and a revoked installation's stream is ended.
 const REVIEW: Duration = Duration::from_secs(5);
+const FOLLOW_BYTES: usize = 4096;
 
-struct Watcher {
-    caller: Caller,
-    after: u64,
-    lines: mpsc::Sender<Bytes>,
+/// An FS as it was at one instant.
+#[derive(Default)]
+struct Recent {
+    /// `None` if the control store did not answer.
+    policy_version: Option<u64>,
+    last_seq: u64,
+    /// The lines of the events up to `last_seq`, oldest first.
+    lines: VecDeque<Bytes>,
 }
 
-type Group = Arc<Mutex<Vec<Watcher>>>;
+impl Recent {
+    fn line_after(&self, seq: u64) -> Option<&Bytes> {
+        let behind = usize::try_from(self.last_seq.checked_sub(seq)?).ok()?;
+        self.lines.get(self.lines.len().checked_sub(behind)?)
+    }
+
+    fn add(&mut self, news: News) -> Result<()> {
+        (self.policy_version, self.last_seq) = (Some(news.policy_version), news.last_seq);
+        for event in &news.events {
+            self.lines.push_back(Answer::Result(event).line()?.into());
+        }
+        // After a gap there are as many new events as are kept, so those from before it all go.
+        self.lines.drain(..self.lines.len().saturating_sub(RECENT_EVENTS));
+        Ok(())
+    }
+}
 
 #[derive(Default)]
-pub struct Watchers(Mutex<HashMap<FsId, Group>>);
-
-fn lines(events: &[Event]) -> Bytes {
-    events.iter().flat_map(|event| line(serde_json::to_vec(event).doing("encoding an event"))).collect()
-}
+pub struct Feeds(Mutex<HashMap<FsId, watch::Sender<Recent>>>);
 
 impl Service {
-    /// Sends what is new, and drops the watchers that are gone, too slow, or no longer allowed.
-    fn push(&self, fs: FsId, watchers: &mut Vec<Watcher>) {
+    fn subscribe(self: &Arc<Self>, fs: FsId) -> Result<watch::Receiver<Recent>> {
+        let mut feeds = self.feeds.0.lock();
+        if let Some(feed) = feeds.get(&fs) {
+            return Ok(feed.subscribe());
+        }
+        let (service, wakeups) = (self.clone(), self.authority.subscribe(fs)?);
+        let (feed, recent) = watch::channel(Recent::default());
+        feeds.insert(fs, feed.clone());
+        std::thread::spawn(move || service.keep_feed(fs, &feed, &wakeups));
+        Ok(recent)
+    }
+
+    fn keep_feed(&self, fs: FsId, feed: &watch::Sender<Recent>, wakeups: &Wakeups) {
         loop {
-            let (mut news, mut more) =
-                (self.authority.news(fs, watchers.iter().map(|it| (&it.caller, it.after))).into_iter(), false);
-            watchers.retain_mut(|watcher| match news.next().unwrap_or(Ok(Vec::new())) {
-                Ok(events) => {
-                    more |= events.len() as u64 == PAGE;
-                    let Some(last) = events.last() else { return !watcher.lines.is_closed() };
-                    watcher.after = last.seq;
-                    watcher.lines.try_send(lines(&events)).is_ok()
+            let after = feed.borrow().last_seq;
+            let news = self.authority.news(fs, after, RECENT_EVENTS as u64);
+            feed.send_modify(|recent| {
+                // Each watcher then asks for itself, and hears what is wrong.
+                if news.and_then(|news| recent.add(news)).is_err() {
+                    *recent = Recent::default();
                 }
-                Err(error) => watcher.lines.try_send(line(Err(error))).is_ok_and(|()| false),
             });
-            if !more {
+            wakeups.wait(REVIEW);
+            let mut feeds = self.feeds.0.lock();
+            if feed.is_closed() {
+                feeds.remove(&fs);
                 return;
             }
         }
     }
+}
 
-    fn join(self: &Arc<Self>, fs: FsId, watcher: Watcher) -> Result<()> {
-        let mut groups = self.watchers.0.lock();
-        let group = match groups.entry(fs) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(free) => {
-                let (service, wakeups) = (self.clone(), self.authority.subscribe(fs)?);
-                let group = free.insert(Group::default()).clone();
-                std::thread::spawn({
-                    let group = group.clone();
-                    move || service.tend(fs, &group, &wakeups)
-                });
-                group
+struct Watcher {
+    service: Arc<Service>,
+    member: Member,
+    fs: FsId,
+    after: u64,
+    recent: watch::Receiver<Recent>,
+}
+
+impl Watcher {
+    /// Waits for one or more events.
+    async fn next_lines(&mut self) -> Result<Bytes> {
+        loop {
+            let (ready, is_up_to_date) = {
+                let recent = self.recent.borrow_and_update();
+                let authority = &self.service.authority;
+                let access =
+                    recent.policy_version.and_then(|it| authority.known_access(self.fs, &self.member.caller, it));
+                let may_read_all = access.as_ref().is_some_and(|access| access.reads_everything());
+                let ready = recent.line_after(self.after).filter(|_| may_read_all).cloned();
+                (ready, access.is_some() && self.after >= recent.last_seq)
+            };
+            if let Some(line) = ready {
+                self.after += 1;
+                return Ok(line);
             }
-        };
-        let (mut watchers, mut newcomer) = (group.lock(), vec![watcher]);
-        drop(groups);
-        self.push(fs, &mut newcomer);
-        watchers.extend(newcomer);
-        Ok(())
+            if !is_up_to_date && let Some(lines) = self.read_for_itself().await? {
+                return Ok(lines);
+            }
+            // The feed outlives its watchers, so this cannot fail.
+            let _ = self.recent.changed().await;
+        }
     }
 
-    fn tend(&self, fs: FsId, group: &Group, wakeups: &Wakeups) {
-        loop {
-            wakeups.wait(REVIEW);
-            self.push(fs, &mut group.lock());
-            let mut groups = self.watchers.0.lock();
-            if group.lock().is_empty() {
-                return drop(groups.remove(&fs));
+    async fn read_for_itself(&mut self) -> Result<Option<Bytes>> {
+        let (service, caller, account) = (self.service.clone(), self.member.caller.clone(), &self.member.account);
+        let list = ListEvents { fs: self.fs, after: Cursor::Seq(self.after), limit: PAGE, validate: false };
+        let read = move || {
+            let page = Page::of_bytes(SMALL_BYTES / 2).filled_by(&list, &service.context(&caller, &service.scratch))?;
+            let mut lines = Vec::new();
+            for event in &page.value {
+                lines.extend(Answer::Result(event).line()?);
             }
-        }
+            Ok(page.value.last().map(|last| (last.seq, lines)))
+        };
+        let slot = account.enter(Lane::Read).await?;
+        let Some((last_seq, lines)) = account.run([&slot], read).await? else { return Ok(None) };
+        self.after = last_seq;
+        Ok(Some(account.hold_until_sent(lines).await))
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.service.metrics.watchers.dec();
     }
 }
 
 /// The stream ends with the credential that opened it, and the client comes back with a new one.
-pub async fn follow(State(service): Shared, headers: HeaderMap, body: Body) -> Result<Response> {
-    let (began, (caller, expires_at_ms)) = (Instant::now(), authenticate(&service, &headers).await?);
-    let Follow { fs, after } = read_json(&headers, body, 4096).await?;
-    let (starting, who) = (service.clone(), caller.clone());
-    let mut after = blocking(move || {
-        let start = starting.context(&who, &starting.scratch).seq_at(fs, &after);
-        starting.metrics.observe("events", Some(&who), began, start)
-    })
-    .await?;
+pub async fn follow(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+    let (began, member) = (Instant::now(), visitor.into_member(&service, &headers).await?);
+    let Follow { fs, after } = parse(&Received::whole(&member.account, body, FOLLOW_BYTES).await?.bytes)?;
+    let (starting, caller) = (service.clone(), member.caller.clone());
+    let start = move || Ok((starting.context(&caller, &starting.scratch).seq_at(fs, &after)?, starting.subscribe(fs)?));
+    let started = member.account.run_in(Lane::Read, start).await;
+    let (after, recent) = service.metrics.observe("events", Some(&member.caller), began, started)?;
 
-    let (send, receive) = mpsc::channel(BACKLOG);
-    let (catching_up, client) = (service.clone(), send.clone());
-    let (live, mut pushed) = mpsc::channel(BACKLOG);
-    tokio::task::spawn_blocking(move || {
-        let cx = catching_up.context(&caller, &catching_up.scratch);
-        let mut catch_up = || loop {
-            let events =
-                ListEvents { fs, after: crate::authority::events::Cursor::Seq(after), limit: PAGE, validate: false }
-                    .run(&cx)?;
-            match events.last() {
-                Some(last) if client.blocking_send(lines(&events)).is_ok() => after = last.seq,
-                _ => return Ok(()),
-            }
-        };
-        if let Err(error) = catch_up()
-            .and_then(|()| catching_up.join(fs, Watcher { caller: caller.clone(), after, lines: live.clone() }))
-        {
-            let _ = client.blocking_send(line(Err(error)));
-        }
+    let life = Duration::from_millis((member.expires_at_ms - time::now()).max(0).unsigned_abs());
+    let ended = tokio::time::timeout(life, service.stopping.clone().cancelled_owned());
+    service.metrics.watchers.inc();
+    let watcher = Watcher { service, member, fs, after, recent };
+    let lines = stream::unfold(Some(watcher), async |watcher| {
+        let mut watcher = watcher?;
+        Some(match watcher.next_lines().await {
+            Ok(lines) => (lines, Some(watcher)),
+            Err(error) => (error_line(error), None),
+        })
     });
-    tokio::spawn(async move {
-        service.metrics.watchers.inc();
-        let relay = async {
-            while let Some(batch) =
-                tokio::time::timeout(HEARTBEAT, pushed.recv()).await.unwrap_or(Some(Bytes::from_static(b"\n")))
-            {
-                send.send(batch).await.ok()?;
-            }
-            Some(())
-        };
-        let life = Duration::from_millis((expires_at_ms - time::now()).max(0).unsigned_abs());
-        tokio::select! { _ = tokio::time::timeout(life, relay) => {}, () = send.closed() => {}, () = service.stopping.cancelled() => {} }
-        service.metrics.watchers.dec();
-    });
-    Ok((
-        [(header::CONTENT_TYPE, "application/x-ndjson")],
-        Body::from_stream(ReceiverStream::new(receive).map(Ok::<_, Infallible>)),
-    )
-        .into_response())
+    let body = Body::from_stream(with_heartbeats(lines.take_until(ended)).map(Ok::<_, Infallible>));
+    Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], body).into_response())
 }

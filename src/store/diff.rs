@@ -44,37 +44,64 @@ impl Store {
         within: &RepoPath,
     ) -> Result<Vec<NodeChange>> {
         let mut changes = Vec::new();
-        let (old, new) = (self.find(old, within)?, self.find(new, within)?);
-        self.diff_nodes(view, within.clone(), old.as_ref(), new.as_ref(), &mut changes)?;
+        let mut keep = |change| {
+            changes.push(change);
+            Ok(true)
+        };
+        self.walk_diff(view, old, new, within, None, &mut keep)?;
         Ok(changes)
     }
 
-    fn diff_nodes(
+    /// Like [`Self::diff`], but it hands the changes that come after the path `after` to `visit`, one at a time, for as
+    /// long as that gives `true`. Says whether it got to the end.
+    pub fn walk_diff(
         &self,
         view: &dyn View,
-        path: RepoPath,
-        old: Option<&Node>,
-        new: Option<&Node>,
-        out: &mut Vec<NodeChange>,
-    ) -> Result<()> {
-        let is_seen = |node: Option<&Node>| node.map_or(Ok(false), |node| view.sees(self, &path, node));
+        old: Option<ObjectRef>,
+        new: Option<ObjectRef>,
+        within: &RepoPath,
+        after: Option<&RepoPath>,
+        visit: &mut dyn FnMut(NodeChange) -> Result<bool>,
+    ) -> Result<bool> {
+        let (old, new) = (self.find(old, within)?, self.find(new, within)?);
+        Walk { store: self, view, after, visit }.nodes(within.clone(), old.as_ref(), new.as_ref())
+    }
+}
+
+struct Walk<'a> {
+    store: &'a Store,
+    view: &'a dyn View,
+    after: Option<&'a RepoPath>,
+    visit: &'a mut dyn FnMut(NodeChange) -> Result<bool>,
+}
+
+impl Walk<'_> {
+    fn nodes(&mut self, path: RepoPath, old: Option<&Node>, new: Option<&Node>) -> Result<bool> {
+        let is_passed = self.after.is_some_and(|after| path <= *after);
+        if is_passed && !self.after.is_some_and(|after| after.is_within(&path)) {
+            return Ok(true);
+        }
+        let is_seen = |node: Option<&Node>| node.map_or(Ok(false), |node| self.view.sees(self.store, &path, node));
         let (old, new) = (if is_seen(old)? { old } else { None }, if is_seen(new)? { new } else { None });
-        if old.map(Node::entry) != new.map(Node::entry) {
-            out.push(NodeChange { path: path.clone(), old: old.cloned(), new: new.cloned() });
+        if !is_passed && old.map(Node::entry) != new.map(Node::entry) {
+            let change = NodeChange { path: path.clone(), old: old.cloned(), new: new.cloned() };
+            if !(self.visit)(change)? {
+                return Ok(false);
+            }
         }
         let (old, new) = (old.and_then(Node::subtree), new.and_then(Node::subtree));
         if old == new {
-            return Ok(());
+            return Ok(true);
         }
-        let (old, new) = (self.tree(old)?, self.tree(new)?);
+        let (old, new) = (self.store.tree(old)?, self.store.tree(new)?);
         let (mut old, mut new) = (old.0.iter().peekable(), new.0.iter().peekable());
         while let Some(name) = old.peek().into_iter().chain(new.peek()).map(|&child| &child.name).min() {
             let before = old.next_if(|child| child.name == *name).map(|child| &child.node);
             let after = new.next_if(|child| child.name == *name).map(|child| &child.node);
-            if before != after {
-                self.diff_nodes(view, path.join(name), before, after, out)?;
+            if before != after && !self.nodes(path.join(name), before, after)? {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 }

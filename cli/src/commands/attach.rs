@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use section::Result;
-use section::authority::content::Lookup;
 use section::authority::history::GetCommit;
 use section::authority::proposals::GetProposal;
+use section::authority::trees::Lookup;
 use section::base::text::count;
 use section::client::mounts::Mode;
 use section::records::Materialization;

@@ -6,11 +6,12 @@ use clap::Args;
 use section::Result;
 use section::base::text::count;
 use section::client::mounts::MountRecord;
+use section::source::OutsideEdits;
 use section::workcopy::table::Take;
 use section::workcopy::verbs::{self, Synced};
 use serde_json::json;
 
-use super::commit::describe_conflicts;
+use super::commit::{describe_conflicts, describe_outside_edits};
 use super::status::short;
 use crate::app::App;
 use crate::args::DirArg;
@@ -30,6 +31,7 @@ pub fn describe_synced(text: &mut Text, synced: &Synced) {
         }
     }
     text.some(&synced.merged, 20, |text, path| text.line(format_args!("  merged  {path}")));
+    describe_outside_edits(text, &OutsideEdits { displaced: synced.displaced.clone(), drifted: Vec::new() });
     describe_conflicts(text, &synced.conflicts);
 }
 

@@ -1,11 +1,11 @@
 //! What the page asks for. Every answer is a page's worth, however large the FS or the change.
 
-use section::authority::content::{ListDirs, Lookup};
 use section::authority::events::{Cursor, ListEvents};
 use section::authority::filesystems::GetFsState;
 use section::authority::governance::listing::{Explain, ListGrants};
 use section::authority::history::{GetCommit, Log};
 use section::authority::proposals::{GetProposal, GetRules, ListProposals, ProposalView, Withdraw};
+use section::authority::trees::{ListDirs, Lookup};
 use section::base::ids::CommitId;
 use section::policy::capability::Capability;
 use section::policy::review::Finding;
@@ -217,7 +217,7 @@ impl Console {
         let entry = client.call(Lookup { fs, commit: Some(commit), paths: vec![path.clone()] })?.pop().flatten();
         Ok(match entry.ok_or_else(|| path.unknown(&commit.short()))? {
             Entry::Dir => {
-                let listed = client.call(ListDirs { fs, commit, dirs: vec![path], more: 0, whole: false })?;
+                let listed = client.call(ListDirs::one(fs, commit, path))?;
                 let mut children: Vec<_> = listed.into_iter().flat_map(|(_, children)| children).collect();
                 children.sort_by_key(|(_, entry)| !entry.is_dir());
                 let shown = children.iter().skip(skip).take(PATHS);

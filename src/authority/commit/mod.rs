@@ -2,6 +2,7 @@
 
 mod head_lock;
 mod land;
+mod queue;
 mod receive;
 mod repair;
 pub(super) mod repositories;
@@ -10,6 +11,7 @@ mod writer;
 
 pub(super) use land::describe_paths;
 pub use land::{Landed, stale_base};
+pub(super) use queue::WriterQueue;
 pub use receive::receive;
 pub use repair::{FinishCommit, Repair, Repaired};
 pub use repositories::PLANTED;

@@ -188,6 +188,7 @@ impl Call for CheckChanges {
     type Reply = Vec<(RepoPath, Error)>;
 
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+        limits::check("changes to check at once", self.changes.len(), limits::CHECKED_CHANGES)?;
         let (access, fs) = cx
             .control()
             .read(|tx| cx.open(tx, self.fs).and_then(|fs| Ok((Access::current(tx, &fs, cx.caller)?, fs))))?;

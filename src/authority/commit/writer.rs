@@ -4,11 +4,12 @@
 //! knowing, so there each attempt is recorded, and ends by making its paths what the head has by then.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::json;
 
+use super::queue::Turn;
 use crate::authority::access::Access;
 use crate::authority::{Context, OpenFs, mirror};
 use crate::base::failpoint::failpoint;
@@ -35,6 +36,8 @@ pub(in crate::authority) struct Writer<'a> {
     cx: &'a Context<'a>,
     fs: &'a OpenFs,
     pub fence: Box<dyn Fence>,
+    /// This comes after the fence, so that it is dropped after it.
+    _turn: Turn<'a>,
     /// What all of this writer's writes have met, those that finished another's commit too.
     outside: Mutex<OutsideEdits>,
 }
@@ -76,7 +79,10 @@ impl<'a> Writer<'a> {
         let busy = || {
             Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {patience:?}", fs.name()))
         };
-        Ok(Self { cx, fs, fence: cx.fence(fs, patience)?.ok_or_else(busy)?, outside: Mutex::default() })
+        let began = Instant::now();
+        let turn = fs.writers.wait(cx.caller.account(), patience).ok_or_else(busy)?;
+        let fence = cx.fence(fs, patience.saturating_sub(began.elapsed()))?.ok_or_else(busy)?;
+        Ok(Self { cx, fs, fence, _turn: turn, outside: Mutex::default() })
     }
 
     /// Runs `work` as the writer. What became of people's files meanwhile comes with its result, or in its error.

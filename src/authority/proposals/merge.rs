@@ -7,6 +7,7 @@ use super::check_open;
 use super::standing::{Standing, Step};
 use crate::authority::access::Access;
 use crate::authority::commit::{Landed, Submit, stale_base};
+use crate::authority::pages::{List, Page};
 use crate::authority::replay::Replay;
 use crate::authority::{Call, Context, OpenFs};
 use crate::base::hash::Hash;
@@ -168,20 +169,26 @@ pub struct ListLanded {
     pub up_to: CommitId,
 }
 
-impl Call for ListLanded {
-    type Reply = Vec<(CommitId, Vec<Change>)>;
+impl List for ListLanded {
+    type Item = (CommitId, Vec<Change>);
 
-    fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
+    fn skip(&mut self, landed: &[Self::Item]) {
+        self.after = landed.last().map(|(commit, _)| *commit);
+    }
+
+    fn fill(&self, cx: &Context<'_>, page: &mut Page<Self::Item>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let height = |commit| tx.commit(fs.id, commit).map(|commit| commit.height);
-            let (span, mut landed) = ((self.after.map_or(Ok(0), height)?, height(self.up_to)?), Vec::new());
+            let span = (self.after.map_or(Ok(0), height)?, height(self.up_to)?);
             for row in tx.proposals_merged(fs.id, cx.caller.installation, span)? {
                 let ProposalState::Merged { commit_id } = row.state else { continue };
                 let base = fs.root(tx, row.proposal.base_commit_id)?;
                 let changes = fs.store.diff(access, base, row.proposal.root_tree, &RepoPath::root())?;
-                landed.push((commit_id, changes.iter().map(|it| it.change()).collect()));
+                if !page.push((commit_id, changes.iter().map(|it| it.change()).collect())) {
+                    break;
+                }
             }
-            Ok(landed)
+            Ok(())
         })
     }
 }

@@ -7,6 +7,7 @@ use strum::IntoEnumIterator;
 
 use super::standing::{Standing, Step};
 use crate::authority::access::Access;
+use crate::authority::pages::{List, Page, ROWS_AT_ONCE};
 use crate::authority::replay::Replay;
 use crate::authority::{Call, Context, OpenFs, history};
 use crate::base::hash::Hash;
@@ -177,14 +178,31 @@ pub struct ListProposals {
     pub limit: u64,
 }
 
-impl Call for ListProposals {
-    type Reply = Vec<ProposalView>;
+impl List for ListProposals {
+    type Item = ProposalView;
 
-    fn run(self, cx: &Context<'_>) -> Result<Vec<ProposalView>> {
+    fn fill(&self, cx: &Context<'_>, page: &mut Page<ProposalView>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
-            let rows = tx.proposals_before(fs.id, self.before.unwrap_or(u64::MAX), !self.all, self.limit.min(PAGE))?;
-            rows.iter().map(|row| describe(tx, fs, access, row)).collect()
+            let mut before = self.before.unwrap_or(u64::MAX);
+            loop {
+                let wanted = ROWS_AT_ONCE.min(self.limit.min(PAGE) - page.len());
+                let rows = tx.proposals_before(fs.id, before, !self.all, wanted)?;
+                for row in &rows {
+                    before = row.seq;
+                    if !page.push(describe(tx, fs, access, row)?) {
+                        return Ok(());
+                    }
+                }
+                if (rows.len() as u64) < ROWS_AT_ONCE {
+                    return Ok(());
+                }
+            }
         })
+    }
+
+    fn skip(&mut self, proposals: &[ProposalView]) {
+        self.before = proposals.last().map(|last| last.seq);
+        self.limit = self.limit.min(PAGE).saturating_sub(proposals.len() as u64);
     }
 }
 

@@ -28,7 +28,8 @@ use crate::base::net;
 use crate::config::Secret;
 use crate::{Error, Result};
 
-const CONNECTIONS: u32 = 16;
+/// This is more than one account can use at once.
+const CONNECTIONS: u32 = 32;
 const PATIENCE: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "section_events";
 /// A writer must see what was committed while it waited for its lock. At a stricter level, which a server or a role may

@@ -24,6 +24,7 @@ use crate::base::error::Context;
 use crate::base::ids::CommitId;
 use crate::base::path::RESERVED;
 use crate::policy::region::Region;
+use crate::source::Displaced;
 use crate::store::Entry;
 use crate::{Error, RepoPath, Result};
 
@@ -90,6 +91,8 @@ pub struct Mirror {
     /// The table's base and sight when it was last put out, unless it has changed otherwise since.
     shown: Option<(Option<CommitId>, Option<Region>)>,
     watch: Watch,
+    /// Files that were kept, and that nobody has been told of yet.
+    displaced: Vec<Displaced>,
 }
 
 /// What is at a name now. `None` for nothing, for a socket or the like, and for what cannot be read.
@@ -119,6 +122,7 @@ impl Mirror {
             passed_over: BTreeMap::new(),
             shown: None,
             watch,
+            displaced: Vec::new(),
         })
     }
 
@@ -149,6 +153,10 @@ impl Mirror {
             self.shown = current;
         }
         self.save(table)
+    }
+
+    pub fn take_displaced(&mut self) -> Vec<Displaced> {
+        std::mem::take(&mut self.displaced)
     }
 
     fn open_root(&self) -> Result<Dir> {

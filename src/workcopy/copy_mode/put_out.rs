@@ -1,6 +1,8 @@
-//! From the table into the directory. Whatever is displaced is looked at afterwards, and kept if it was edited.
+//! From the table into the directory. Whatever is displaced is looked at afterwards, and kept if it was edited
+//! or may still be.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
@@ -12,48 +14,80 @@ use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;
 use crate::base::path::{RESERVED, is_git_dir};
+use crate::source::Displaced;
 use crate::store::Entry;
 use crate::workcopy::node::{Attr, Ino};
 use crate::workcopy::table::{CHUNK, Table};
 use crate::{Error, RepoPath, Result};
 
+/// Inside [`RESERVED`]. It holds replaced files that a program had open for writing.
+const STILL_OPEN: &str = "displaced";
+
 struct Disk<'a> {
     root: &'a Dir,
+    root_path: PathBuf,
     /// Where files are written before they are put in place.
     scratch: Dir,
     changed: bool,
+    displaced: Vec<Displaced>,
 }
 
-/// Moves a file to `NAME.ours`, or the like where that is taken.
-fn set_aside(from: &Dir, old_name: &str, dir: &Dir, name: &str) -> io::Result<()> {
+/// Moves a file to `NAME.ours`, or the like where that is taken, and gives its new name.
+fn set_aside(from: &Dir, old_name: &str, dir: &Dir, name: &str) -> io::Result<String> {
     let stem = &name[..name.floor_char_boundary(240)];
-    let mut tries = (1..).map(|nth: u32| {
+    let mut nth = 1;
+    loop {
         let aside = if nth == 1 { format!("{stem}.ours") } else { format!("{stem}.ours{nth}") };
-        from.rename(old_name, dir, &aside, RenameFlags::RENAME_NOREPLACE)
-    });
-    tries.find(|tried| !tried.as_ref().is_err_and(|error| errno(error) == Errno::EEXIST)).unwrap_or(Ok(()))
+        match from.rename(old_name, dir, &aside, RenameFlags::RENAME_NOREPLACE) {
+            Err(error) if errno(&error) == Errno::EEXIST => nth += 1,
+            moved => return moved.map(|()| aside),
+        }
+    }
 }
 
 impl Disk<'_> {
-    fn make_dir(&self, path: &RepoPath) -> io::Result<Dir> {
+    fn make_dir(&mut self, path: &RepoPath) -> io::Result<Dir> {
         if let Some(dir) = self.root.dir_if_real(path.as_str())? {
             return Ok(dir);
         }
         let parent = self.make_dir(&path.parent())?;
-        if_exists(set_aside(&parent, path.name(), &parent, path.name()))?;
+        if let Some(aside) = if_exists(set_aside(&parent, path.name(), &parent, path.name()))? {
+            self.note(path, path.parent().join(&aside).as_str(), false);
+        }
         parent.make_dirs(path.name())
     }
 
-    /// Drops the displaced file if it is one of `expected`.
-    fn dispose(&self, temporary: &str, dir: &Dir, name: &str, expected: [Option<&Entry>; 2]) -> io::Result<()> {
-        match observe(&self.scratch, temporary, None)? {
-            Some(found) if expected.contains(&Some(&found.entry)) => self.scratch.unlink(temporary),
-            _ => set_aside(&self.scratch, temporary, dir, name),
+    fn note(&mut self, path: &RepoPath, kept_at: &str, open: bool) {
+        let kept_at = self.root_path.join(kept_at).display().to_string();
+        self.displaced.push(Displaced { path: path.clone(), kept_at, open });
+    }
+
+    /// Drops the file that was taken from `path`, if it is one of `expected` and nobody can write to it any more.
+    fn dispose(
+        &mut self,
+        temporary: &str,
+        dir: &Dir,
+        path: &RepoPath,
+        expected: [Option<&Entry>; 2],
+    ) -> io::Result<()> {
+        // This is asked first, since a program could write and close the file after its content was read.
+        let may_be_open = self.scratch.may_be_open_for_writing(temporary);
+        match observe(&self.scratch, temporary, None)?.map(|found| found.entry) {
+            Some(found @ Entry::File { .. }) if may_be_open && expected.contains(&Some(&found)) => {
+                let aside = set_aside(&self.scratch, temporary, &self.scratch.make_dirs(STILL_OPEN)?, path.name())?;
+                self.note(path, &format!("{RESERVED}/{STILL_OPEN}/{aside}"), true);
+            }
+            Some(found) if expected.contains(&Some(&found)) => self.scratch.unlink(temporary)?,
+            _ => {
+                let aside = set_aside(&self.scratch, temporary, dir, path.name())?;
+                self.note(path, path.parent().join(&aside).as_str(), false);
+            }
         }
+        Ok(())
     }
 
     fn write(
-        &self,
+        &mut self,
         table: &mut Table,
         ino: Ino,
         path: &RepoPath,
@@ -77,27 +111,30 @@ impl Disk<'_> {
         match self.scratch.rename(&temporary, &dir, name, RenameFlags::RENAME_NOREPLACE) {
             Err(error) if errno(&error) == Errno::EEXIST => {
                 self.scratch.rename(&temporary, &dir, name, RenameFlags::RENAME_EXCHANGE)?;
-                self.dispose(&temporary, &dir, name, [old, Some(entry)])
+                self.dispose(&temporary, &dir, path, [old, Some(entry)])
             }
             moved => moved,
         }
     }
 
-    fn remove(&self, path: &RepoPath, old: &Entry) -> io::Result<()> {
+    fn remove(&mut self, path: &RepoPath, old: &Entry) -> io::Result<()> {
         let Some(dir) = self.root.dir_if_real(path.parent().as_str())? else { return Ok(()) };
         if old.is_dir() {
             return dir.dir_if_real(path.name())?.map_or(Ok(()), |_| dir.remove_dir(path.name()).map(drop));
         }
         let temporary = hex::encode(random_bytes::<8>());
         if_exists(dir.rename(path.name(), &self.scratch, &temporary, RenameFlags::RENAME_NOREPLACE))?
-            .map_or(Ok(()), |()| self.dispose(&temporary, &dir, path.name(), [Some(old), None]))
+            .map_or(Ok(()), |()| self.dispose(&temporary, &dir, path, [Some(old), None]))
     }
 }
 
 impl Mirror {
     pub(super) fn put_out(&mut self, table: &mut Table, root: &Dir) -> Result<()> {
-        let mut disk = Disk { root, scratch: root.make_dirs(RESERVED).at(&self.root)?, changed: false };
-        self.put_dir(table, &mut disk, Ino::ROOT, &RepoPath::root())?;
+        let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
+        let mut disk = Disk { root, root_path, scratch, changed: false, displaced: Vec::new() };
+        let outcome = self.put_dir(table, &mut disk, Ino::ROOT, &RepoPath::root());
+        self.displaced.append(&mut disk.displaced);
+        outcome?;
         // Otherwise power loss could leave empty files that the index takes for edits.
         if disk.changed { root.sync_filesystem().at(&self.root) } else { Ok(()) }
     }

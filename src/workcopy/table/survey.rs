@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::{Fault, FsResult, Table};
 use crate::RepoPath;
-use crate::authority::content::{AskHiddenRules, Diff};
+use crate::authority::content::AskHiddenRules;
+use crate::authority::trees::Diff;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::path::{bytes_are_beneath, is_git_dir, join_bytes};
 use crate::ignore_rules::{RULE_FILES, Rules};
@@ -223,8 +224,7 @@ impl Table {
             return Ok(Some(Visit { new_at, ..self.enter(child, path, ignoring, out)? }));
         }
         if is_dir(&mark.shadow) {
-            let beneath =
-                self.upstream.client.call(Diff { fs: self.upstream.fs, from: self.base, to: None, within: in_base });
+            let beneath = self.upstream.client.call(Diff::new(self.upstream.fs, self.base, None, in_base));
             let beneath = out.unless_denied(beneath.map_err(Fault::from))?.into_iter().flatten().skip(1);
             out.work.extend(beneath.map(|change| Work {
                 path: change.path.as_str().into(),

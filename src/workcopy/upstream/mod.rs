@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use self::prefetch::Prefetcher;
 use crate::Result;
-use crate::authority::content::{FileRange, GetSight, ListDirs, Listing, Sight};
+use crate::authority::content::{FileRange, GetSight, Sight};
+use crate::authority::trees::{ListDirs, Listing};
 use crate::base::hash::Hash;
 use crate::base::ids::FsId;
 use crate::client::Client;
@@ -52,8 +53,7 @@ impl Upstream {
             (None, _) => Ok(Vec::new()),
             (Some(at), Some(prefetcher)) if !whole => prefetcher.list(&at),
             (Some(Origin { commit, path }), _) => {
-                let mut listed =
-                    self.client.call(ListDirs { fs: self.fs, commit, dirs: vec![path], more: 0, whole })?;
+                let mut listed = self.client.call(ListDirs { whole, ..ListDirs::one(self.fs, commit, path) })?;
                 Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
             }
         }

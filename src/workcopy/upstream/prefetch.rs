@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use super::Committed;
 use super::blocks::{Blocks, Key};
-use crate::authority::content::{BrokerFile, Brokered, FileRange, ListDirs, Listing, Sight, Stamp};
+use crate::authority::content::{BrokerFile, Brokered, FileRange, Sight, Stamp};
+use crate::authority::trees::{ListDirs, Listing};
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::time;
@@ -119,7 +120,8 @@ impl Prefetcher {
         let dirs = [at].into_iter().chain(frontier.iter().take(1000)).map(|dir| dir.path.clone()).collect();
         drop(state);
 
-        let listed = self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more, whole: false })?;
+        let listed =
+            self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more, whole: false, after: None })?;
         let wanted = listed.first().map(|(_, listing)| listing.clone()).unwrap_or_default();
         let mut state = self.state.lock();
         if state.listed_entries > LISTED_ENTRIES {

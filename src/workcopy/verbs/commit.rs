@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, HeldWork, Verb};
 use crate::authority::commit::{Landed, Repair, Repaired, check_summary, stale_base};
-use crate::authority::content::{Diff, GetSight};
+use crate::authority::content::GetSight;
 use crate::authority::history::{CommitView, GetCommit};
 use crate::authority::proposals::ListLanded;
+use crate::authority::trees::Diff;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
@@ -17,6 +18,7 @@ use crate::base::limits;
 use crate::base::text::{count, printable, some_of};
 use crate::client::Draft;
 use crate::records::{Materialization, PathRecord};
+use crate::source::Displaced;
 use crate::source::NO_PROGRESS;
 use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
@@ -178,6 +180,10 @@ impl Verb for Commit {
     type Reply = Committed;
     const EFFECT: Effect = Effect::Changes;
 
+    fn name_displaced(committed: &mut Committed, displaced: Vec<Displaced>) {
+        committed.landed.outside.displaced.extend(displaced);
+    }
+
     fn run(self, copy: &WorkingCopy) -> Result<Committed> {
         check_summary(&self.summary)?;
         copy.check_writable()?;
@@ -207,11 +213,18 @@ pub struct Synced {
     /// Changed on both sides, and merged without conflict.
     pub merged: Vec<RepoPath>,
     pub conflicts: Vec<ConflictLine>,
+    /// In copy mode, the old files that were kept because they may hold what is in no commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<Displaced>,
 }
 
 impl Verb for Sync {
     type Reply = Synced;
     const EFFECT: Effect = Effect::Changes;
+
+    fn name_displaced(synced: &mut Synced, displaced: Vec<Displaced>) {
+        synced.displaced = displaced;
+    }
 
     fn run(self, copy: &WorkingCopy) -> Result<Synced> {
         copy.check_writable()?;
@@ -262,7 +275,7 @@ impl WorkingCopy {
 
     pub(super) fn changes_from_base(&self, to: Option<CommitId>, within: RepoPath) -> Result<Vec<Change>> {
         let from = self.table().base();
-        self.upstream.client.call(Diff { fs: self.record.fs_id, from, to, within })
+        self.upstream.client.call(Diff::new(self.record.fs_id, from, to, within))
     }
 
     /// This working copy's own proposals that have been merged since its base, if it still holds any work.
@@ -284,7 +297,7 @@ impl WorkingCopy {
             }
             None => Default::default(),
         };
-        Ok(Synced { from, to, changed_count, merged, conflicts: self.conflict_lines().0 })
+        Ok(Synced { from, to, changed_count, merged, conflicts: self.conflict_lines().0, displaced: Vec::new() })
     }
 
     /// A rebased commit has others' commits between the base and itself.
@@ -337,6 +350,7 @@ impl WorkingCopy {
             from: commit.parent_commit_id,
             to: Some(commit.commit_id),
             within: RepoPath::root(),
+            after: None,
         })?;
         let (paths, warnings) = (
             changes.iter().map(PathRecord::from).collect(),

@@ -27,6 +27,7 @@ use super::WorkingCopy;
 use super::copy_mode::{Mirror, OnlyOnDisk};
 use super::node::Ino;
 use super::table::{Current, Tolerance, Work, drop_new};
+use crate::source::{Displaced, OutsideEdits};
 use crate::{Code, Error, Result};
 
 /// Says whether the caller has given up on a verb. It is asked often, and must not wait.
@@ -48,6 +49,13 @@ pub trait Verb: Serialize + DeserializeOwned + Into<Request> {
     const EFFECT: Effect = Effect::Looks;
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply>;
+
+    /// Tells of the files that copy mode kept, in place of deleting them, as it made the directory follow this verb.
+    fn name_displaced(_reply: &mut Self::Reply, displaced: Vec<Displaced>) {
+        for note in (OutsideEdits { displaced, drifted: Vec::new() }).notes() {
+            tracing::warn!("{note}");
+        }
+    }
 }
 
 macro_rules! requests {
@@ -129,9 +137,18 @@ impl WorkingCopy {
         self.check_not_cancelled()?;
         let outcome = verb.run(self);
         let shown = self.mirrored(Mirror::after, V::EFFECT);
-        outcome.and_then(|reply| {
-            shown.map(|()| reply).map_err(|error| error.next("it was done, but the directory does not show it yet: fix the cause, and run `section commit status`"))
-        })
+        let displaced = self.mirror.as_ref().map(|mirror| mirror.lock().take_displaced()).unwrap_or_default();
+        let error = match (outcome, shown) {
+            (Ok(mut reply), Ok(())) => {
+                V::name_displaced(&mut reply, displaced);
+                return Ok(reply);
+            }
+            (Ok(_), Err(error)) => error.next(
+                "it was done, but the directory does not show it yet: fix the cause, and run `section commit status`",
+            ),
+            (Err(error), _) => error,
+        };
+        Err(OutsideEdits { displaced, drifted: Vec::new() }.add_to_error(error))
     }
 }
 

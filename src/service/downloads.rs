@@ -1,0 +1,92 @@
+//! Sending files. A part is read only when the client has taken the one before, and no thread waits for the client.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+
+use super::Service;
+use super::accounts::{Account, Lane, Slot};
+use super::admission::{Member, Visitor};
+use super::handlers::Shared;
+use super::request::{self, Received};
+use crate::Result;
+use crate::authority::content::{Delivery, ReadFiles};
+use crate::base::limits;
+use crate::wire::HEARTBEAT;
+
+/// Small files are sent together in parts of about this size.
+const PART_BYTES: usize = 256 << 10;
+
+struct Download {
+    account: Arc<Account>,
+    slot: Arc<Slot>,
+    delivery: Delivery,
+}
+
+/// The part is empty at the end.
+fn read_part(delivery: &mut Delivery) -> Result<Vec<u8>> {
+    let mut part = Vec::new();
+    for bytes in delivery {
+        if part.is_empty() {
+            part = bytes?;
+        } else {
+            part.extend(bytes?);
+        }
+        if part.len() >= PART_BYTES {
+            break;
+        }
+    }
+    Ok(part)
+}
+
+/// The first part is read before the status is sent, so that most failures can still be told properly.
+async fn begin(service: Arc<Service>, member: Member, body: Body) -> Result<(Vec<u8>, Download)> {
+    let Member { caller, account, .. } = member;
+    // Files' bytes leave no room for heartbeats, so the client is told to come back before it would give up.
+    let slot = account.enter_within(Lane::Download, 2 * HEARTBEAT).await?;
+    let Received { bytes, large, .. } = Received::whole(&account, body, limits::REQUEST_BYTES).await?;
+    let open = move || {
+        request::check_shape(&bytes)?;
+        let request: ReadFiles = request::parse(&bytes)?;
+        let mut delivery = request.open(&service.context(&caller, &service.scratch))?;
+        Ok((read_part(&mut delivery)?, delivery))
+    };
+    let (first, delivery) = account.run(large.iter().chain([&slot]), open).await?;
+    Ok((first, Download { account, slot, delivery }))
+}
+
+async fn next_part(download: Download) -> Result<Option<(Vec<u8>, Download)>> {
+    let Download { account, slot, mut delivery } = download;
+    if delivery.is_done() {
+        return Ok(None);
+    }
+    let (part, delivery) = account.run([&slot], move || Ok((read_part(&mut delivery)?, delivery))).await?;
+    Ok(Some((part, Download { account, slot, delivery })))
+}
+
+/// A part keeps the download's slot until it has been sent, even if it is the last.
+struct Part {
+    bytes: Vec<u8>,
+    _slot: Arc<Slot>,
+}
+
+impl AsRef<[u8]> for Part {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub async fn content(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+    let (began, member) = (Instant::now(), visitor.into_member(&service, &headers).await?);
+    let begun = begin(service.clone(), member.clone(), body).await;
+    let (first, download) = service.metrics.observe("content", Some(&member.caller), began, begun)?;
+    let slot = download.slot.clone();
+    let parts = stream::once(async { Ok(first) }).chain(stream::try_unfold(download, next_part));
+    let parts = parts.map(move |part| part.map(|bytes| bytes::Bytes::from_owner(Part { bytes, _slot: slot.clone() })));
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(parts)).into_response())
+}

@@ -63,7 +63,7 @@ fn nothing_is_lost_to_an_unheard_write_a_killed_daemon_a_detach_or_a_wipe() {
 #[test]
 fn a_replaced_file_that_is_open_for_writing_is_kept_and_named() {
     let w = World::with_fs("echo old > notes; echo old > gone; echo old > closed");
-    w.sh("section fs attach p A; section --as bob fs attach p B --mode copy
+    w.sh("section fs grant p bob --role reader; section fs attach p A; section --as bob fs attach p B --mode copy
           echo new | tee A/notes A/closed; rm A/gone; section commit apply A -m new");
     let said = w.sh("exec 3>> B/notes 4>> B/gone; section fs sync B 3>&- 4>&-; echo mine >&3; echo also >&4");
     assert!(said.contains("A program had notes open") && said.contains("B/.section/displaced/gone.ours"), "{said}");

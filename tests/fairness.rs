@@ -29,7 +29,7 @@ fn a_client_that_asks_too_much_keeps_nobody_out_and_takes_under_512_mb() {
         1 << 30
     ));
     assert_eq!(w.read(&format!("{SOURCE}/f")), "5\n");
-    let answers = w.lines("tail -1 answers").remove(0);
+    let answers: serde_json::Value = serde_json::from_str(&w.sh("tail -1 answers")).unwrap();
     assert!(["200", "401", "413"].iter().all(|status| answers[status].as_u64() > Some(0)), "{answers}");
     assert!(answers["500"].is_null() && answers["503"].is_null(), "{answers}");
     let peak_kb: u64 = w.sh(&format!("awk '/VmHWM/ {{ print $2 }}' /proc/{pid}/status")).parse().unwrap();

@@ -67,7 +67,13 @@ fn caller(tx: &Tx<'_>, installation: &Installation, acting_as: Option<&str>) -> 
     let (agent, run) = (installation.agent_id, installation.run.as_ref());
     let seat = acting_as.map(|word| tx.agent(word)).transpose()?.map(|seat| seat.agent_id);
     let acting_as = run.map(|run| run.principal).or(seat).filter(|seat| *seat != agent);
-    Ok(Caller { agent, installation: installation.installation_id, acting_as, room: None, is_run: run.is_some() })
+    Ok(Caller {
+        agent,
+        installation: installation.installation_id,
+        acting_as,
+        room: None,
+        run_starter: run.map(|run| run.starter),
+    })
 }
 
 fn logged_in(tx: &Tx<'_>, installation: InstallationId, token: &str) -> Result<Installation> {

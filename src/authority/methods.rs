@@ -24,7 +24,7 @@ pub trait Method: Call {
 }
 
 fn check_open_to(caller: &Caller, method: &str) -> Result<()> {
-    if caller.is_run && !FOR_RUNS.contains(&method) {
+    if caller.run_starter.is_some() && !FOR_RUNS.contains(&method) {
         let rule = Rule::OutsideRun;
         return Err(Error::new(Code::GrantDenied, rule.explanation()).with("rule", rule));
     }

@@ -75,7 +75,8 @@ pub struct Caller {
     pub acting_as: Option<AgentId>,
     /// The room that sees its output in one FS.
     pub room: Option<(FsId, String)>,
-    pub is_run: bool,
+    /// Who started it, if it is a run.
+    pub run_starter: Option<AgentId>,
 }
 
 impl Caller {
@@ -83,9 +84,9 @@ impl Caller {
         self.acting_as.unwrap_or(self.agent)
     }
 
-    /// Whose share of the service it uses. Anyone may start runs, so they count as whoever they work for.
+    /// Whose share of the service it uses. Anyone may start runs, so they count as their starter.
     pub fn account(&self) -> AgentId {
-        if self.is_run { self.principal() } else { self.agent }
+        self.run_starter.unwrap_or(self.agent)
     }
 
     pub fn party(&self) -> Party {

@@ -1,6 +1,7 @@
 //! Listing and comparing the trees of commits, as the caller's view has them.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,8 @@ use crate::store::{Change, Entry};
 use crate::{RepoPath, Result};
 
 const MOST_ENTRIES_AHEAD: u64 = 50_000;
+/// Entries that the caller may not see cost time too. They cannot count against `more`, which would tell their number.
+const TIME_AHEAD: Duration = Duration::from_millis(100);
 
 pub type Listing = Vec<(String, Entry)>;
 
@@ -49,11 +52,11 @@ impl List for ListDirs {
                     access.check(Action::Read, Target::Beneath(dir))?;
                 }
             }
-            let root = fs.root(tx, Some(self.commit))?;
+            let (root, began) = (fs.root(tx, Some(self.commit))?, Instant::now());
             let (mut queue, mut entries_left) = (VecDeque::from(self.dirs.clone()), self.more.min(MOST_ENTRIES_AHEAD));
             while let Some(dir) = queue.pop_front() {
                 let (is_first, mut listing) = (page.len() == 0, Listing::new());
-                if !page.make_room(&dir) && !is_first {
+                if (!page.make_room(&dir) || began.elapsed() > TIME_AHEAD) && !is_first {
                     break;
                 }
                 let tree = fs.store.tree(fs.store.find(root, &dir)?.and_then(|dir| dir.subtree()))?;

@@ -110,7 +110,7 @@ impl Client {
             installation: login.installation_id,
             acting_as: None,
             room: None,
-            is_run: false,
+            run_starter: None,
         };
         let mut client = Self {
             route,
@@ -275,9 +275,13 @@ impl Client {
                     }
                     Ok(())
                 };
-                listen().or_else(
-                    |error: Error| if error.code() == Code::ServiceUnavailable { Ok(()) } else { Err(error) },
-                )?;
+                let is_passing = |error: &Error| {
+                    error.code() == Code::ServiceUnavailable || error.detail(wire::RETRY_AFTER).is_some()
+                };
+                match listen() {
+                    Err(error) if !is_passing(&error) => return Err(error),
+                    _ => {}
+                }
                 std::thread::sleep(PAUSE);
             },
         }

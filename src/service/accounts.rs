@@ -17,7 +17,10 @@ use crate::{Code, Error, Result, wire};
 pub const SMALL_BYTES: usize = 32 << 10;
 /// Replies that are made and not yet sent. Past this, the account's lanes wait for it to read.
 const UNSENT_BYTES: usize = 16 << 20;
-const LANE_PATIENCE: Duration = Duration::from_secs(120);
+/// How long a request waits for a lane while its client is sent heartbeats.
+pub const LONG_WAIT: Duration = Duration::from_secs(120);
+/// How long it waits otherwise. Its client is then told to come back, well before it would give up on the silence.
+pub const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// An account that has been idle may use this much of its share at once.
 const BURST: Duration = Duration::from_secs(1);
 /// One long piece of work makes its account rest for no longer than this.
@@ -40,7 +43,8 @@ pub enum Lane {
     Change,
     /// Whatever waits for an FS's fence.
     Commit,
-    /// Whatever holds a whole proposal in memory.
+    /// Reads that hold a whole proposal in memory.
+    Review,
     Merge,
     /// Whatever walks a whole backing source.
     Scan,
@@ -70,7 +74,8 @@ impl Lane {
             | "withdraw"
             | wire::REGISTER => Self::Change,
             "begin_create" | "collect" | "discard_drift" | "end_create" | "finish_commit" | "repair" => Self::Commit,
-            "get_proposal" | "list_landed" | "merge" | "plan_merge" => Self::Merge,
+            "get_proposal" | "list_landed" | "plan_merge" => Self::Review,
+            "merge" => Self::Merge,
             "list_drift" | "stage_drift" | "verify" => Self::Scan,
             _ => Self::Read,
         }
@@ -79,7 +84,7 @@ impl Lane {
     /// How many requests of one account it serves at once.
     fn width(self) -> usize {
         match self {
-            Self::Merge | Self::Scan | Self::LargeRequest | Self::LargeCommit => 1,
+            Self::Review | Self::Merge | Self::Scan | Self::LargeRequest | Self::LargeCommit => 1,
             Self::Change => 2,
             Self::Login | Self::Read => 4,
             Self::Commit | Self::Download => 8,
@@ -108,7 +113,7 @@ fn thread_cpu_time() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
-pub fn too_busy(waited: Duration) -> Error {
+fn too_busy(waited: Duration) -> Error {
     let message = format!("this request waited {waited:?} behind others of the same agent and its runs");
     Error::new(Code::LimitExceeded, message).with(wire::RETRY_AFTER, 100).next("try again once those are done")
 }
@@ -128,11 +133,7 @@ impl Account {
         })
     }
 
-    pub async fn enter(&self, lane: Lane) -> Result<Arc<Slot>> {
-        self.enter_within(lane, LANE_PATIENCE).await
-    }
-
-    pub async fn enter_within(&self, lane: Lane, patience: Duration) -> Result<Arc<Slot>> {
+    pub async fn enter(&self, lane: Lane, patience: Duration) -> Result<Arc<Slot>> {
         match tokio::time::timeout(patience, self.lanes[lane as usize].clone().acquire_owned()).await {
             Ok(Ok(permit)) => Ok(Arc::new(Slot { lane, _permit: permit })),
             _ => Err(too_busy(patience)),
@@ -142,10 +143,10 @@ impl Account {
     /// Runs blocking work. Once it has begun it keeps its slots and goes on to its end, even if the client goes away.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,
-        slots: impl IntoIterator<Item = &Arc<Slot>>,
+        slots: &[Arc<Slot>],
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let slots: Vec<Arc<Slot>> = slots.into_iter().cloned().collect();
+        let slots = slots.to_vec();
         let turn = if self.is_near_its_share() { self.turns.acquire().await.ok() } else { None };
         let paid_until = *self.paid_until.lock();
         if paid_until > Instant::now() {
@@ -182,7 +183,7 @@ impl Account {
         lane: Lane,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run([&self.enter(lane).await?], work).await
+        self.run(&[self.enter(lane, SHORT_WAIT).await?], work).await
     }
 
     fn is_near_its_share(&self) -> bool {

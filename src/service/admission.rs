@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
@@ -53,6 +53,11 @@ impl Admission {
         }
     }
 
+    /// A new credential's first use need not wait among strangers.
+    pub fn expect_token(&self, token: &str, account: Arc<Account>) {
+        self.known_tokens.insert(Hash::of(token), account);
+    }
+
     /// Comes before any answer to a stranger.
     pub async fn slow_a_flood(&self, pause: Duration) {
         if self.prompt_answers.check().is_err() {
@@ -90,6 +95,7 @@ pub struct Member {
     pub caller: Caller,
     pub account: Arc<Account>,
     pub expires_at_ms: Millis,
+    pub arrived: Instant,
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -103,7 +109,7 @@ fn claim(headers: &HeaderMap) -> Option<(InstallationId, String)> {
 }
 
 async fn identify(service: &Arc<Service>, request: &Parts) -> Result<Visitor> {
-    let (admission, headers) = (&service.admission, &request.headers);
+    let (admission, headers, arrived) = (&service.admission, &request.headers, Instant::now());
     let Some((installation, token)) = claim(headers) else {
         return Err(Error::new(Code::UnknownAgent, "the request has no token, or no installation id"));
     };
@@ -117,7 +123,10 @@ async fn identify(service: &Arc<Service>, request: &Parts) -> Result<Visitor> {
     let (checking, acting_as) = (service.clone(), text(headers, wire::ACT_AS).map(str::to_owned));
     let check = move || checking.authority.identify(installation, token_hash, acting_as.as_deref());
     let checked = known.as_ref().unwrap_or(&admission.strangers).run_in(Lane::Login, check).await;
-    let (mut caller, bearer) = checked.inspect_err(|_| _ = admission.known_tokens.remove(&token_hash))?;
+    if checked.as_ref().is_err_and(|error| error.code() == Code::UnknownAgent && !error.is_invalid_input()) {
+        admission.known_tokens.remove(&token_hash);
+    }
+    let (mut caller, bearer) = checked?;
 
     let account = known.unwrap_or_else(|| {
         let agent = caller.account();
@@ -136,7 +145,7 @@ async fn identify(service: &Arc<Service>, request: &Parts) -> Result<Visitor> {
         check_name("room", room)?;
         caller.room = Some((fs.parse()?, room.to_owned()));
     }
-    Ok(Visitor::Member(Member { caller, account, expires_at_ms }))
+    Ok(Visitor::Member(Member { caller, account, expires_at_ms, arrived }))
 }
 
 impl FromRequestParts<Arc<Service>> for Visitor {
@@ -148,16 +157,17 @@ impl FromRequestParts<Arc<Service>> for Visitor {
 }
 
 impl Visitor {
-    /// For a request that needs a credential.
-    pub async fn into_member(self, service: &Service, headers: &HeaderMap) -> Result<Member> {
-        let refusal = match self {
+    /// For a request that needs a credential. A refusal is logged.
+    pub async fn into_member(self, service: &Service, headers: &HeaderMap, method: &str) -> Result<Member> {
+        let refusal = Err(match self {
             Self::Member(member) => return Ok(member),
             Self::Login { .. } => not_logged_in(),
             // One whose credential has just run out must hear that, however many strangers there are.
             Self::Stranger(refusal) if claim(headers).is_some() => refusal,
             Self::Stranger(refusal) => service.admission.check_rate(None).err().unwrap_or(refusal),
-        };
+        });
+        service.metrics.observe(method, None, Instant::now(), &refusal);
         service.admission.slow_a_flood(REFUSAL_PAUSE).await;
-        Err(refusal)
+        refusal
     }
 }

@@ -1,7 +1,6 @@
 //! Sending files. A part is read only when the client has taken the one before, and no thread waits for the client.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -9,15 +8,14 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 
-use super::Service;
-use super::accounts::{Account, Lane, Slot};
-use super::admission::{Member, Visitor};
+use super::accounts::{Account, Lane, SHORT_WAIT, Slot};
+use super::admission::Visitor;
 use super::handlers::Shared;
-use super::request::{self, Received};
+use super::job::Job;
+use super::request;
 use crate::Result;
 use crate::authority::content::{Delivery, ReadFiles};
 use crate::base::limits;
-use crate::wire::HEARTBEAT;
 
 /// Small files are sent together in parts of about this size.
 const PART_BYTES: usize = 256 << 10;
@@ -45,19 +43,18 @@ fn read_part(delivery: &mut Delivery) -> Result<Vec<u8>> {
 }
 
 /// The first part is read before the status is sent, so that most failures can still be told properly.
-async fn begin(service: Arc<Service>, member: Member, body: Body) -> Result<(Vec<u8>, Download)> {
-    let Member { caller, account, .. } = member;
-    // Files' bytes leave no room for heartbeats, so the client is told to come back before it would give up.
-    let slot = account.enter_within(Lane::Download, 2 * HEARTBEAT).await?;
-    let Received { bytes, large, .. } = Received::whole(&account, body, limits::REQUEST_BYTES).await?;
-    let open = move || {
+async fn begin(job: &mut Job, body: Body) -> Result<(Vec<u8>, Download)> {
+    job.enter(Lane::Download).await?;
+    let slot = job.slots[0].clone();
+    let bytes = request::read_whole(body, limits::REQUEST_BYTES, Some(job)).await?;
+    let opened = job.run(move |service, caller| {
         request::check_shape(&bytes)?;
         let request: ReadFiles = request::parse(&bytes)?;
-        let mut delivery = request.open(&service.context(&caller, &service.scratch))?;
+        let mut delivery = request.open(&service.context(caller, &service.scratch))?;
         Ok((read_part(&mut delivery)?, delivery))
-    };
-    let (first, delivery) = account.run(large.iter().chain([&slot]), open).await?;
-    Ok((first, Download { account, slot, delivery }))
+    });
+    let (first, delivery) = opened.await?;
+    Ok((first, Download { account: job.account.clone(), slot, delivery }))
 }
 
 async fn next_part(download: Download) -> Result<Option<(Vec<u8>, Download)>> {
@@ -65,7 +62,8 @@ async fn next_part(download: Download) -> Result<Option<(Vec<u8>, Download)>> {
     if delivery.is_done() {
         return Ok(None);
     }
-    let (part, delivery) = account.run([&slot], move || Ok((read_part(&mut delivery)?, delivery))).await?;
+    let (part, delivery) =
+        account.run(std::slice::from_ref(&slot), move || Ok((read_part(&mut delivery)?, delivery))).await?;
     Ok(Some((part, Download { account, slot, delivery })))
 }
 
@@ -82,9 +80,13 @@ impl AsRef<[u8]> for Part {
 }
 
 pub async fn content(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
-    let (began, member) = (Instant::now(), visitor.into_member(&service, &headers).await?);
-    let begun = begin(service.clone(), member.clone(), body).await;
-    let (first, download) = service.metrics.observe("content", Some(&member.caller), began, begun)?;
+    let member = visitor.into_member(&service, &headers, "content").await?;
+    // The bytes of files leave no room for heartbeats.
+    let mut job = Job::new(&service, &member, "content", SHORT_WAIT);
+    let (first, download) = match begin(&mut job, body).await {
+        Ok(begun) => begun,
+        Err(error) => return Ok(job.finish(Err(error)).await.into_response()),
+    };
     let slot = download.slot.clone();
     let parts = stream::once(async { Ok(first) }).chain(stream::try_unfold(download, next_part));
     let parts = parts.map(move |part| part.map(|bytes| bytes::Bytes::from_owner(Part { bytes, _slot: slot.clone() })));

@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::Service;
-use super::accounts::Lane;
-use super::admission::{Member, REFUSAL_PAUSE, Visitor};
+use super::accounts::{LONG_WAIT, Lane};
+use super::admission::{REFUSAL_PAUSE, Visitor};
+use super::job::Job;
 use super::reply::{self, when_ready};
-use super::request::{self, Received, parse};
+use super::request::{self, parse, read_description, read_whole};
 use crate::authority::commit::{self, Submit};
+use crate::authority::identity::not_logged_in;
 use crate::authority::proposals::Propose;
 use crate::authority::{Call, methods};
 use crate::base::error::Context;
@@ -44,86 +46,83 @@ fn encode(result: impl Serialize) -> Result<Vec<u8>> {
     Answer::Result(result).line()
 }
 
-pub async fn rpc(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Response {
-    let began = Instant::now();
-    when_ready(async move {
-        let mut method = String::new();
-        let (caller, outcome) = match visitor {
-            Visitor::Member(member) => (Some(member.caller.clone()), call(&service, member, body, &mut method).await),
-            visitor => (None, log_in(&service, visitor, &headers, body, &mut method).await),
-        };
-        service.metrics.observe(&method, caller.as_ref(), began, outcome)
-    })
-    .await
+pub async fn rpc(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+    let Visitor::Member(member) = visitor else {
+        return Ok(reply::json(StatusCode::OK, log_in(&service, visitor, &headers, body).await?));
+    };
+    let mut job = Job::new(&service, &member, "", LONG_WAIT);
+    let answer = async move {
+        let outcome = call(&mut job, body).await;
+        job.finish(outcome).await
+    };
+    Ok(when_ready(answer).await)
 }
 
-/// Leaves the method's name in `method`, once that is known.
-async fn call(service: &Arc<Service>, member: Member, body: Body, method: &mut String) -> Result<Bytes> {
-    let Member { caller, account, .. } = member;
-    let Received { bytes, large, .. } = Received::whole(&account, body, limits::REQUEST_BYTES).await?;
-    let bytes = Bytes::from(bytes);
+async fn call(job: &mut Job, body: Body) -> Result<Vec<u8>> {
+    let bytes = Bytes::from(read_whole(body, limits::REQUEST_BYTES, Some(job)).await?);
     let read_method = {
         let bytes = bytes.clone();
         move || request::check_shape(&bytes).and_then(|()| Ok(parse::<RawRpc<'_>>(&bytes)?.method))
     };
-    *method = if large.is_some() { account.run(&large, read_method).await } else { read_method() }?;
+    let is_large = !job.slots.is_empty();
+    let method = if is_large { job.account.run(&job.slots, read_method).await } else { read_method() }?;
+    job.set_method(&method);
     if matches!(method.as_str(), "start_run" | "renew_run") {
         limits::check("bytes in a request for a run", bytes.len(), RUN_BYTES)?;
     }
 
-    let (slot, service) = (account.enter(Lane::of(method)).await?, service.clone());
-    let answer = move || {
-        let Rpc { method, params } = parse::<RawRpc<'_>>(&bytes)?;
+    job.enter(Lane::of(&method)).await?;
+    job.run(move |service, caller| {
+        let params = parse::<RawRpc<'_>>(&bytes)?.params;
         let line = match method.as_str() {
             wire::REGISTER => encode(service.authority.register(methods::params(params)?)?)?,
-            wire::ISSUE_CREDENTIAL => return Err(crate::authority::identity::not_logged_in()),
-            method => methods::dispatch(method, params, &service.context(&caller, &service.scratch))?,
+            wire::ISSUE_CREDENTIAL => return Err(not_logged_in()),
+            method => methods::dispatch(method, params, &service.context(caller, &service.scratch))?,
         };
         limits::check("bytes in a reply", line.len(), service.authority.config().commit_bytes())
             .map_err(|error| error.next("ask for less, or have the operator raise `commit_paths`"))?;
         Ok(line)
-    };
-    let line = account.run(large.iter().chain([&slot]), answer).await?;
-    Ok(account.hold_until_sent(line).await)
+    })
+    .await
 }
 
 /// Answers the two methods that come before a credential, and refuses the others.
-async fn log_in(
-    service: &Arc<Service>,
-    visitor: Visitor,
-    headers: &HeaderMap,
-    body: Body,
-    method: &mut String,
-) -> Result<Bytes> {
-    let (strangers, working) = (&service.admission.strangers, service.clone());
-    let received = Received::whole(strangers, body, ANONYMOUS_BYTES).await.map(|received| received.bytes);
-    let request = received.as_deref().map_err(Error::clone).and_then(parse::<RawRpc<'_>>);
-    if let Ok(request) = &request {
-        method.clone_from(&request.method);
-    }
+async fn log_in(service: &Arc<Service>, visitor: Visitor, headers: &HeaderMap, body: Body) -> Result<Vec<u8>> {
+    let (began, bytes) = (Instant::now(), read_whole(body, ANONYMOUS_BYTES, None).await);
+    let request = bytes.as_deref().map_err(Error::clone).and_then(parse::<RawRpc<'_>>);
+    let method = request.as_ref().map(|request| request.method.clone()).unwrap_or_default();
+    let working = service.clone();
     let outcome = match (request, visitor) {
         (Ok(_), Visitor::Login { account, installation, token }) if method == wire::ISSUE_CREDENTIAL => {
-            account.run_in(Lane::Login, move || encode(working.authority.issue_credential(installation, &token)?)).await
+            let holder = account.clone();
+            let issue = move || {
+                let credential = working.authority.issue_credential(installation, &token)?;
+                working.admission.expect_token(&credential.token, holder);
+                encode(credential)
+            };
+            account.run_in(Lane::Login, issue).await
         }
-        (Ok(request), _) if method == wire::REGISTER => match methods::params(request.params) {
-            Ok(who) => strangers.run_in(Lane::Change, move || encode(working.authority.register(who)?)).await,
-            Err(error) => Err(error),
-        },
+        (Ok(request), _) if method == wire::REGISTER => {
+            let registration = methods::params(request.params);
+            let register = move || encode(working.authority.register(registration?)?);
+            service.admission.strangers.run_in(Lane::Change, register).await
+        }
         // A client whose credential has just run out must hear that, and not that its request is too large.
         (Err(error), _) if !headers.contains_key(header::AUTHORIZATION) => Err(error),
-        (_, visitor) => return visitor.into_member(service, headers).await.map(|_| Bytes::new()),
+        (_, visitor) => return visitor.into_member(service, headers, &method).await.map(|_| Vec::new()),
     };
+    service.metrics.observe(&method, None, began, &outcome);
     if outcome.is_err() {
         service.admission.slow_a_flood(REFUSAL_PAUSE).await;
     }
-    outcome.map(Bytes::from)
+    outcome
 }
 
-pub async fn commit(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Response {
+pub async fn commit(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
     upload::<Submit>(service, visitor, headers, body, Action::Commit, |submit| submit).await
 }
 
-pub async fn propose(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Response {
+pub async fn propose(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
     upload::<Propose>(service, visitor, headers, body, Action::Propose, |propose| &mut propose.submit).await
 }
 
@@ -135,43 +134,37 @@ async fn upload<C: Call + 'static>(
     body: Body,
     action: Action,
     submit_of: fn(&mut C) -> &mut Submit,
-) -> Response {
-    let (began, method) = (Instant::now(), if action == Action::Commit { "commit" } else { "propose" });
-    let member = match visitor.into_member(&service, &headers).await {
-        Ok(member) => member,
-        Err(error) => return service.metrics.observe::<()>(method, None, began, Err(error)).into_response(),
+) -> Result<Response> {
+    let method = if action == Action::Commit { "commit" } else { "propose" };
+    let mut job = Job::new(&service, &visitor.into_member(&service, &headers, method).await?, method, LONG_WAIT);
+    let answer = async move {
+        let outcome = receive(&service, &mut job, body, action, submit_of).await;
+        job.finish(outcome).await
     };
-    when_ready(async move {
-        let outcome = receive(service.clone(), member.clone(), body, action, submit_of).await;
-        service.metrics.observe(method, Some(&member.caller), began, outcome)
-    })
-    .await
+    Ok(when_ready(answer).await)
 }
 
 async fn receive<C: Call + 'static>(
-    service: Arc<Service>,
-    Member { caller, account, .. }: Member,
+    service: &Service,
+    job: &mut Job,
     body: Body,
     action: Action,
     submit_of: fn(&mut C) -> &mut Submit,
-) -> Result<Bytes> {
-    let slot = account.enter(Lane::Commit).await?;
-    let received = Received::first_line(&account, body, service.authority.config()).await?;
-    let large = received.large.clone();
-    let (description, files) = received.into_parts();
+) -> Result<Vec<u8>> {
+    job.enter(Lane::Commit).await?;
+    let (description, files) = read_description(body, service.authority.config(), job).await?;
     let files = BufReader::with_capacity(UPLOAD_BUFFER_BYTES, SyncIoBridge::new(StreamReader::new(files)));
-    let land = move || {
+    job.run(move |service, caller| {
         request::check_path_count(&description, service.authority.config())?;
         let mut call: C = parse(&description)?;
         drop(description);
         // The same commit may be on its way in twice, when a client has lost the answer.
         let home = tempfile::tempdir_in(&service.scratch).at(&service.scratch)?;
-        let cx = service.context(&caller, home.path());
+        let cx = service.context(caller, home.path());
         let _staging = commit::receive(&cx, submit_of(&mut call), action, files)?;
         encode(call.run(&cx)?)
-    };
-    let line = account.run(large.iter().chain([&slot]), land).await?;
-    Ok(account.hold_until_sent(line).await)
+    })
+    .await
 }
 
 /// Says only whether the control store answers: the cause is for the log, not for strangers.

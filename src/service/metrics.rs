@@ -39,7 +39,7 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Only known words become labels, so that no client can make the metrics grow.
-    pub fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: Result<T>) -> Result<T> {
+    pub fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: &Result<T>) {
         let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "content", "events"];
         let method = methods::NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
         let (code, seconds) = (
@@ -51,7 +51,7 @@ impl Metrics {
 
         let (agent, installation) =
             caller.map(|caller| (caller.agent.to_string(), caller.installation.to_string())).unzip();
-        match &outcome {
+        match outcome {
             Err(error) if super::reply::status_of(error).is_server_error() => {
                 tracing::error!(method, code, agent, installation, seconds, %error, "request")
             }
@@ -59,7 +59,6 @@ impl Metrics {
             Ok(_) if matches!(method, "get_sight" | "guard") => {}
             _ => tracing::info!(method, code, agent, installation, seconds, "request"),
         }
-        outcome
     }
 }
 

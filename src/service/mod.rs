@@ -5,6 +5,7 @@ mod admission;
 mod connections;
 mod downloads;
 mod handlers;
+mod job;
 mod metrics;
 mod reply;
 mod request;

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 
 use crate::wire::{Answer, HEARTBEAT, RETRY_AFTER};
-use crate::{Code, Error, Result};
+use crate::{Code, Error};
 
 pub fn status_of(error: &Error) -> StatusCode {
     use Code::*;
@@ -35,8 +35,20 @@ pub fn status_of(error: &Error) -> StatusCode {
     }
 }
 
-pub fn error_line(error: Error) -> Bytes {
-    Answer::<()>::Error(error).line().unwrap_or_default().into()
+pub fn error_line(error: Error) -> Vec<u8> {
+    Answer::<()>::Error(error).line().unwrap_or_default()
+}
+
+/// An answer that is ready to be sent.
+pub struct Encoded {
+    pub status: StatusCode,
+    pub line: Bytes,
+}
+
+impl IntoResponse for Encoded {
+    fn into_response(self) -> Response {
+        json(self.status, self.line)
+    }
 }
 
 pub fn json(status: StatusCode, body: impl Into<Body>) -> Response {
@@ -58,13 +70,12 @@ pub fn with_heartbeats(lines: impl Stream<Item = Bytes> + Send + 'static) -> imp
 }
 
 /// A quick answer gets its status. A slow one is 200, newlines while it is awaited, and then the result or the error.
-pub async fn when_ready(work: impl Future<Output = Result<Bytes>> + Send + 'static) -> Response {
+pub async fn when_ready(work: impl Future<Output = Encoded> + Send + 'static) -> Response {
     let mut work = Box::pin(work);
     match tokio::time::timeout(2 * HEARTBEAT, &mut work).await {
-        Ok(Ok(line)) => json(StatusCode::OK, line),
-        Ok(Err(error)) => error.into_response(),
+        Ok(answer) => answer.into_response(),
         Err(_) => {
-            let lines = with_heartbeats(stream::once(async { work.await.unwrap_or_else(error_line) }));
+            let lines = with_heartbeats(stream::once(async { work.await.line }));
             json(StatusCode::OK, Body::from_stream(lines.map(Ok::<_, Infallible>)))
         }
     }

@@ -1,17 +1,17 @@
 //! Reading a request's body, within limits on its size, its shape and its silences.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt};
+use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::accounts::{Account, Lane, SMALL_BYTES, Slot};
+use super::accounts::{Lane, SMALL_BYTES};
+use super::job::Job;
 use crate::base::error::Context;
 use crate::base::limits;
 use crate::config::Config;
@@ -27,67 +27,55 @@ pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
         .map_err(|cause| Error::invalid(format!("the request is not valid: {cause}")).next("see the protocol"))
 }
 
-/// What has been read of a body, and the rest of it.
-pub struct Received {
-    pub bytes: Vec<u8>,
-    /// A large body has this for as long as it, or what is parsed from it, is in memory.
-    pub large: Option<Arc<Slot>>,
-    rest: BoxStream<'static, io::Result<Bytes>>,
+pub type Parts = BoxStream<'static, io::Result<Bytes>>;
+
+fn parts_of(body: Body) -> Parts {
+    let broke_off = || Error::invalid("the request's body broke off").next("send it again").into();
+    let parts = stream::unfold(body.into_data_stream(), move |mut parts| async move {
+        match tokio::time::timeout(BODY_PATIENCE, parts.next()).await {
+            Ok(None) => None,
+            Ok(Some(Ok(part))) => Some((Ok(part), parts)),
+            Ok(Some(Err(_))) | Err(_) => Some((Err(broke_off()), parts)),
+        }
+    });
+    parts.fuse().boxed()
 }
 
-impl Received {
-    fn begin(body: Body) -> Self {
-        let broke_off = || Error::invalid("the request's body broke off").next("send it again").into();
-        let parts = futures_util::stream::unfold(body.into_data_stream(), move |mut parts| async move {
-            match tokio::time::timeout(BODY_PATIENCE, parts.next()).await {
-                Ok(None) => None,
-                Ok(Some(Ok(part))) => Some((Ok(part), parts)),
-                Ok(Some(Err(_))) | Err(_) => Some((Err(broke_off()), parts)),
-            }
-        });
-        Self { bytes: Vec::new(), large: None, rest: parts.fuse().boxed() }
-    }
-
-    /// The whole of a body of up to `limit` bytes.
-    pub async fn whole(account: &Account, body: Body, limit: usize) -> Result<Self> {
-        let check = |length| limits::check("bytes in a request", length, limit);
-        check(body.size_hint().lower() as usize)?;
-        let mut received = Self::begin(body);
-        while let Some(part) = received.rest.next().await {
-            let part = part.doing("reading a request")?;
-            let length = received.bytes.len() + part.len();
-            check(length)?;
-            if length > SMALL_BYTES && received.large.is_none() {
-                received.large = Some(account.enter(Lane::LargeRequest).await?);
-            }
-            received.bytes.extend_from_slice(&part);
+/// The whole of a body of up to `limit` bytes. One that is not small first waits for a slot of `job`.
+pub async fn read_whole(body: Body, limit: usize, mut job: Option<&mut Job>) -> Result<Vec<u8>> {
+    let check = |length| limits::check("bytes in a request", length, limit);
+    check(body.size_hint().lower() as usize)?;
+    let (mut bytes, mut parts) = (Vec::new(), parts_of(body));
+    while let Some(part) = parts.next().await {
+        let part = part.doing("reading a request")?;
+        check(bytes.len() + part.len())?;
+        if bytes.len() + part.len() > SMALL_BYTES
+            && let Some(job) = job.take()
+        {
+            job.enter(Lane::LargeRequest).await?;
         }
-        Ok(received)
+        bytes.extend_from_slice(&part);
     }
+    Ok(bytes)
+}
 
-    /// The first line of an upload, which describes a commit.
-    pub async fn first_line(account: &Account, body: Body, config: &Config) -> Result<Self> {
-        let mut received = Self::begin(body);
-        while let Some(part) = received.rest.next().await {
-            let mut part = part.doing("reading a request")?;
-            let end = part.iter().position(|byte| *byte == b'\n');
-            let length = received.bytes.len() + end.unwrap_or(part.len());
-            limits::check("bytes in a commit's description", length, config.commit_bytes()).map_err(commit_less)?;
-            if length > LARGE_COMMIT_BYTES && received.large.is_none() {
-                received.large = Some(account.enter(Lane::LargeCommit).await?);
-            }
-            received.bytes.extend_from_slice(&part.split_to(end.map_or(part.len(), |end| end + 1)));
-            if end.is_some() {
-                received.rest = futures_util::stream::once(async { Ok(part) }).chain(received.rest).boxed();
-                break;
-            }
+/// The first line of an upload, which describes a commit, and the rest of the body.
+pub async fn read_description(body: Body, config: &Config, job: &mut Job) -> Result<(Vec<u8>, Parts)> {
+    let (mut line, mut parts) = (Vec::new(), parts_of(body));
+    while let Some(part) = parts.next().await {
+        let mut part = part.doing("reading a request")?;
+        let end = part.iter().position(|byte| *byte == b'\n').map(|newline| newline + 1);
+        let length = line.len() + end.unwrap_or(part.len());
+        limits::check("bytes in a commit's description", length, config.commit_bytes()).map_err(commit_less)?;
+        if length > LARGE_COMMIT_BYTES && line.len() <= LARGE_COMMIT_BYTES {
+            job.enter(Lane::LargeCommit).await?;
         }
-        Ok(received)
+        line.extend_from_slice(&part.split_to(length - line.len()));
+        if end.is_some() {
+            return Ok((line, stream::once(async { Ok(part) }).chain(parts).boxed()));
+        }
     }
-
-    pub fn into_parts(self) -> (Vec<u8>, impl Stream<Item = io::Result<Bytes>> + Unpin) {
-        (self.bytes, self.rest)
-    }
+    Ok((line, parts))
 }
 
 /// Each string, list and object takes many times its size once it is parsed, so they are counted first.

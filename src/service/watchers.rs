@@ -4,7 +4,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::State;
@@ -16,11 +16,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Service;
-use super::accounts::{Lane, SMALL_BYTES};
+use super::accounts::{LONG_WAIT, Lane, SHORT_WAIT, SMALL_BYTES};
 use super::admission::{Member, Visitor};
 use super::handlers::Shared;
+use super::job::Job;
 use super::reply::{error_line, with_heartbeats};
-use super::request::{Received, parse};
+use super::request::{parse, read_whole};
 use crate::Result;
 use crate::authority::events::{Cursor, ListEvents, News, PAGE};
 use crate::authority::pages::Page;
@@ -142,8 +143,8 @@ impl Watcher {
             }
             Ok(page.value.last().map(|last| (last.seq, lines)))
         };
-        let slot = account.enter(Lane::Read).await?;
-        let Some((last_seq, lines)) = account.run([&slot], read).await? else { return Ok(None) };
+        let slots = [account.enter(Lane::Read, LONG_WAIT).await?];
+        let Some((last_seq, lines)) = account.run(&slots, read).await? else { return Ok(None) };
         self.after = last_seq;
         Ok(Some(account.hold_until_sent(lines).await))
     }
@@ -157,12 +158,14 @@ impl Drop for Watcher {
 
 /// The stream ends with the credential that opened it, and the client comes back with a new one.
 pub async fn follow(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
-    let (began, member) = (Instant::now(), visitor.into_member(&service, &headers).await?);
-    let Follow { fs, after } = parse(&Received::whole(&member.account, body, FOLLOW_BYTES).await?.bytes)?;
-    let (starting, caller) = (service.clone(), member.caller.clone());
-    let start = move || Ok((starting.context(&caller, &starting.scratch).seq_at(fs, &after)?, starting.subscribe(fs)?));
-    let started = member.account.run_in(Lane::Read, start).await;
-    let (after, recent) = service.metrics.observe("events", Some(&member.caller), began, started)?;
+    let member = visitor.into_member(&service, &headers, "events").await?;
+    let Follow { fs, after } = parse(&read_whole(body, FOLLOW_BYTES, None).await?)?;
+    let mut job = Job::new(&service, &member, "events", SHORT_WAIT);
+    job.enter(Lane::Read).await?;
+    let start = job.run(move |service, caller| {
+        Ok((service.context(caller, &service.scratch).seq_at(fs, &after)?, service.subscribe(fs)?))
+    });
+    let (after, recent) = start.await?;
 
     let life = Duration::from_millis((member.expires_at_ms - time::now()).max(0).unsigned_abs());
     let ended = tokio::time::timeout(life, service.stopping.clone().cancelled_owned());
@@ -172,7 +175,7 @@ pub async fn follow(State(service): Shared, visitor: Visitor, headers: HeaderMap
         let mut watcher = watcher?;
         Some(match watcher.next_lines().await {
             Ok(lines) => (lines, Some(watcher)),
-            Err(error) => (error_line(error), None),
+            Err(error) => (error_line(error).into(), None),
         })
     });
     let body = Body::from_stream(with_heartbeats(lines.take_until(ended)).map(Ok::<_, Infallible>));

@@ -91,7 +91,9 @@ pub(super) fn close_own(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, word: &str, 
     let row = tx.proposal(fs.id, word)?;
     check_open(&row)?;
     let author = row.proposal.author;
-    if author.actor_agent_id != cx.caller.agent && (cx.caller.is_run || author.agent_id != cx.caller.principal()) {
+    if author.actor_agent_id != cx.caller.agent
+        && (cx.caller.run_starter.is_some() || author.agent_id != cx.caller.principal())
+    {
         return Err(refuse(&row.proposal, Rule::OtherAuthor, "a reviewer can reject it"));
     }
     tx.close_proposal(row.proposal.proposal_id, state, None)?;

@@ -100,7 +100,7 @@ impl<'a> Standing<'a> {
         let (agent, installation) = loan
             .map_or((party.actor_agent_id, party.installation_id), |loan| (loan.starter, loan.starter_installation));
         let acting_as = Some(party.agent_id).filter(|seat| *seat != agent);
-        let caller = Caller { agent, installation, acting_as, room: None, is_run: false };
+        let caller = Caller { agent, installation, acting_as, room: None, run_starter: None };
         allowed(Access::current(self.tx, self.fs, &caller).and_then(|access| self.check(&access, action)))
     }
 

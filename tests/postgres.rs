@@ -206,6 +206,13 @@ fn certificates_are_judged_as_psql_judges_them() {
         ("expired_version_1", &[("", Refused)]),
         ("of_expired_root", &[("sslrootcert=expired_root.crt", Refused)]),
         ("off_limits", &[("sslrootcert=limited.crt host=db.invalid hostaddr=127.0.0.1", Refused)]),
+        ("off_limits", &[("sslrootcert=limited.crt sslmode=verify-ca", Refused)]),
+        ("signed", &[("sslcrl=old_and_new.crl", Refused)]),
+        ("of_unmarked", &[("sslrootcert=unmarked.crt", Refused)]),
+        ("of_may_not_sign", &[("", Refused)]),
+        ("of_too_far", &[("sslrootcert=short.crt", Refused)]),
+        ("for_clients", &[("sslrootcert=for_clients.crt", Refused)]),
+        ("of_for_clients", &[("sslrootcert=for_clients.crt", Refused)]),
     ];
     for (certificate, strings) in cases {
         println!("The server presents {certificate}.crt");

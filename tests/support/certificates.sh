@@ -45,15 +45,27 @@ issue no_authority no_authority localhost basicConstraints=CA:FALSE
 issue of_no_authority no_authority unused $names
 issue of_a_server signed unused $names
 cat signed.crt >> of_a_server.crt
+issue unmarked unmarked localhost $names
+issue of_unmarked unmarked unused $names
+issue may_not_sign root may_not_sign $authority keyUsage=digitalSignature
+issue of_may_not_sign may_not_sign unused $names
+cat may_not_sign.crt >> of_may_not_sign.crt
+issue short short short $authority,pathlen:0
+issue too_far short too_far $authority
+issue of_too_far too_far unused $names
+cat too_far.crt >> of_too_far.crt
+issue for_clients for_clients localhost $authority extendedKeyUsage=clientAuth
+issue of_for_clients for_clients unused $names
 issue address_as_name root 127.0.0.1
 cat /etc/ssl/certs/ca-certificates.crt root.crt > bundle.crt
 issue client root by_certificate
 
 revocation_list() { openssl ca -config ca.conf -cert root.crt -keyfile root.key "$@"; }
-revocation_list -gencrl -out empty.crl
+revocation_list -gencrl -crl_lastupdate $past -out empty.crl
 revocation_list -revoke signed.crt
 revocation_list -revoke version_1.crt
 revocation_list -gencrl -out revoked.crl
+cat empty.crl revoked.crl > old_and_new.crl
 mkdir revoked
 cp revoked.crl revoked
 openssl rehash revoked

@@ -14,11 +14,13 @@ use rustls::pki_types::{
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use webpki::{
     CertRevocationList, EndEntityCert, ExpirationPolicy, KeyUsage, RawPublicKeyEntity, RevocationOptionsBuilder,
+    VerifiedPath,
 };
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5280::ID_KP_SERVER_AUTH;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{BasicConstraints, NameConstraints, SubjectAltName};
+use x509_cert::ext::pkix::{self, BasicConstraints, ExtendedKeyUsage, NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, Version};
 
 type Algorithms = [&'static dyn SignatureVerificationAlgorithm];
@@ -73,8 +75,30 @@ impl Roots {
         let revocation = RevocationOptionsBuilder::new(&lists).ok();
         let revocation = revocation.map(|options| options.with_expiration_policy(ExpirationPolicy::Enforce).build());
         let usage = KeyUsage::server_auth();
+        // webpki does not look at an authority's key usage.
+        let mut intermediates = intermediates.to_vec();
+        intermediates.retain(|der| parse(der).is_ok_and(|certificate| is_authority(&certificate)));
+        let check_limits = |path: &VerifiedPath<'_>| {
+            if self.is_within_limits(path) { Ok(()) } else { Err(webpki::Error::NameConstraintViolation) }
+        };
         let leaf = EndEntityCert::try_from(leaf)?;
-        leaf.verify_for_usage(algorithms, &anchors, intermediates, now, usage, revocation, None).map(drop)
+        leaf.verify_for_usage(algorithms, &anchors, &intermediates, now, usage, revocation, Some(&check_limits))?;
+        Ok(())
+    }
+
+    /// webpki forgets how long a chain a root allows, and holds no common name to an authority's limits on names.
+    fn is_within_limits(&self, path: &VerifiedPath<'_>) -> bool {
+        let Some((root, _)) = self.self_signed.iter().find(|(_, anchor)| anchor == path.anchor()) else { return false };
+        let constraints = root.tbs_certificate.get::<BasicConstraints>().ok().flatten();
+        let longest = constraints.and_then(|(_, constraints)| constraints.path_len_constraint);
+        if longest.is_some_and(|longest| path.intermediate_certificates().count() > usize::from(longest)) {
+            return false;
+        }
+        let is_limited = limits_names(root)
+            || path.intermediate_certificates().any(|it| parse(&it.der()).is_ok_and(|it| limits_names(&it)));
+        let has_alternative_names =
+            |leaf: Certificate| matches!(leaf.tbs_certificate.get::<SubjectAltName>(), Ok(Some(_)));
+        !is_limited || parse(&path.end_entity().der()).is_ok_and(has_alternative_names)
     }
 
     /// Checks a certificate that webpki cannot. It must be a root itself, or be signed directly by one.
@@ -84,6 +108,9 @@ impl Roots {
         }
         if !is_current(leaf, now) {
             return Err(refusal("has expired, or is not valid yet"));
+        }
+        if !is_for_servers(leaf) {
+            return Err(refusal("is not for a server"));
         }
         if self.holds(leaf) {
             return Ok(());
@@ -212,13 +239,22 @@ fn is_current(certificate: &Certificate, now: UnixTime) -> bool {
     (first.as_secs()..=last.as_secs()).contains(&now.as_secs())
 }
 
-/// A root that does not say either way is an authority, since version 1 cannot say.
-fn is_authority(root: &Certificate) -> bool {
-    match root.tbs_certificate.get::<BasicConstraints>() {
-        Ok(Some((_, constraints))) => constraints.ca,
-        Ok(None) => true,
-        Err(_) => false,
-    }
+/// Version 1 cannot say whether it may sign certificates, so it may.
+fn is_authority(certificate: &Certificate) -> bool {
+    let fields = &certificate.tbs_certificate;
+    let (Ok(constraints), Ok(usage)) = (fields.get::<BasicConstraints>(), fields.get::<pkix::KeyUsage>()) else {
+        return false;
+    };
+    let is_marked = match constraints {
+        Some((_, constraints)) => constraints.ca,
+        None => fields.version == Version::V1 || usage.is_some(),
+    };
+    is_marked && usage.is_none_or(|(_, usage)| usage.key_cert_sign()) && is_for_servers(certificate)
+}
+
+fn is_for_servers(certificate: &Certificate) -> bool {
+    let usages = certificate.tbs_certificate.get::<ExtendedKeyUsage>();
+    usages.is_ok_and(|usages| usages.is_none_or(|(_, usages)| usages.0.contains(&ID_KP_SERVER_AUTH)))
 }
 
 fn limits_names(authority: &Certificate) -> bool {

@@ -16,6 +16,8 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, SupportedProtocolVersion};
 use webpki::{CertRevocationList, OwnedCertRevocationList};
+use x509_cert::crl::CertificateList;
+use x509_cert::der::Decode;
 
 use super::certificate::{Roots, Verifier};
 use super::connection_string::{Parameters, invalid};
@@ -136,10 +138,14 @@ fn revocation_lists(parameters: &Parameters) -> Result<Vec<CertRevocationList<'s
     for (keyword, path) in files {
         for der in read_pem::<CertificateRevocationListDer>(keyword, &path)? {
             let list = OwnedCertRevocationList::from_der(&der).map_err(|cause| unusable(keyword, &path, cause))?;
-            lists.push(list.into());
+            let fields =
+                CertificateList::from_der(&der).map_err(|cause| unusable(keyword, &path, cause))?.tbs_cert_list;
+            lists.push((fields.this_update.to_unix_duration(), list.into()));
         }
     }
-    Ok(lists)
+    // Of an authority's lists webpki uses the first, and libpq the newest.
+    lists.sort_by_key(|(issued, _)| std::cmp::Reverse(*issued));
+    Ok(lists.into_iter().map(|(_, list)| list).collect())
 }
 
 fn client_certificate(parameters: &Parameters, provider: &CryptoProvider) -> Result<Option<CertifiedKey>> {

@@ -111,12 +111,12 @@ fn mount(adapter: Adapter, record: &MountRecord) -> Result<Session<Adapter>> {
         if record.at.is_some() { MountOption::RO } else { MountOption::RW },
     ];
     config.acl = if record.allow_other { SessionACL::All } else { SessionACL::Owner };
-    let linger = adapter.linger.clone();
+    let busy_poll = adapter.busy_poll.clone();
     let session = Session::new(adapter, &record.local_root, &config).map_err(|cause| {
         Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", record.local_root.display()))
             .with(NO_FUSE, true)
     })?;
-    linger.start(&session).doing("starting the mount").map(|()| session)
+    busy_poll.start(&session).doing("starting the mount").map(|()| session)
 }
 
 /// Mounts an empty filesystem for a moment, to see whether this machine allows it.

@@ -9,7 +9,6 @@ mod handle;
 mod marker;
 mod mount_points;
 mod protocol;
-mod room;
 
 pub use attach::{AttachOptions, Attachment, attach, detach, unattached};
 pub use cancellation::Cancellation;

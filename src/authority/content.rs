@@ -228,7 +228,7 @@ pub struct Guard {
     pub usage: Usage,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Usage {
     /// Looking up or listing a directory, whose entries are then filtered.
     Enter,

@@ -12,7 +12,7 @@ use crate::base::ids::{CommitId, FsId};
 use crate::base::text::some_of;
 use crate::staging::{Content, Origin, StagedChange, Staging};
 use crate::store::change::is_dir;
-use crate::store::merge::{Merged, Side, merge};
+use crate::store::merge::{Merged, Ours, Resolution, Side, merge_file, resolve_path};
 use crate::store::{Change, Entry};
 use crate::{Code, Error, RepoPath, Result};
 
@@ -102,21 +102,26 @@ impl<A: Ask> Replay<'_, A> {
         let copy = |side| origin(side).map(Content::Copy);
         let read =
             |side, size| origin(side).map_or(Ok(Vec::new()), |at| self.authority.read(self.staging.fs, &at, size));
-        let (new, content) = match (&now, &change.new) {
-            _ if now == change.old => {
-                (change.new.clone(), copy(Side::Theirs).filter(|_| matches!(change.new, Some(Entry::File { .. }))))
-            }
-            (Some(ours), Some(theirs)) => match merge(change.old.as_ref(), ours, theirs, read)? {
-                Merged::Ours { executable } => (Some(with_mode(ours, executable)), copy(Side::Ours)),
-                Merged::Theirs { executable } => (Some(with_mode(theirs, executable)), copy(Side::Theirs)),
-                Merged::Text { bytes, executable, clean: true } => {
-                    Some(self.staging.add(bytes.as_slice(), bytes.len() as u64, executable).at(self.staging.dir())?)
-                        .unzip()
+        let (new, content) =
+            match (resolve_path(change, now.as_ref().map_or(Ours::Absent, Ours::Is)), &now, &change.new) {
+                (Resolution::KeepOurs, ..) => (now.clone(), None),
+                (Resolution::TakeTheirs, _, Some(Entry::File { .. })) => (change.new.clone(), copy(Side::Theirs)),
+                (Resolution::TakeTheirs, ..) => (change.new.clone(), None),
+                (Resolution::MergeFiles, Some(ours), Some(theirs)) => {
+                    match merge_file(change.old.as_ref(), ours, theirs, read)? {
+                        Merged::Ours { executable } => (Some(with_mode(ours, executable)), copy(Side::Ours)),
+                        Merged::Theirs { executable } => (Some(with_mode(theirs, executable)), copy(Side::Theirs)),
+                        Merged::Text { bytes, executable, clean: true } => Some(
+                            self.staging
+                                .add(bytes.as_slice(), bytes.len() as u64, executable)
+                                .at(self.staging.dir())?,
+                        )
+                        .unzip(),
+                        _ => return Ok(None),
+                    }
                 }
                 _ => return Ok(None),
-            },
-            _ => return Ok(None),
-        };
+            };
         Ok(Some(StagedChange { change: Change { path: change.path.clone(), old: now, new }, content }))
     }
 

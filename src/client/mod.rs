@@ -29,7 +29,7 @@ use crate::base::error::Context as _;
 use crate::base::ids::{AgentId, CommitId, FsId};
 use crate::base::text::check_name;
 use crate::base::time;
-use crate::config::Config;
+use crate::config::{Config, Storage};
 use crate::policy::signing::Domain;
 use crate::records::{Authorship, Event, changes_hash};
 use crate::source::{NO_PROGRESS, Progress};
@@ -137,6 +137,13 @@ impl Client {
         room.iter().try_for_each(|room| check_name("room", room))?;
         self.caller.room = room.map(|room| (fs, room));
         Ok(())
+    }
+
+    /// Says whether no call waits on a network.
+    pub(crate) fn is_on_this_machine(&self) -> bool {
+        let Route::Embedded(authority) = &self.route else { return false };
+        let config = authority.config();
+        config.database.is_none() && config.profiles.values().all(|it| matches!(it.storage, Storage::Directory(_)))
     }
 
     pub fn caller(&self) -> &Caller {

@@ -7,7 +7,7 @@ use crate::RepoPath;
 use crate::base::hash::Hash;
 
 /// A directory carries no hash, since that would tell of files outside a reader's scope.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     Dir,

@@ -1,19 +1,71 @@
-//! The three-way merge of one file, for a sync, a revert and a proposal.
+//! The three-way merge of one path, for a sync, a revert and a proposal.
 
-use std::time::{Duration, Instant};
+use serde::{Deserialize, Serialize};
 
-use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
-use similar::{Algorithm, DiffTag};
-
+use super::text_merge::merge_text;
 use crate::Result;
 use crate::base::hash::Hash;
 use crate::base::limits::TEXT_BYTES;
-use crate::store::Entry;
+use crate::store::{Change, Entry};
 
-/// The time to merge grows with the square of this. A side that differs by more is a rewrite, not an edit.
-const DIFFERING_LINES: usize = 20_000;
-/// After this the count settles for an upper bound.
-const COUNTING_TIME: Duration = Duration::from_secs(1);
+/// This is part of the journal's format: add variants at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum ConflictKind {
+    #[strum(to_string = "both sides changed the same lines")]
+    SameLines,
+    #[strum(to_string = "both sides changed it, and it cannot be merged as text")]
+    Binary,
+    #[strum(to_string = "deleted here, changed there")]
+    DeletedHere,
+    #[strum(to_string = "changed here, deleted there")]
+    DeletedThere,
+    #[strum(to_string = "a file on one side, a directory on the other")]
+    FileAgainstDirectory,
+    #[strum(to_string = "written through a descriptor opened before it was replaced (`fs export` shows that side)")]
+    LateWrite,
+}
+
+/// What our side has at a path.
+#[derive(Clone, Copy)]
+pub enum Ours<'a> {
+    Absent,
+    Is(&'a Entry),
+    /// No commit could hold it, as with a socket or an incomplete file.
+    Unusable,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Resolution {
+    KeepOurs,
+    TakeTheirs,
+    /// Only [`merge_file`] can tell.
+    MergeFiles,
+    Conflict(ConflictKind),
+}
+
+/// Decides what becomes of a path that the other side changed. A directory comes or goes with what it holds, so its
+/// removal conflicts with nothing.
+pub fn resolve_path(theirs: &Change, ours: Ours<'_>) -> Resolution {
+    let is_ours = |entry: &Option<Entry>| match ours {
+        Ours::Absent => entry.is_none(),
+        Ours::Is(ours) => entry.as_ref() == Some(ours),
+        Ours::Unusable => false,
+    };
+    let is_our_dir = matches!(ours, Ours::Is(Entry::Dir));
+    match (&theirs.old, ours, &theirs.new) {
+        _ if is_ours(&theirs.new) => Resolution::KeepOurs,
+        _ if is_ours(&theirs.old) => Resolution::TakeTheirs,
+        (Some(old), Ours::Absent, Some(new)) if !old.is_dir() && !new.is_dir() => {
+            Resolution::Conflict(ConflictKind::DeletedHere)
+        }
+        (_, Ours::Absent, _) => Resolution::TakeTheirs,
+        (old, _, None) if is_our_dir || *old == Some(Entry::Dir) => Resolution::KeepOurs,
+        (.., None) => Resolution::Conflict(ConflictKind::DeletedThere),
+        (.., Some(new)) if is_our_dir || new.is_dir() => Resolution::Conflict(ConflictKind::FileAgainstDirectory),
+        _ => Resolution::MergeFiles,
+    }
+}
 
 #[derive(Clone, Copy)]
 pub enum Side {
@@ -49,54 +101,50 @@ pub fn has_conflict_markers(bytes: &[u8]) -> bool {
     has_line(b"<<<<<<< ours") && has_line(b">>>>>>> theirs")
 }
 
-fn differing_lines(a: &[u8], b: &[u8]) -> usize {
-    let [a, b] = [a, b].map(|text| text.split(|byte| *byte == b'\n').collect::<Vec<_>>());
-    if a.len() + b.len() <= DIFFERING_LINES {
-        return a.len() + b.len();
-    }
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &a, &b, Some(Instant::now() + COUNTING_TIME));
-    steps
-        .iter()
-        .filter(|step| step.tag() != DiffTag::Equal)
-        .map(|step| step.old_range().len() + step.new_range().len())
-        .sum()
+struct FileEntry {
+    hash: Hash,
+    size: u64,
+    executable: bool,
+}
+
+fn as_file(entry: &Entry) -> Option<FileEntry> {
+    let Entry::File { hash, size, executable } = *entry else { return None };
+    Some(FileEntry { hash, size, executable })
 }
 
 /// `read` is asked only for what the entries alone cannot settle.
-pub fn merge(
+pub fn merge_file(
     ancestor: Option<&Entry>,
     ours: &Entry,
     theirs: &Entry,
     mut read: impl FnMut(Side, u64) -> Result<Vec<u8>>,
 ) -> Result<Merged> {
-    let file = |entry: &Entry| {
-        if let Entry::File { hash, size, executable } = entry { Some((*hash, *size, *executable)) } else { None }
-    };
-    let (Some(ours), Some(theirs)) = (file(ours), file(theirs)) else { return Ok(Merged::Unmergeable) };
-    let ancestor = ancestor.and_then(file);
-    let executable = if ancestor.is_some_and(|it| it.2) == ours.2 { theirs.2 } else { ours.2 };
-    let unchanged = |side: Hash| ancestor.is_some_and(|it| it.0 == side);
-    if ours.0 == theirs.0 || unchanged(theirs.0) {
+    let (Some(ours), Some(theirs)) = (as_file(ours), as_file(theirs)) else { return Ok(Merged::Unmergeable) };
+    let ancestor = ancestor.and_then(as_file);
+    let was_executable = ancestor.as_ref().is_some_and(|ancestor| ancestor.executable);
+    let executable = if was_executable == ours.executable { theirs.executable } else { ours.executable };
+    let old_hash = ancestor.as_ref().map(|ancestor| ancestor.hash);
+    if ours.hash == theirs.hash || old_hash == Some(theirs.hash) {
         return Ok(Merged::Ours { executable });
     }
-    if unchanged(ours.0) {
+    if old_hash == Some(ours.hash) {
         return Ok(Merged::Theirs { executable });
     }
-    if [ours, theirs].iter().chain(&ancestor).any(|side| side.1 > TEXT_BYTES) {
+    if [&ours, &theirs].into_iter().chain(&ancestor).any(|side| side.size > TEXT_BYTES) {
         return Ok(Merged::Unmergeable);
     }
-    let before = ancestor.map(|it| read(Side::Ancestor, it.1)).transpose()?.unwrap_or_default();
-    let (mine, other) = (read(Side::Ours, ours.1)?, read(Side::Theirs, theirs.1)?);
-    if [&before, &mine, &other].iter().any(|text| is_binary(text))
-        || ancestor.is_some_and(|it| it.0 != Hash::of(&before))
+    let old_text = match &ancestor {
+        Some(ancestor) => read(Side::Ancestor, ancestor.size)?,
+        None => Vec::new(),
+    };
+    let (our_text, their_text) = (read(Side::Ours, ours.size)?, read(Side::Theirs, theirs.size)?);
+    if [&old_text, &our_text, &their_text].iter().any(|text| is_binary(text))
+        || old_hash.is_some_and(|hash| hash != Hash::of(&old_text))
     {
         return Ok(Merged::Unmergeable);
     }
-    if [&mine, &other].iter().any(|side| differing_lines(&before, side) > DIFFERING_LINES) {
-        return Ok(Merged::Unmergeable);
-    }
-    let mut options = MergeOptions::new();
-    options.set_conflict_style(ConflictStyle::Merge).set_incomplete_hunk_style(IncompleteHunkStyle::Git);
-    let merged = options.merge_bytes(&before, &mine, &other);
-    Ok(Merged::Text { clean: merged.is_ok(), bytes: merged.unwrap_or_else(|marked| marked), executable })
+    Ok(match merge_text(&old_text, &our_text, &their_text) {
+        Some((bytes, clean)) => Merged::Text { bytes, executable, clean },
+        None => Merged::Unmergeable,
+    })
 }

@@ -6,6 +6,7 @@ pub mod edit;
 pub mod merge;
 pub mod object;
 pub mod reader;
+mod text_merge;
 pub mod tree;
 
 pub use change::{Change, Entry, Kind, Op};

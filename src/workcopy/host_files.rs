@@ -3,17 +3,22 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, OpenOptions};
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 
+use super::journal::SyncPoint;
+use super::snapshot::HostSnapshot;
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 
 /// With their journal gone, the files in `dir` have no names, but may be the only copy of somebody's work.
 pub fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
@@ -36,7 +41,8 @@ pub struct HostFiles {
     open: Cache<u64, Arc<File>>,
     next: u64,
     /// No longer used, but kept until the journal that says so has reached the disk.
-    pub retired: Vec<u64>,
+    retired: Vec<u64>,
+    snapshots: HashMap<u64, Vec<Weak<HostSnapshot>>>,
     /// Removed on purpose while the journal could not be written. Once retired, these need not wait for it.
     pub expendable: HashSet<u64>,
     /// How many names were made in the directory. Those that an earlier process made count as one.
@@ -86,6 +92,59 @@ impl HostSync {
     }
 }
 
+/// A host file that is being filled. Unless it is kept, dropping it deletes it.
+pub struct NewHostFile {
+    number: u64,
+    path: PathBuf,
+    sync: HostSync,
+    is_kept: AtomicBool,
+}
+
+impl NewHostFile {
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.sync.file.write_all_at(bytes, offset)
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.sync.sync()
+    }
+
+    pub fn keep(&self) -> u64 {
+        self.is_kept.store(true, Ordering::Relaxed);
+        self.number
+    }
+}
+
+impl Drop for NewHostFile {
+    fn drop(&mut self) {
+        if !*self.is_kept.get_mut() {
+            // A descriptor may linger, so the space is freed first. The next start deletes whatever is left.
+            let _ = self.sync.file.set_len(0);
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Retired files, which can be deleted without the table's lock.
+pub struct Retired {
+    dir: PathBuf,
+    journal: SyncPoint,
+    numbers: Vec<u64>,
+}
+
+impl Retired {
+    /// Gives their numbers, for [`HostFiles::forget`].
+    pub fn delete(self) -> crate::Result<Vec<u64>> {
+        self.journal.sync().at(self.dir.with_file_name("journal"))?;
+        failpoint("compact.retiring");
+        for number in &self.numbers {
+            let path = self.dir.join(number.to_string());
+            if_exists(fs::remove_file(&path)).at(&path)?;
+        }
+        Ok(self.numbers)
+    }
+}
+
 impl HostFiles {
     pub fn new(dir: PathBuf) -> Self {
         Self {
@@ -93,6 +152,7 @@ impl HostFiles {
             open: Cache::new(64),
             next: 0,
             retired: Vec::new(),
+            snapshots: HashMap::new(),
             expendable: HashSet::new(),
             names_made: 1,
             names_synced: Arc::default(),
@@ -115,9 +175,31 @@ impl HostFiles {
         Ok(())
     }
 
-    pub fn create(&mut self) -> io::Result<(u64, Arc<File>)> {
+    pub fn create(&mut self) -> io::Result<NewHostFile> {
+        let number = self.next;
         self.next += 1;
-        Ok((self.next - 1, self.get(self.next - 1)?))
+        Ok(NewHostFile { number, path: self.path(number), sync: self.sync_point(number)?, is_kept: false.into() })
+    }
+
+    pub fn snapshot(&mut self, number: u64, size: u64) -> Arc<HostSnapshot> {
+        let snapshot = Arc::new(HostSnapshot::new(self.path(number), size));
+        let others = self.snapshots.entry(number).or_default();
+        others.retain(|other| other.strong_count() > 0);
+        others.push(Arc::downgrade(&snapshot));
+        snapshot
+    }
+
+    fn has_snapshot(&self, number: u64) -> bool {
+        self.snapshots.get(&number).is_some_and(|all| all.iter().any(|snapshot| snapshot.strong_count() > 0))
+    }
+
+    /// Gives the file once its snapshots have saved what `range` holds.
+    pub fn get_for_change(&mut self, number: u64, range: Range<u64>) -> io::Result<Arc<File>> {
+        let file = self.get(number)?;
+        for snapshot in self.snapshots.get(&number).into_iter().flatten().filter_map(Weak::upgrade) {
+            snapshot.save(&file, range.clone());
+        }
+        Ok(file)
     }
 
     pub fn get(&mut self, number: u64) -> io::Result<Arc<File>> {
@@ -155,19 +237,37 @@ impl HostFiles {
         self.failures.get(&number).is_some_and(|failure| failure.lock().is_some())
     }
 
-    pub fn remove(&mut self, number: u64) -> io::Result<()> {
-        self.open.remove(&number);
-        self.failures.remove(&number);
-        self.expendable.remove(&number);
-        if_exists(fs::remove_file(self.path(number))).map(drop)
+    pub fn retire(&mut self, number: u64) {
+        self.retired.push(number);
     }
 
-    /// Frees the retired files that need not wait for the journal.
-    pub fn remove_expendable(&mut self) -> io::Result<()> {
+    /// Gives the retired files that no snapshot needs. `journal` must hold the records that retired them.
+    pub fn to_delete(&mut self, journal: SyncPoint) -> Option<Retired> {
+        let numbers: Vec<u64> = self.retired.iter().copied().filter(|number| !self.has_snapshot(*number)).collect();
+        for number in &numbers {
+            // Closing a deleted file frees its blocks, which takes too long to do under the table's lock.
+            self.open.remove(number);
+        }
+        (!numbers.is_empty()).then(|| Retired { dir: self.dir.clone(), journal, numbers })
+    }
+
+    pub fn forget(&mut self, deleted: &[u64]) {
+        for number in deleted {
+            self.open.remove(number);
+            self.failures.remove(number);
+            self.expendable.remove(number);
+            self.snapshots.remove(number);
+        }
+        let deleted: HashSet<&u64> = deleted.iter().collect();
+        self.retired.retain(|number| !deleted.contains(number));
+    }
+
+    /// Deletes the retired files that need not wait for the journal.
+    pub fn delete_expendable(&mut self) -> io::Result<()> {
         for number in self.expendable.clone() {
-            if let Some(index) = self.retired.iter().position(|retired| *retired == number) {
-                self.remove(number)?;
-                self.retired.swap_remove(index);
+            if self.retired.contains(&number) && !self.has_snapshot(number) {
+                if_exists(fs::remove_file(self.path(number)))?;
+                self.forget(&[number]);
             }
         }
         Ok(())

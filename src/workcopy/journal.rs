@@ -184,6 +184,16 @@ impl Journal {
         }
     }
 
+    /// Says whether the payload at `position` is in the file, and not only in memory.
+    pub fn has_written(&self, position: u64) -> bool {
+        position < self.end
+    }
+
+    /// What has been written to it never changes, even after a compaction has taken its name.
+    pub fn file(&self) -> Arc<File> {
+        self.file.clone()
+    }
+
     pub fn sync_point(&mut self) -> io::Result<SyncPoint> {
         self.flush()?;
         Ok(SyncPoint { file: self.file.clone(), end: self.end, on_disk: self.on_disk.clone() })

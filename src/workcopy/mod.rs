@@ -1,26 +1,36 @@
 //! A working copy: an inode table over a base commit, plus local changes in a journal. No FUSE in here.
 //!
-//! Lock order: `verbs`, `mirror`, then `table`. Nothing waits on the kernel while holding `table`, which every file operation
-//! needs.
+//! The locks are taken in this order: `verbs`, `mirror`, `table`. Every file operation needs `table`, so nothing waits on
+//! the kernel, the authority or a merge while it holds that.
 
 mod copy_mode;
+mod error;
 mod host_files;
 mod journal;
+mod needs;
 pub mod node;
+mod room;
+mod shared_table;
+mod snapshot;
 pub mod table;
+#[cfg(test)]
+mod tests;
 pub mod upstream;
 pub mod verbs;
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::copy_mode::Mirror;
+pub use self::error::{FsError, FsResult};
+pub use self::room::RoomGuard;
+pub use self::shared_table::SharedTable;
 use self::table::Table;
-use self::upstream::Upstream;
+use self::upstream::{AuthorityUpstream, Upstream};
 use self::verbs::{Effect, IsCancelled};
 use crate::base::disk;
 use crate::base::error::Context;
@@ -30,15 +40,16 @@ use crate::{Code, Error, Result};
 
 pub struct WorkingCopy {
     pub record: MountRecord,
-    pub upstream: Upstream,
-    table: Mutex<Table>,
+    pub upstream: Arc<AuthorityUpstream>,
+    pub table: SharedTable,
+    pub room: RoomGuard,
     /// Status, commit and sync take turns. File operations go on meanwhile.
     verbs: Mutex<()>,
-    /// That of the verb whose turn it is. It is weak, so that a verb that panics does not keep its client's socket open.
+    /// This belongs to the running verb. It is weak, so that a verb that panics does not keep its client's socket open.
     is_cancelled: RwLock<Option<Weak<IsCancelled>>>,
-    /// Only while it is attached in copy mode.
+    /// This is there only while the working copy is attached in copy mode.
     mirror: Option<Mutex<Mirror>>,
-    /// What stands there only for a sandbox to mount on.
+    /// These paths stand there only for a sandbox to mount on.
     mount_points: Mutex<Vec<crate::RepoPath>>,
     _owner: File,
 }
@@ -54,14 +65,15 @@ impl WorkingCopy {
         let dir = record.state_dir(home);
         let busy = || Error::new(Code::MountBusy, "another process has this working copy open").next("try again");
         let owner = take_ownership(&dir, Duration::from_secs(10))?.ok_or_else(busy)?;
-        let upstream = Upstream::new(record.connect(home)?, record.fs_id, &dir)?;
-        let table = Table::open(&dir, upstream.clone(), first_base)?;
+        let upstream = Arc::new(AuthorityUpstream::new(record.connect(home)?, record.fs_id, &dir)?);
+        let table = SharedTable::new(Table::open(&dir, first_base)?, upstream.clone());
         let mirror = (record.attached && record.mode == Mode::Copy).then(|| Mirror::open(&record.local_root, &dir));
         Ok(Self {
             mirror: mirror.transpose()?.map(Mutex::new),
+            room: RoomGuard::new(record.room.is_some()),
             record,
             upstream,
-            table: Mutex::new(table),
+            table,
             verbs: Mutex::default(),
             is_cancelled: RwLock::default(),
             mount_points: Mutex::default(),
@@ -69,6 +81,7 @@ impl WorkingCopy {
         })
     }
 
+    /// This is for what needs nothing fetched.
     pub fn table(&self) -> MutexGuard<'_, Table> {
         self.table.lock()
     }
@@ -76,16 +89,19 @@ impl WorkingCopy {
     /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
     /// Gives way to a verb that takes long.
     pub fn maintain(&self) -> Result<()> {
-        let sight = self.upstream.sight();
+        let scope = self.upstream.read_scope();
         let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         // A failing disk must not keep a change of rights from showing.
-        let tidied = self.table().tidy();
-        self.table().follow_rights(sight)?;
+        let tidied = self.table.tidy();
+        self.table.follow_scope(scope)?;
         self.mirrored(Mirror::after, Effect::Looks).and(tidied)
     }
 
-    fn mirrored(&self, step: fn(&mut Mirror, &mut Table, Effect) -> Result<()>, effect: Effect) -> Result<()> {
-        self.mirror.iter().try_for_each(|mirror| step(&mut mirror.lock(), &mut self.table(), effect))
+    fn mirrored(&self, step: fn(&mut Mirror, &SharedTable, Effect) -> Result<()>, effect: Effect) -> Result<()> {
+        match &self.mirror {
+            Some(mirror) => step(&mut mirror.lock(), &self.table, effect),
+            None => Ok(()),
+        }
     }
 
     /// In copy mode, brings the directory and the table into step.

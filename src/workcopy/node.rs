@@ -85,10 +85,16 @@ pub enum Anchor {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
-    /// What the anchor has under this name.
-    pub shadow: Option<Entry>,
+    /// The anchor has this under the name.
+    pub committed: Option<Entry>,
     /// It was tracked in a directory that moved, so ignore rules do not apply to it.
-    pub carried: bool,
+    pub stays_tracked: bool,
+}
+
+impl Mark {
+    pub fn is_tracked(&self) -> bool {
+        self.committed.is_some() || self.stays_tracked
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -147,6 +153,11 @@ impl Dir {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Says whether nothing has been listed or made in it.
+    pub fn is_untouched(&self) -> bool {
+        self.is_empty() && !self.loaded
     }
 }
 
@@ -221,7 +232,7 @@ pub struct Node {
     pub body: Body,
     pub extra: Option<Box<Extra>>,
     pub links: SmallVec<[(Ino, Name); 1]>,
-    /// How many times the kernel, or a commit in progress, holds it.
+    /// The kernel has looked it up this many times, and not forgotten it.
     pub holds: u64,
     /// Rises whenever its bytes change.
     pub revision: u32,

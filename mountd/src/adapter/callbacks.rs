@@ -9,17 +9,20 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use fuser::{
-    FallocateFlags, FileHandle, FileType, Filesystem, FopenFlags, INodeNo, InitFlags, KernelConfig, LockOwner, Mode,
-    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry,
-    ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr, TimeOrNow, WriteFlags,
-    XattrFlags,
+    FallocateFlags, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, INodeNo, InitFlags, KernelConfig,
+    LockOwner, Mode, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
+    ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, SecurityContext, SetAttr,
+    TimeOrNow, WriteFlags, XattrFlags,
 };
 use nix::errno::Errno;
 use section::base::limits;
 use section::workcopy::node::{Body, Ino, Special, Time};
-use section::workcopy::table::{Allocation, AttrChange, FsResult, Rename, Table, XattrMode};
+use section::workcopy::table::{Allocation, AttrChange, Rename, Table, XattrMode};
+use section::workcopy::upstream::Upstream;
+use section::workcopy::{FsError, FsResult, WorkingCopy};
 
-use super::{Adapter, FOREVER, GENERATION, errno, finish};
+use super::operations::{Content, Operations};
+use super::{Adapter, FOREVER, GENERATION, errno, send_empty};
 use crate::marker;
 
 /// Sends `$outcome`'s error, or gives its value to `$send`.
@@ -27,40 +30,65 @@ macro_rules! answer {
     ($reply:ident, $outcome:expr, |$value:pat_param| $send:expr) => {
         match $outcome {
             Ok($value) => $send,
-            Err(fault) => $reply.error(errno(fault)),
+            Err(error) => $reply.error(errno(error)),
         }
     };
 }
 
+fn send_attr(reply: ReplyAttr, attr: FsResult<FileAttr>) {
+    answer!(reply, attr, |attr| reply.attr(&FOREVER, &attr));
+}
+
+fn send_data(reply: ReplyData, bytes: FsResult<Vec<u8>>) {
+    answer!(reply, bytes, |bytes| reply.data(&bytes));
+}
+
 impl Adapter {
-    /// Lets go of the table before the reply is sent.
-    fn with<T>(&self, work: impl FnOnce(&mut Table) -> FsResult<T>) -> FsResult<T> {
-        work(&mut self.copy.table())
+    fn make(&self, parent: INodeNo, name: &OsStr, body: Body, perm: u16, owner: Owner, reply: ReplyEntry) {
+        let (dir, name, owner) = (Ino(parent.0), name.as_bytes().to_vec(), (owner.uid, owner.gid));
+        self.serve_entry(dir, reply, move |it| it.create(dir, &name, body.clone(), perm, owner).map(Some));
     }
 
-    fn changing<T>(&self, ino: INodeNo, work: impl FnOnce(&mut Table, Ino) -> FsResult<T>) -> FsResult<T> {
-        self.with(|table| self.check_change(table, Ino(ino.0)).and_then(|()| work(table, Ino(ino.0))))
+    fn remove(&self, parent: INodeNo, name: &OsStr, is_dir: bool, reply: ReplyEmpty) {
+        let (dir, name) = (Ino(parent.0), name.as_bytes().to_vec());
+        self.serve_empty(dir, reply, move |it| it.remove(dir, &name, is_dir));
     }
 
-    fn answer_xattrs(
-        &self,
-        ino: INodeNo,
-        size: u32,
-        reply: ReplyXattr,
-        pick: impl FnOnce(&mut dyn Iterator<Item = (&Vec<u8>, &Vec<u8>)>) -> Option<Vec<u8>>,
-    ) {
-        let _linger = self.linger.afterwards();
-        let bytes = self.with(|table| {
-            let extra = table.node(Ino(ino.0)).ok().and_then(|node| node.extra.clone());
-            if extra.is_some() {
-                self.check_read(table, Ino(ino.0))?;
-            }
-            pick(&mut extra.iter().flat_map(|extra| &extra.xattrs)).ok_or(Errno::ENODATA.into())
+    fn sync(&self, ino: INodeNo, reply: ReplyEmpty) {
+        let (ino, copy) = (if marker::owns(Ino(ino.0)) { Ino::ROOT } else { Ino(ino.0) }, self.copy.clone());
+        self.workers.run(move || send_empty(reply, copy.table.sync(ino)));
+    }
+
+    fn change_xattr(&self, ino: INodeNo, name: &OsStr, value: Option<&[u8]>, mode: XattrMode, reply: ReplyEmpty) {
+        let (ino, name, value) = (Ino(ino.0), name.as_bytes().to_vec(), value.map(<[u8]>::to_vec));
+        self.serve_empty(ino, reply, move |it| {
+            it.check_change(ino)?;
+            it.table.set_xattr(ino, &name, value.as_deref(), mode)
         });
-        answer!(reply, bytes, |bytes| match size as usize {
-            0 => reply.size(bytes.len() as u32),
-            room if room < bytes.len() => reply.error(fuser::Errno::ERANGE),
-            _ => reply.data(&bytes),
+    }
+
+    /// Answers with one attribute's value, or with all the names.
+    fn read_xattrs(&self, ino: INodeNo, name: Option<&OsStr>, room: u32, reply: ReplyXattr) {
+        let (ino, name) = (Ino(ino.0), name.map(|name| name.as_bytes().to_vec()));
+        let read = move |it: &mut Operations<'_>, _: &mut ReplyXattr| {
+            let extra = it.table.node(ino).ok().and_then(|node| node.extra.as_ref());
+            if extra.is_some() {
+                it.check_read(ino)?;
+            }
+            match &name {
+                Some(name) => extra.and_then(|extra| extra.xattrs.get(name).cloned()).ok_or(Errno::ENODATA.into()),
+                None => {
+                    let names = extra.iter().flat_map(|extra| extra.xattrs.keys());
+                    Ok(names.flat_map(|name| name.iter().copied().chain([0])).collect())
+                }
+            }
+        };
+        self.serve(ino, reply, read, move |reply, bytes: FsResult<Vec<u8>>| {
+            answer!(reply, bytes, |bytes| match room as usize {
+                0 => reply.size(bytes.len() as u32),
+                room if room < bytes.len() => reply.error(fuser::Errno::ERANGE),
+                _ => reply.data(&bytes),
+            });
         });
     }
 }
@@ -69,7 +97,8 @@ impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         let caching = InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_CACHE_SYMLINKS;
         let always = InitFlags::FUSE_HANDLE_KILLPRIV_V2 | InitFlags::FUSE_PARALLEL_DIROPS;
-        let wanted = if self.room.is_some() { always | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP } else { always | caching };
+        let wanted =
+            if self.copy.room.is_in_room() { always | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP } else { always | caching };
         let refused = |_| std::io::Error::from(Errno::EPROTO);
         config.add_capabilities(wanted & config.capabilities()).map_err(|_| refused(0))?;
         config.set_max_write(1 << 20).map_err(refused)?;
@@ -78,17 +107,17 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.answer_entry(reply, |table| self.find(table, Ino(parent.0), name.as_bytes()));
+        let (dir, name) = (Ino(parent.0), name.as_bytes().to_vec());
+        self.serve_entry(dir, reply, move |it| it.find(dir, &name));
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        let _linger = self.linger.afterwards();
         self.copy.table().forget(Ino(ino.0), lookups);
+        self.busy_poll.poll();
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        let _linger = self.linger.afterwards();
-        answer!(reply, self.with(|table| self.attr(table, Ino(ino.0))), |attr| reply.attr(&FOREVER, &attr));
+        self.serve(Ino(ino.0), reply, move |it, _| it.attr(Ino(ino.0)), send_attr);
     }
 
     fn setattr(
@@ -100,7 +129,6 @@ impl Filesystem for Adapter {
         drop_privileges: bool,
         reply: ReplyAttr,
     ) {
-        let _linger = self.linger.afterwards();
         let time = |time| if let TimeOrNow::SpecificTime(time) = time { time.into() } else { Time::now() };
         let change = AttrChange {
             perm: set.mode.map(|mode| mode.bits()),
@@ -112,21 +140,23 @@ impl Filesystem for Adapter {
             ctime: set.ctime.map(Time::from),
             drop_privileges,
         };
-        let attr = self.changing(ino, |table, ino| table.set_attr(ino, &change).and_then(|()| self.attr(table, ino)));
-        answer!(reply, attr, |attr| reply.attr(&FOREVER, &attr));
+        let ino = Ino(ino.0);
+        let set = move |it: &mut Operations<'_>, _: &mut ReplyAttr| {
+            it.check_change(ino)?;
+            it.table.set_attr(ino, &change)?;
+            it.attr(ino)
+        };
+        self.serve(ino, reply, set, send_attr);
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        let _linger = self.linger.afterwards();
-        let target = self.with(|table| {
-            self.check_read(table, Ino(ino.0))?;
-            if let Body::Symlink(target) = &table.node(Ino(ino.0))?.body {
-                Ok(target.clone())
-            } else {
-                Err(Errno::EINVAL.into())
-            }
-        });
-        answer!(reply, target, |target| reply.data(&target));
+        let ino = Ino(ino.0);
+        let read = move |it: &mut Operations<'_>, _: &mut ReplyData| {
+            it.check_read(ino)?;
+            let Body::Symlink(target) = &it.table.node(ino)?.body else { return Err(Errno::EINVAL.into()) };
+            Ok(target.clone())
+        };
+        self.serve(ino, reply, read, send_data);
     }
 
     fn mknod(
@@ -150,7 +180,7 @@ impl Filesystem for Adapter {
             FileType::BlockDevice => Body::Special(Special::BlockDevice(device)),
             FileType::Directory | FileType::Symlink => return reply.error(fuser::Errno::EINVAL),
         };
-        self.make(parent, name.as_bytes(), body, mode.bits(), owner, reply);
+        self.make(parent, name, body, mode.bits(), owner, reply);
     }
 
     fn mkdir(
@@ -164,7 +194,7 @@ impl Filesystem for Adapter {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        self.make(parent, name.as_bytes(), Body::fresh_dir(), mode.bits(), owner, reply);
+        self.make(parent, name, Body::fresh_dir(), mode.bits(), owner, reply);
     }
 
     fn symlink(
@@ -177,15 +207,15 @@ impl Filesystem for Adapter {
         _: &[SecurityContext<'_>],
         reply: ReplyEntry,
     ) {
-        self.make(parent, name.as_bytes(), Body::Symlink(target.as_os_str().as_bytes().to_vec()), 0o777, owner, reply);
+        self.make(parent, name, Body::Symlink(target.as_os_str().as_bytes().to_vec()), 0o777, owner, reply);
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.remove(parent, name.as_bytes(), false, reply);
+        self.remove(parent, name, false, reply);
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        self.remove(parent, name.as_bytes(), true, reply);
+        self.remove(parent, name, true, reply);
     }
 
     fn rename(
@@ -199,40 +229,33 @@ impl Filesystem for Adapter {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
-        let _linger = self.linger.afterwards();
-        let (from, to) = ((Ino(parent.0), name.as_bytes()), (Ino(new_parent.0), new_name.as_bytes()));
-        let renamed = self.with(|table| {
-            let how = match flags {
-                RenameFlags::RENAME_NOREPLACE => Rename::NoReplace,
-                RenameFlags::RENAME_EXCHANGE => Rename::Exchange,
-                _ if flags.is_empty() => Rename::Replace,
-                _ => return Err(Errno::EINVAL.into()),
-            };
-            let mut is_dir =
-                |(dir, name)| self.find(table, dir, name).map(|found| found.map(|ino| table.dir(ino).is_ok()));
-            let (moved, target) = (is_dir(from)?.unwrap_or_default(), is_dir(to)?);
-            for is_dir in [moved].into_iter().chain(target) {
-                [from, to].into_iter().try_for_each(|(dir, name)| self.check_name(table, dir, name, is_dir, true))?;
-            }
-            table.rename(from, to, how)
-        });
-        finish(reply, renamed);
+        let how = match flags {
+            RenameFlags::RENAME_NOREPLACE => Rename::NoReplace,
+            RenameFlags::RENAME_EXCHANGE => Rename::Exchange,
+            _ if flags.is_empty() => Rename::Replace,
+            _ => return reply.error(fuser::Errno::EINVAL),
+        };
+        let (from_dir, from) = (Ino(parent.0), name.as_bytes().to_vec());
+        let (to_dir, to) = (Ino(new_parent.0), new_name.as_bytes().to_vec());
+        self.serve_empty(from_dir, reply, move |it| it.rename((from_dir, &from), (to_dir, &to), how));
     }
 
     fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let (ino, dir) = (Ino(ino.0), Ino(parent.0));
-        self.answer_entry(reply, |table| {
-            self.check_change(table, ino)?;
-            self.check_name(table, dir, name.as_bytes(), false, false)?;
-            table.link(ino, dir, name.as_bytes()).map(|()| Some(ino))
-        });
+        let (ino, dir, name) = (Ino(ino.0), Ino(parent.0), name.as_bytes().to_vec());
+        self.serve_entry(dir, reply, move |it| it.link(ino, dir, &name).and(Ok(Some(ino))));
     }
 
     fn open(&self, _: &Request, ino: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
-        let _linger = self.linger.afterwards();
-        let Some(room) = &self.room else { return reply.error(fuser::Errno::ENOSYS) };
-        let allowed = self.with(|table| if marker::owns(Ino(ino.0)) { Ok(()) } else { room.open(table, Ino(ino.0)) });
-        answer!(reply, allowed, |()| reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO));
+        if !self.copy.room.is_in_room() {
+            return reply.error(fuser::Errno::ENOSYS);
+        }
+        let ino = Ino(ino.0);
+        self.serve(
+            ino,
+            reply,
+            move |it, _| if marker::owns(ino) { Ok(()) } else { it.copy.room.open(it.table, ino) },
+            |reply, allowed| answer!(reply, allowed, |()| reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO)),
+        );
     }
 
     fn release(
@@ -245,17 +268,18 @@ impl Filesystem for Adapter {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        let _linger = self.linger.afterwards();
-        self.room.iter().for_each(|room| room.close(Ino(ino.0)));
+        self.copy.room.close(Ino(ino.0));
         reply.ok();
+        self.busy_poll.poll();
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let _linger = self.linger.afterwards();
-        match self.room {
-            Some(_) => reply.opened(FileHandle(0), FopenFlags::empty()),
-            None => reply.error(fuser::Errno::ENOSYS),
+        if self.copy.room.is_in_room() {
+            reply.opened(FileHandle(0), FopenFlags::empty());
+        } else {
+            reply.error(fuser::Errno::ENOSYS);
         }
+        self.busy_poll.poll();
     }
 
     fn read(
@@ -269,28 +293,19 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let _linger = self.linger.afterwards();
-        let (ino, len, mut table) = (Ino(ino.0), u64::from(size), self.copy.table());
-        let bytes = match ino {
-            marker::FILE => Ok(marker::content(&self.copy.record, table.base())
-                .into_iter()
-                .skip(offset as usize)
-                .take(len as usize)
-                .collect()),
-            _ => match self.check_read_at(&mut table, ino, offset).and_then(|()| table.committed(ino)) {
-                Ok(Some(file)) if self.copy.upstream.is_far(&file, offset, len) => {
-                    let copy = self.copy.clone();
-                    return self.fetches.run(move || {
-                        answer!(reply, copy.upstream.read(&file, offset, len).map_err(Into::into), |bytes| reply
-                            .data(&bytes))
-                    });
+        let (ino, len) = (Ino(ino.0), u64::from(size));
+        let (upstream, workers) = (self.copy.upstream.clone(), self.workers.clone());
+        let send = move |reply: ReplyData, content| {
+            answer!(reply, content, |content| match content {
+                Content::Bytes(bytes) => reply.data(&bytes),
+                Content::Committed(file) => {
+                    let is_at_hand = upstream.is_at_hand(&file, offset, len);
+                    let read = move || send_data(reply, upstream.read(&file, offset, len).map_err(FsError::from));
+                    if is_at_hand { read() } else { workers.run(read) }
                 }
-                Ok(Some(file)) => self.copy.upstream.read(&file, offset, len).map_err(Into::into),
-                local => local.and_then(|_| table.read(ino, offset, len)),
-            },
+            });
         };
-        drop(table);
-        answer!(reply, bytes, |bytes| reply.data(&bytes));
+        self.serve(ino, reply, move |it, _| it.read(ino, offset, len), send);
     }
 
     fn write(
@@ -305,15 +320,37 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let _linger = self.linger.afterwards();
-        self.mapped_writes.fetch_add(flags.contains(WriteFlags::FUSE_WRITE_CACHE).into(), Ordering::SeqCst);
-        let written = self.changing(ino, |table, ino| {
-            if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && table.node(ino)?.attr.perm & 0o6000 != 0 {
-                table.set_attr(ino, &AttrChange { drop_privileges: true, ..AttrChange::default() })?;
+        let (ino, len, copy) = (Ino(ino.0), bytes.len() as u32, &*self.copy);
+        let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
+        let drops_privileges = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        self.mapped_writes.fetch_add(is_mapped.into(), Ordering::SeqCst);
+        // The bytes are copied only for a write that has to wait.
+        let at_once =
+            copy.table.try_with(|table| Operations { copy, table }.write(ino, offset, bytes, drops_privileges));
+        let finish = move |copy: &WorkingCopy, written: FsResult<()>| {
+            // A program that stored to a mapping never hears of the failure.
+            if is_mapped && written.as_ref().is_err_and(|error| error.errno() != Errno::EACCES) {
+                copy.table().note_lost_write(ino, offset..offset + u64::from(len));
             }
-            table.write(ino, offset, bytes)
+            answer!(reply, written, |()| reply.written(len));
+        };
+        if let Some(written) = at_once {
+            finish(copy, written);
+            return self.busy_poll.poll();
+        }
+
+        let (copy, bytes, pending) = (self.copy.clone(), bytes.to_vec(), self.pending_mapped_writes.clone());
+        if is_mapped {
+            pending.begin();
+        }
+        self.workers.run_in_turn(ino, move || {
+            let write =
+                |table: &mut Table| Operations { copy: &copy, table }.write(ino, offset, &bytes, drops_privileges);
+            finish(&copy, copy.table.with(write));
+            if is_mapped {
+                pending.end();
+            }
         });
-        answer!(reply, written, |()| reply.written(bytes.len() as u32));
     }
 
     fn fallocate(
@@ -331,7 +368,11 @@ impl Filesystem for Adapter {
             if zeroes { Allocation::Zero } else { Allocation::Reserve },
             mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE),
         );
-        finish(reply, self.changing(ino, |table, ino| table.allocate(ino, offset, len, how, keep_size)));
+        let ino = Ino(ino.0);
+        self.serve_empty(ino, reply, move |it| {
+            it.check_change(ino)?;
+            it.table.allocate(ino, offset, len, how, keep_size)
+        });
     }
 
     fn fsync(&self, _: &Request, ino: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -342,41 +383,54 @@ impl Filesystem for Adapter {
         self.sync(ino, reply);
     }
 
-    fn readdir(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, mut reply: ReplyDirectory) {
-        let _linger = self.linger.afterwards();
-        let listed = self.with(|table| {
-            self.list(table, Ino(ino.0), position, |(at, name, _), attr| {
-                reply.add(attr.ino, at, attr.kind, OsStr::from_bytes(name))
+    fn readdir(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, reply: ReplyDirectory) {
+        let dir = Ino(ino.0);
+        let list = move |it: &mut Operations<'_>, reply: &mut ReplyDirectory| {
+            it.list(dir, position, |entry| {
+                reply.add(entry.attr.ino, entry.position, entry.attr.kind, OsStr::from_bytes(entry.name))
             })
-        });
-        answer!(reply, listed, |_| reply.ok());
+        };
+        self.serve(dir, reply, list, |reply, listed| answer!(reply, listed, |_| reply.ok()));
     }
 
-    fn readdirplus(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, mut reply: ReplyDirectoryPlus) {
-        let _linger = self.linger.afterwards();
-        let listed = self.with(|table| {
-            let added = self.list(table, Ino(ino.0), position, |(at, name, _), attr| {
-                reply.add(at, OsStr::from_bytes(name), &FOREVER, attr, GENERATION)
+    fn readdirplus(&self, _: &Request, ino: INodeNo, _: FileHandle, position: u64, reply: ReplyDirectoryPlus) {
+        let dir = Ino(ino.0);
+        let list = move |it: &mut Operations<'_>, reply: &mut ReplyDirectoryPlus| {
+            let added = it.list(dir, position, |entry| {
+                reply.add(entry.position, OsStr::from_bytes(entry.name), &FOREVER, &entry.attr, GENERATION)
             })?;
-            added.into_iter().for_each(|ino| table.hold(ino));
+            for child in added {
+                it.table.hold(child);
+            }
             Ok(())
-        });
-        answer!(reply, listed, |()| reply.ok());
+        };
+        self.serve(dir, reply, list, |reply, listed| answer!(reply, listed, |()| reply.ok()));
     }
 
+    /// The write barrier relies on this being answered only after the mapped pages that the kernel sent before it.
     #[allow(clippy::useless_conversion, reason = "the counts are 32 bits wide on some targets")]
     fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
-        let _linger = self.linger.afterwards();
-        answer!(reply, nix::sys::statvfs::statvfs(&self.state_dir).map_err(Into::into), |disk| reply.statfs(
-            disk.blocks().into(),
-            disk.blocks_free().into(),
-            disk.blocks_available().into(),
-            disk.files().into(),
-            disk.files_free().into(),
-            disk.block_size() as u32,
-            limits::NAME_BYTES as u32,
-            disk.fragment_size() as u32,
-        ));
+        let (state_dir, pending) = (self.state_dir.clone(), self.pending_mapped_writes.clone());
+        let send = move || {
+            answer!(reply, nix::sys::statvfs::statvfs(&state_dir).map_err(FsError::from), |disk| reply.statfs(
+                disk.blocks().into(),
+                disk.blocks_free().into(),
+                disk.blocks_available().into(),
+                disk.files().into(),
+                disk.files_free().into(),
+                disk.block_size() as u32,
+                limits::NAME_BYTES as u32,
+                disk.fragment_size() as u32,
+            ));
+        };
+        if pending.is_empty() {
+            send();
+            return self.busy_poll.poll();
+        }
+        self.workers.run(move || {
+            pending.wait_until_empty();
+            send();
+        });
     }
 
     fn setxattr(
@@ -395,22 +449,18 @@ impl Filesystem for Adapter {
             XattrFlags::XATTR_REPLACE => XattrMode::Replace,
             _ => XattrMode::Any,
         };
-        finish(reply, self.changing(ino, |table, ino| table.set_xattr(ino, name.as_bytes(), Some(value), mode)));
+        self.change_xattr(ino, name, Some(value), mode, reply);
     }
 
     fn removexattr(&self, _: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        finish(reply, self.changing(ino, |table, ino| table.set_xattr(ino, name.as_bytes(), None, XattrMode::Replace)));
+        self.change_xattr(ino, name, None, XattrMode::Replace, reply);
     }
 
     fn getxattr(&self, _: &Request, ino: INodeNo, name: &OsStr, size: u32, reply: ReplyXattr) {
-        self.answer_xattrs(ino, size, reply, |all| {
-            all.filter(|(key, _)| *key == name.as_bytes()).last().map(|(_, value)| value.clone())
-        });
+        self.read_xattrs(ino, Some(name), size, reply);
     }
 
     fn listxattr(&self, _: &Request, ino: INodeNo, size: u32, reply: ReplyXattr) {
-        self.answer_xattrs(ino, size, reply, |all| {
-            Some(all.flat_map(|(key, _)| key.iter().copied().chain([0])).collect())
-        });
+        self.read_xattrs(ino, None, size, reply);
     }
 }

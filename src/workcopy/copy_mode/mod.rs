@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use self::inspect::{Found, inspect};
 use self::watch::Watch;
-use super::table::{Current, Survey, Table, Tolerance, Work, drop_new};
+use super::SharedTable;
+use super::table::{Current, Survey, Tolerance, Work, drop_new};
 use super::verbs::Effect;
 use crate::base::beneath::Dir;
 use crate::base::disk::{self, if_exists};
@@ -127,7 +128,7 @@ impl Mirror {
     }
 
     /// Makes the table show the directory, ahead of a verb.
-    pub fn before(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
+    pub fn before(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
         let root = self.open_root()?;
         let witness = format!("{RESERVED}/{WITNESS}");
         let is_filled = root.file(&witness).is_ok();
@@ -145,8 +146,8 @@ impl Mirror {
     }
 
     /// Makes the directory show the table.
-    pub fn after(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
-        let current = Some((table.base(), table.readable().ok().cloned()));
+    pub fn after(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
+        let current = Some((table.base(), table.readable()));
         if effect >= Effect::Changes || self.shown != current {
             self.shown = None;
             self.put_out(table, &self.open_root()?)?;
@@ -163,7 +164,7 @@ impl Mirror {
         Dir::open(&self.root).at(&self.root).map_err(|error| error.next("if it was moved, move it back; if it was deleted, attach elsewhere, and the work that was seen returns"))
     }
 
-    fn save(&mut self, table: &mut Table) -> Result<()> {
+    fn save(&mut self, table: &SharedTable) -> Result<()> {
         if self.unsaved {
             // An index ahead of the journal would have an edit taken for outdated.
             table.close()?;

@@ -16,8 +16,9 @@ use crate::base::ids::random_bytes;
 use crate::base::path::{RESERVED, is_git_dir};
 use crate::source::Displaced;
 use crate::store::Entry;
+use crate::workcopy::SharedTable;
 use crate::workcopy::node::{Attr, Ino};
-use crate::workcopy::table::{CHUNK, Table};
+use crate::workcopy::table::CHUNK;
 use crate::{Error, RepoPath, Result};
 
 /// Inside [`RESERVED`]. It holds replaced files that a program had open for writing.
@@ -88,7 +89,7 @@ impl Disk<'_> {
 
     fn write(
         &mut self,
-        table: &mut Table,
+        table: &SharedTable,
         ino: Ino,
         path: &RepoPath,
         entry: &Entry,
@@ -98,7 +99,7 @@ impl Disk<'_> {
         if let Entry::Symlink { target } = entry {
             self.scratch.symlink(&temporary, target)?;
         } else {
-            let attr = table.node(ino).map_err(Error::from)?.attr;
+            let attr = table.attr(ino).map_err(Error::from)?;
             let present = dir.stat(name.as_bytes())?.filter(|stat| beneath::file_type(stat) == SFlag::S_IFREG);
             let perm = present.map_or(attr.perm, |stat| stat.st_mode as u16 & 0o777);
             let mode = Attr { perm, ..attr }.with_executable(attr.is_executable()).perm;
@@ -129,7 +130,7 @@ impl Disk<'_> {
 }
 
 impl Mirror {
-    pub(super) fn put_out(&mut self, table: &mut Table, root: &Dir) -> Result<()> {
+    pub(super) fn put_out(&mut self, table: &SharedTable, root: &Dir) -> Result<()> {
         let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
         let mut disk = Disk { root, root_path, scratch, changed: false, displaced: Vec::new() };
         let outcome = self.put_dir(table, &mut disk, Ino::ROOT, &RepoPath::root());
@@ -139,7 +140,7 @@ impl Mirror {
         if disk.changed { root.sync_filesystem().at(&self.root) } else { Ok(()) }
     }
 
-    fn put_dir(&mut self, table: &mut Table, disk: &mut Disk<'_>, dir: Ino, path: &RepoPath) -> Result<()> {
+    fn put_dir(&mut self, table: &SharedTable, disk: &mut Disk<'_>, dir: Ino, path: &RepoPath) -> Result<()> {
         let children = table.children(dir)?;
         for name in self.names_in(path) {
             if children.binary_search_by(|(other, _)| other.cmp(&name)).is_err() {

@@ -14,14 +14,14 @@ use crate::base::limits::{PATH_DEPTH, TEXT_BYTES};
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
 use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::store::Entry;
-use crate::workcopy::table::{Fault, Table};
+use crate::workcopy::{FsError, SharedTable};
 use crate::{Error, RepoPath, Result};
 
 /// A name that has turned into something else at each of this many looks is passed over.
 const LOOKS: usize = 8;
 
 struct Scan<'a> {
-    table: &'a mut Table,
+    table: &'a SharedTable,
     /// The paths that were heard of, and the directories that lead to them.
     heard: HashSet<RepoPath>,
     leading: HashSet<RepoPath>,
@@ -81,7 +81,7 @@ fn add_rule_file(rules: &Rules, dir: &Dir, path: &RepoPath, name: &str) -> Resul
 impl Mirror {
     pub(super) fn take_in(
         &mut self,
-        table: &mut Table,
+        table: &SharedTable,
         root: &Dir,
         whole: bool,
         believes_deletions: bool,
@@ -284,8 +284,8 @@ impl Mirror {
         for path in parents_first.iter().rev() {
             match scan.believes_deletions.then(|| scan.table.remove_path(path)) {
                 // It holds what the agent cannot see, so it stays, and comes back on disk.
-                Some(Err(Fault::Errno(Errno::EACCES | Errno::ENOTEMPTY))) => self.shown = None,
-                None | Some(Ok(()) | Err(Fault::Errno(Errno::ENOENT))) => {}
+                Some(Err(FsError::Errno(Errno::EACCES | Errno::ENOTEMPTY))) => self.shown = None,
+                None | Some(Ok(()) | Err(FsError::Errno(Errno::ENOENT))) => {}
                 Some(Err(fault)) => return Err(fault.into()),
             }
             self.agree(path, None);

@@ -11,11 +11,14 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use smallvec::SmallVec;
 
 use super::record::Record;
-use super::{FsResult, SLACK, Table};
+use super::{SLACK, Table};
 use crate::base::hash::Hash;
-use crate::workcopy::host_files::HostSync;
+use crate::workcopy::error::{FsError, FsResult};
+use crate::workcopy::host_files::{HostSync, NewHostFile};
 use crate::workcopy::journal::SyncPoint;
+use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
+use crate::workcopy::snapshot::{Bytes, FileSnapshot, read_extents};
 use crate::workcopy::upstream::Committed;
 
 /// Files up to this size, in up to this many pieces, live in the journal.
@@ -30,7 +33,7 @@ pub enum Allocation {
 }
 
 /// The syncs that an `fsync` owes, to be run without the table's lock. Pass a failure to [`Table::note_failed_sync`].
-pub struct Durable {
+pub(in crate::workcopy) struct Durable {
     file: Option<HostSync>,
     journal: SyncPoint,
 }
@@ -56,106 +59,124 @@ impl Table {
     /// Where a file's bytes are, unless they are local.
     pub fn committed(&self, ino: Ino) -> FsResult<Option<Committed>> {
         let (size, &Data::Committed { hash, .. }) = self.file(ino)? else { return Ok(None) };
-        Ok(self.origin(ino)?.map(|at| Committed { at, hash, size }))
+        Ok(self.inodes.origin(ino)?.map(|at| Committed { at, hash, size }))
     }
 
-    pub fn read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
+    /// Reads a file whose bytes are local.
+    pub fn read_local(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
         let (size, data) = self.file(ino)?;
-        let len = len.min(size.saturating_sub(offset));
-        if len == 0 {
-            return Ok(Vec::new());
-        }
-        match data {
-            Data::Committed { .. } => Ok(self.upstream.read(&self.committed(ino)?.ok_or(Errno::EIO)?, offset, len)?),
-            Data::Journal(extents) => {
-                let mut bytes = vec![0; len as usize];
-                for extent in extents {
-                    let (start, end) = (extent.offset.max(offset), (extent.offset + extent.len).min(offset + len));
-                    if start < end {
-                        let into = &mut bytes[(start - offset) as usize..(end - offset) as usize];
-                        self.journal.read(extent.position + start - extent.offset, into)?;
-                    }
-                }
-                Ok(bytes)
+        let mut bytes = vec![0; len.min(size.saturating_sub(offset)) as usize];
+        match *data {
+            _ if bytes.is_empty() => {}
+            Data::Committed { .. } => return Err(Errno::EIO.into()),
+            Data::Journal(ref extents) => {
+                read_extents(extents, offset, &mut bytes, |part, position| self.journal.read(position, part))?;
             }
-            Data::Host(number) => {
-                let (mut bytes, number) = (vec![0; len as usize], *number);
-                self.host.get(number)?.read_exact_at(&mut bytes, offset)?;
-                Ok(bytes)
+            Data::Host(number) => self.host.get(number)?.read_exact_at(&mut bytes, offset)?,
+        }
+        Ok(bytes)
+    }
+
+    /// Reads the first `len` bytes of any file. They must be few enough to hold.
+    pub(in crate::workcopy) fn read_start(&mut self, ino: Ino, len: u64) -> FsResult<Vec<u8>> {
+        let file = match self.committed(ino)? {
+            Some(file) if len > 0 => file,
+            _ => return self.read_local(ino, 0, len),
+        };
+        let Answer::Bytes(bytes) = &*self.answer(Need::Bytes { file, len })? else { return Err(Errno::EIO.into()) };
+        Ok(bytes.clone())
+    }
+
+    pub(in crate::workcopy) fn snapshot(&mut self, ino: Ino) -> FsResult<FileSnapshot> {
+        let (revision, known_hash) = (self.node(ino)?.revision, self.entry(ino).and_then(|entry| entry.version()));
+        let (size, data) = self.file(ino)?;
+        let bytes = match *data {
+            Data::Committed { .. } => Bytes::Committed(self.committed(ino)?.ok_or(Errno::EIO)?.into()),
+            Data::Journal(ref extents) if extents.iter().all(|extent| self.journal.has_written(extent.position)) => {
+                Bytes::Journal(self.journal.file(), extents.clone())
             }
+            Data::Journal(_) => Bytes::Memory(self.read_local(ino, 0, size)?.into()),
+            Data::Host(number) => Bytes::Host(self.host.snapshot(number, size)),
+        };
+        Ok(FileSnapshot { ino, revision, size, known_hash, bytes })
+    }
+
+    /// Remembers a hash that was taken without the lock, unless the file has changed meanwhile.
+    pub(in crate::workcopy) fn note_hash(&mut self, file: &FileSnapshot, hash: Hash) {
+        if self.node(file.ino).is_ok_and(|node| node.revision == file.revision && node.has_local_bytes()) {
+            self.inodes.hashes.insert(file.ino, hash);
         }
     }
 
-    /// For files that are known to be small enough to hold.
-    pub fn read_whole(&mut self, ino: Ino) -> FsResult<Vec<u8>> {
-        let parts = (0..self.file(ino)?.0).step_by(CHUNK as usize).map(|offset| self.read(ino, offset, CHUNK));
-        Ok(parts.collect::<FsResult<Vec<_>>>()?.concat())
+    pub(in crate::workcopy) fn new_host_file(&mut self) -> io::Result<NewHostFile> {
+        self.host.create()
     }
 
-    /// Makes sure that a file's hash is known, without letting go of the lock.
-    pub(super) fn hash(&mut self, ino: Ino) -> FsResult<()> {
-        if self.node(ino)?.has_local_bytes() && !self.hashes.contains_key(&ino) {
-            let mut hashing = crate::base::hash::Hashing::new(io::sink());
-            for offset in (0..self.file(ino)?.0).step_by(CHUNK as usize) {
-                io::Write::write_all(&mut hashing, &self.read(ino, offset, CHUNK)?)?;
-            }
-            self.hashes.insert(ino, hashing.finish().0);
-        }
-        Ok(())
-    }
-
-    /// Remembers a hash that was taken without the lock, unless the file changed meanwhile.
-    pub fn note_hash(&mut self, ino: Ino, revision: u32, hash: Hash) {
-        if self.node(ino).is_ok_and(|node| node.revision == revision && node.has_local_bytes()) {
-            self.hashes.insert(ino, hash);
-        }
-    }
-
-    /// Readies a file for a change that keeps its first `kept` bytes, and gives its host file if it then has one.
-    fn make_writable(&mut self, ino: Ino, kept: u64, needs_host: bool) -> FsResult<Option<Arc<File>>> {
+    /// Readies a file for a change to the range `changed`, which keeps its first `kept` bytes. Gives its host file, if it
+    /// has one afterwards.
+    fn make_writable(
+        &mut self,
+        ino: Ino,
+        kept: u64,
+        changed: Range<u64>,
+        needs_host: bool,
+    ) -> FsResult<Option<Arc<File>>> {
         let (size, data) = self.file(ino)?;
         let kept = kept.min(size);
         let needs_host = needs_host || kept > JOURNAL_FILE;
-        match data {
+        let number = match *data {
             Data::Host(number) if kept > 0 || needs_host => {
-                let number = *number;
                 self.mark_node(ino);
-                return Ok(Some(self.host.get(number)?));
+                number
             }
-            Data::Journal(extents) if !needs_host && (extents.len() < JOURNAL_EXTENTS || kept == 0) => {
+            Data::Journal(ref extents) if !needs_host && (extents.len() < JOURNAL_EXTENTS || kept == 0) => {
                 self.mark_node(ino);
                 return Ok(None);
             }
-            _ => {}
-        }
-        // This also joins up a file that has come in too many pieces.
-        if !needs_host {
-            let bytes = self.read(ino, 0, kept)?;
-            if kept > 0 {
-                self.journal.reserve(SLACK + 2 * JOURNAL_FILE)?;
+            _ if needs_host => self.move_to_host_file(ino, kept)?,
+            _ => {
+                self.move_to_journal(ino, kept)?;
+                return Ok(None);
             }
-            self.mark_node(ino);
-            self.emit(Record::Data { ino, data: Data::Journal(SmallVec::new()) });
-            self.emit_with(Record::Write { ino, offset: 0, len: kept }, &bytes);
-            return Ok(None);
-        }
-        let (number, file) = self.host.create()?;
-        let copied = self.copy_out(ino, kept, number, &file);
-        copied.inspect_err(|_| _ = self.host.remove(number))?;
-        self.mark_node(ino);
-        self.emit(Record::Data { ino, data: Data::Host(number) });
-        Ok(Some(file))
+        };
+        Ok(Some(self.host.get_for_change(number, changed)?))
     }
 
-    fn copy_out(&mut self, ino: Ino, len: u64, number: u64, file: &File) -> FsResult<()> {
-        for offset in (0..len).step_by(CHUNK as usize) {
-            file.write_all_at(&self.read(ino, offset, CHUNK.min(len - offset))?, offset)?;
+    /// This also joins up a file that has come in too many pieces.
+    fn move_to_journal(&mut self, ino: Ino, len: u64) -> FsResult<()> {
+        let bytes = self.read_start(ino, len)?;
+        if len > 0 {
+            self.journal.reserve(SLACK + 2 * JOURNAL_FILE)?;
         }
-        // Bytes that were synced in the journal must not become less durable by moving.
-        if self.node(ino)?.synced && len > 0 {
-            self.host.sync_point(number)?.sync()?;
-        }
+        self.mark_node(ino);
+        self.emit(Record::Data { ino, data: Data::Journal(SmallVec::new()) });
+        self.emit_with(Record::Write { ino, offset: 0, len }, &bytes);
         Ok(())
+    }
+
+    fn move_to_host_file(&mut self, ino: Ino, len: u64) -> FsResult<u64> {
+        // Bytes that have been synced must not become less durable by moving.
+        let durable = self.node(ino)?.synced && len > 0;
+        let number = match self.committed(ino)? {
+            Some(file) if len > 0 => {
+                let answer = self.answer(Need::CopyUp { file, len, durable })?;
+                let Answer::CopyUp(copy) = &*answer else { return Err(Errno::EIO.into()) };
+                copy.keep()
+            }
+            _ => {
+                let copy = self.host.create()?;
+                for offset in (0..len).step_by(CHUNK as usize) {
+                    copy.write_at(&self.read_local(ino, offset, CHUNK.min(len - offset))?, offset)?;
+                }
+                if durable {
+                    copy.sync()?;
+                }
+                copy.keep()
+            }
+        };
+        self.mark_node(ino);
+        self.emit(Record::Data { ino, data: Data::Host(number) });
+        Ok(number)
     }
 
     pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8]) -> FsResult<()> {
@@ -163,7 +184,7 @@ impl Table {
         let end = offset.checked_add(len).ok_or(Errno::EFBIG)?;
         let written = self.edit(SLACK + len.min(JOURNAL_FILE), |table| {
             let kept = if offset == 0 && end >= size && !table.node(ino)?.has_local_bytes() { 0 } else { size };
-            match table.make_writable(ino, kept, end > JOURNAL_FILE)? {
+            match table.make_writable(ino, kept, offset..end, end > JOURNAL_FILE)? {
                 Some(file) => {
                     file.write_all_at(bytes, offset).inspect_err(|_| _ = file.set_len(size))?;
                     table.emit(Record::Resize { ino, size: size.max(end) });
@@ -172,13 +193,27 @@ impl Table {
             }
             table.touch(ino, Time::now())
         });
-        // Many programs leave a short file behind when a write fails, and one that mapped the file never hears of it.
-        self.update_lost(ino, |lost| match (lost, &written) {
-            (Some(lost), Ok(())) if offset <= lost.start => Some(lost.start.max(end)..lost.end),
-            (lost, Ok(())) => lost,
-            (lost, Err(_)) => Some(lost.map_or(offset..end, |lost| lost.start.min(offset)..lost.end.max(end))),
-        });
+        match &written {
+            Ok(()) => self.update_lost(ino, |lost| match lost {
+                Some(lost) if offset <= lost.start => Some(lost.start.max(end)..lost.end),
+                lost => lost,
+            }),
+            Err(FsError::Needs(_)) => {}
+            // A file that could not be fetched is still just what was committed, and its writer has been told.
+            Err(error @ FsError::Section(_))
+                if error.errno() != Errno::ENOSPC && !self.node(ino)?.has_local_bytes() => {}
+            // Many programs leave a short file behind when a write fails.
+            Err(_) => self.note_lost_write(ino, offset..end),
+        }
         written
+    }
+
+    /// Until this range is written again or cut off, the file counts as incomplete.
+    pub fn note_lost_write(&mut self, ino: Ino, range: Range<u64>) {
+        self.update_lost(ino, |lost| match lost {
+            Some(lost) => Some(lost.start.min(range.start)..lost.end.max(range.end)),
+            None => Some(range),
+        });
     }
 
     fn update_lost(&mut self, ino: Ino, update: impl FnOnce(Option<Range<u64>>) -> Option<Range<u64>>) {
@@ -194,7 +229,7 @@ impl Table {
 
     pub(super) fn resize(&mut self, ino: Ino, size: u64) -> FsResult<()> {
         if size != self.file(ino)?.0 {
-            if let Some(file) = self.make_writable(ino, size, size > JOURNAL_FILE)? {
+            if let Some(file) = self.make_writable(ino, size, size..u64::MAX, size > JOURNAL_FILE)? {
                 file.set_len(size)?;
             }
             self.emit(Record::Resize { ino, size });
@@ -206,7 +241,8 @@ impl Table {
     pub fn allocate(&mut self, ino: Ino, offset: u64, len: u64, how: Allocation, keep_size: bool) -> FsResult<()> {
         let (size, end) = (self.file(ino)?.0, offset.checked_add(len).ok_or(Errno::EFBIG)?);
         self.edit(SLACK, |table| {
-            let file = table.make_writable(ino, size, true)?.ok_or(Errno::EIO)?;
+            let changed = if how == Allocation::Zero { offset..end } else { 0..0 };
+            let file = table.make_writable(ino, size, changed, true)?.ok_or(Errno::EIO)?;
             let punch =
                 if how == Allocation::Zero { FallocateFlags::FALLOC_FL_PUNCH_HOLE } else { FallocateFlags::empty() };
             fallocate(&*file, punch | FallocateFlags::FALLOC_FL_KEEP_SIZE, offset as i64, len as i64)?;
@@ -220,30 +256,21 @@ impl Table {
     }
 
     /// What it takes for an inode, and every name that leads to it, to survive power loss.
-    pub fn durable(&mut self, ino: Ino) -> FsResult<Durable> {
+    pub(in crate::workcopy) fn durable(&mut self, ino: Ino) -> FsResult<Durable> {
         let file = self.host_sync(ino)?;
         Ok(Durable { file, journal: self.journal.sync_point()? })
     }
 
     pub(super) fn host_sync(&mut self, ino: Ino) -> FsResult<Option<HostSync>> {
-        let node = self.node_mut(ino)?;
+        let node = self.inodes.node_mut(ino)?;
         // This must come before the sync: bytes that leave the journal while it runs are owed the same durability.
         node.synced = true;
         let Body::File { data: Data::Host(number), .. } = node.body else { return Ok(None) };
         Ok(Some(self.host.sync_point(number)?))
     }
 
-    /// An `fsync` that keeps the table's lock.
-    pub fn sync(&mut self, ino: Ino) -> FsResult<()> {
-        let synced = self.durable(ino)?.sync();
-        if synced.is_err() {
-            self.note_failed_sync(ino);
-        }
-        Ok(synced?)
-    }
-
     /// Any part of a file that could not be written out may later read as something else, so all of it counts as lost.
-    pub fn note_failed_sync(&mut self, ino: Ino) {
+    pub(in crate::workcopy) fn note_failed_sync(&mut self, ino: Ino) {
         if let Ok((size, &Data::Host(number))) = self.file(ino)
             && self.host.has_failed(number)
         {

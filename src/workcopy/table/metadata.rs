@@ -3,7 +3,8 @@
 use nix::errno::Errno;
 
 use super::record::Record;
-use super::{FsResult, SLACK, Table};
+use super::{SLACK, Table};
+use crate::workcopy::error::FsResult;
 use crate::workcopy::node::{Attr, Extra, Ino, Time};
 
 /// All of one inode's names and values together.
@@ -48,11 +49,13 @@ impl Table {
             return Ok(());
         }
         self.edit(4096, |table| {
-            change.size.map_or(Ok(()), |size| table.resize(ino, size))?;
+            if let Some(size) = change.size {
+                table.resize(ino, size)?;
+            }
             if attr.is_executable() != old.is_executable() && !table.is_dir(ino) {
                 table.mark_node(ino);
             }
-            table.keep(ino);
+            table.journal_inode(ino);
             table.emit(Record::Attr { ino, attr });
             Ok(())
         })
@@ -82,7 +85,7 @@ impl Table {
             _ => {}
         }
         self.edit(SLACK + XATTR_BYTES as u64, |table| {
-            table.keep(ino);
+            table.journal_inode(ino);
             table.emit(Record::Extra { ino, extra });
             table.emit(Record::Attr { ino, attr: Attr { ctime: Time::now(), ..table.node(ino)?.attr } });
             Ok(())

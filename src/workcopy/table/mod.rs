@@ -1,239 +1,125 @@
-//! The inode table. Every change to it is a [`Record`], applied by the same code live and on replay.
+//! A working copy's state, and the operations on it. Every change is a [`Record`], which the same code applies live and on
+//! replay.
+//!
+//! The table touches only its own journal and host files. For anything else it gives [`FsError::Needs`] before it has
+//! changed anything, and [`SharedTable`](super::SharedTable) fetches that without the lock.
 
-mod advance;
-mod checkpoint;
+mod compaction;
 mod conflicts;
 mod data;
+mod inodes;
+mod invalidations;
 mod marks;
+mod merge;
 mod metadata;
 mod namespace;
 mod paths;
 mod record;
-mod rights;
-mod survey;
+mod recovery;
+mod restore;
+mod scan;
+mod scope;
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::sync::Arc;
 
-use foldhash::HashMap;
-use nix::errno::Errno;
-
-pub use self::conflicts::{Conflict, ConflictKind, Take, in_the_way};
-pub use self::data::{Allocation, CHUNK, Durable};
+use self::conflicts::Conflicts;
+pub use self::conflicts::{Conflict, ConflictKind};
+pub use self::data::{Allocation, CHUNK};
+use self::inodes::Inodes;
+use self::invalidations::Invalidations;
+pub use self::invalidations::Stale;
 pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
 use self::record::Record;
-pub use self::survey::{Current, Survey, Tolerance, Work, drop_new};
-use super::host_files::{HostFiles, set_aside};
+pub use self::restore::Take;
+pub(super) use self::restore::in_the_way;
+pub(super) use self::scan::{ChangeScan, Consistency, Current, Survey, Tolerance, Work, drop_new};
+use self::scope::ShownScope;
+use super::error::{FsError, FsResult};
+use super::host_files::HostFiles;
 use super::journal::Journal;
-use super::node::{Anchor, Attr, Body, Data, Dir, Extra, Ino, Name, Node, Time};
-use super::upstream::Upstream;
-use crate::authority::content::Stamp;
-use crate::base::disk;
-use crate::base::error::Context;
-use crate::base::hash::Hash;
+use super::needs::{Answer, Fetched, Need};
+use super::node::{Attr, Body, Data, Dir, Ino, Node};
+use crate::RepoPath;
 use crate::base::ids::CommitId;
-use crate::policy::region::Region;
-use crate::staging::Origin;
 use crate::store::Entry;
-use crate::{Error, RepoPath, Result};
 
-/// Journal space that only removals may use, so that a full disk can be cleared from inside the mount.
+/// Only removals may use this much of the journal's space, so that a full disk can be cleared from inside the mount.
 const SLACK: u64 = 256 << 10;
 
-/// Why a file operation failed.
-#[derive(Debug)]
-pub enum Fault {
-    Errno(Errno),
-    Section(Error),
-}
-
-pub type FsResult<T> = Result<T, Fault>;
-
-impl Fault {
-    pub fn errno(&self) -> Errno {
-        match self {
-            Self::Errno(errno) => *errno,
-            Self::Section(error) if error.is_denial() => Errno::EACCES,
-            Self::Section(error) => {
-                error.os_error().filter(|errno| *errno == Errno::ENOSPC as i32).map_or(Errno::EIO, Errno::from_raw)
-            }
-        }
-    }
-}
-
-impl From<Errno> for Fault {
-    fn from(errno: Errno) -> Self {
-        Self::Errno(errno)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Section(error)
-    }
-}
-
-impl From<std::io::Error> for Fault {
-    fn from(error: std::io::Error) -> Self {
-        error
-            .raw_os_error()
-            .map_or_else(|| Error::io("the working copy", error).into(), |errno| Errno::from_raw(errno).into())
-    }
-}
-
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        match fault {
-            Fault::Errno(errno) => Error::io("the working copy", errno),
-            Fault::Section(error) => error,
-        }
-    }
-}
-
-/// What the kernel has cached and must now forget.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Stale {
-    Entry(Ino, Name),
-    /// A directory's listing or a file's bytes, and its attributes.
-    Listing(Ino),
-    Attr(Ino),
-}
-
 pub struct Table {
-    /// Boxed, since a hash table is up to half empty.
-    nodes: HashMap<Ino, Box<Node>>,
-    next_ino: u64,
-    base: Option<CommitId>,
-    base_moved_at: Time,
-    /// A commit that was sent off, and whose fate the base does not show yet.
-    submitted: Option<CommitId>,
-    conflicts: BTreeMap<RepoPath, Vec<Conflict>>,
-    /// How many conflicts keep each inode as their side.
-    sides: HashMap<Ino, usize>,
-    /// The path that each inode had until a sync gave it to another.
-    displaced: HashMap<Ino, RepoPath>,
-    /// The hashes of local files, until their next write.
-    hashes: HashMap<Ino, Hash>,
-    /// What committed files are shown with. The time is when the base last moved before this table was opened: no
-    /// older than any file's last change, so that a build tool never takes a stale product for a fresh one.
-    defaults: Attr,
-    /// The part of the FS that the loaded directories show.
-    sight: Option<(Stamp, Region)>,
-    stale: Vec<Stale>,
-    upstream: Upstream,
-    host: HostFiles,
+    inodes: Inodes,
+    conflicts: Conflicts,
+    scope: ShownScope,
+    invalidations: Invalidations,
     journal: Journal,
-    tidied: checkpoint::Tidied,
+    host: HostFiles,
+    compaction: compaction::Schedule,
+    /// The running operation's caller has fetched this for it.
+    fetched: Option<Box<Fetched>>,
+    /// This rises with every change.
+    version: u64,
+    /// While this is set, only the caller that set it may make changes.
+    pub(super) is_paused: bool,
 }
 
 impl Table {
-    pub(super) fn open(dir: &Path, upstream: Upstream, first_base: Option<CommitId>) -> Result<Self> {
-        let (path, data, now) = (dir.join("journal"), dir.join("data"), Time::now());
-        if !path.exists() {
-            set_aside(&data, &dir.with_extension(format!("orphaned-{}", crate::base::time::now())))?;
+    /// Runs one attempt at an operation, with what has been fetched for it so far.
+    pub(super) fn with_fetched<T>(
+        &mut self,
+        fetched: &mut Option<Box<Fetched>>,
+        work: impl FnOnce(&mut Self) -> FsResult<T>,
+    ) -> FsResult<T> {
+        self.fetched = fetched.take();
+        if let Some(fetched) = &mut self.fetched {
+            fetched.drop_unless_for_scope(self.scope.version);
         }
-        disk::create_private_dir(&data)?;
-        let umask = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
-        nix::sys::stat::umask(umask);
-        let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-        let defaults = Attr { perm: 0o777 & !(umask.bits() as u16), uid, gid, atime: now, mtime: now, ctime: now };
-        let mut table = Self {
-            nodes: HashMap::default(),
-            next_ino: Ino::FIRST_FREE.0,
-            base: first_base,
-            base_moved_at: now,
-            submitted: None,
-            conflicts: BTreeMap::new(),
-            sides: HashMap::default(),
-            displaced: HashMap::default(),
-            hashes: HashMap::default(),
-            defaults,
-            sight: None,
-            stale: Vec::new(),
-            upstream,
-            host: HostFiles::new(data),
-            journal: Journal::begin(&path)?,
-            tidied: Default::default(),
-        };
-        if path.exists() {
-            Journal::abandon(&path)?;
-            table.journal = Journal::open(&path, |frame, position| table.replay(frame, position))?;
-            table.defaults =
-                Attr { atime: table.base_moved_at, mtime: table.base_moved_at, ctime: table.base_moved_at, ..defaults };
-            if !table.is_a_tree() {
-                return Err(disk::corrupt(&path, "its directories form a circle"));
-            }
-            table.recover().at(dir)?;
-        } else {
-            table.nodes.insert(Ino::ROOT, Node::new(defaults, Body::committed(&Entry::Dir, Anchor::Inherited)).into());
-            table.checkpoint()?;
+        let outcome = work(self);
+        *fetched = self.fetched.take();
+        if matches!(outcome, Err(FsError::Needs(_))) {
+            fetched.get_or_insert_default().drop_unless_for_scope(self.scope.version);
         }
-        table.dir(Ino::ROOT).map_err(|_| disk::corrupt(&path, "it has no root"))?;
-        Ok(table)
+        outcome
     }
 
-    /// Each directory has one name at most, and the way up from it ends.
-    fn is_a_tree(&self) -> bool {
-        let mut sound = HashSet::new();
-        self.nodes.iter().filter(|(_, node)| node.dir().is_some()).all(|(ino, node)| {
-            let above = std::iter::successors(Some(*ino), |dir| Some(self.nodes.get(dir)?.links.first()?.0));
-            let way: Vec<Ino> = above.take_while(|dir| !sound.contains(dir)).take(self.nodes.len() + 1).collect();
-            sound.extend(way.iter().copied());
-            way.len() <= self.nodes.len() && node.links.len() <= usize::from(*ino != Ino::ROOT)
-        })
-    }
-
-    /// Drops what only the dead daemon's open files held, and sets each large file against its recorded size.
-    fn recover(&mut self) -> std::io::Result<()> {
-        self.nodes.keys().copied().collect::<Vec<_>>().into_iter().for_each(|ino| self.release(ino));
-        let (mut used, mut cut_short) = (HashSet::new(), Vec::new());
-        for (&ino, node) in &mut self.nodes {
-            node.synced = true;
-            if let Body::File { size, data: Data::Host(number) } = node.body {
-                used.insert(number);
-                let found = disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len());
-                if found < size {
-                    let extra = node.extra.as_deref().cloned().unwrap_or_default();
-                    cut_short.push(Record::Extra { ino, extra: Extra { lost: Some(0..size), ..extra } });
-                } else if found > size {
-                    // A write that was never acknowledged must not show when the file grows.
-                    self.host.get(number)?.set_len(size)?;
-                }
-            }
+    /// Gives what was fetched for `need`, or else asks for it.
+    pub(super) fn answer(&self, need: Need) -> FsResult<Arc<Answer>> {
+        match &self.fetched {
+            Some(fetched) => fetched.get(need),
+            None => Err(need.into()),
         }
-        if !cut_short.is_empty() {
-            cut_short.into_iter().for_each(|record| self.emit(record));
-            // A file that grew again would hide what power loss took. A full disk must not keep the work out of reach.
-            if let Err(error) = self.journal.sync() {
-                tracing::error!("the journal cannot be written: {error}");
-            }
-        }
-        self.host.reconcile(&used)
     }
 
     pub fn base(&self) -> Option<CommitId> {
-        self.base
+        self.inodes.base
     }
 
     pub fn defaults(&self) -> Attr {
-        self.defaults
+        self.inodes.defaults
     }
 
     pub fn node(&self, ino: Ino) -> FsResult<&Node> {
-        self.nodes.get(&ino).map(Box::as_ref).ok_or(Errno::ESTALE.into())
-    }
-
-    fn node_mut(&mut self, ino: Ino) -> FsResult<&mut Node> {
-        self.nodes.get_mut(&ino).map(Box::as_mut).ok_or(Errno::ESTALE.into())
+        self.inodes.node(ino)
     }
 
     pub fn dir(&self, ino: Ino) -> FsResult<&Dir> {
-        self.node(ino)?.dir().ok_or(Errno::ENOTDIR.into())
+        self.inodes.dir(ino)
     }
 
-    fn dir_mut(&mut self, ino: Ino) -> FsResult<&mut Dir> {
-        if let Body::Dir(dir) = &mut self.node_mut(ino)?.body { Ok(dir) } else { Err(Errno::ENOTDIR.into()) }
+    pub fn is_dir(&self, ino: Ino) -> bool {
+        self.inodes.is_dir(ino)
+    }
+
+    pub fn path_of(&self, ino: Ino) -> Option<Vec<u8>> {
+        self.inodes.path_of(ino)
+    }
+
+    pub(super) fn entry(&self, ino: Ino) -> Option<Entry> {
+        self.inodes.entry(ino)
+    }
+
+    pub(super) fn conflicts(&self) -> impl Iterator<Item = (&RepoPath, &Conflict)> {
+        self.conflicts.iter()
     }
 
     /// Runs one atomic change, after making sure that the journal has room for `bytes`.
@@ -245,153 +131,82 @@ impl Table {
     /// If the journal cannot be written, the change has happened in memory but is reported as failed, since it would not
     /// outlive the daemon. Its frame waits, and [`Self::edit`] refuses further changes until that has been written.
     fn edit_unreserved<T>(&mut self, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
+        if self.is_paused && !self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused) {
+            return Err(Need::Resumption.into());
+        }
+        self.version += 1;
         let start = self.journal.unwritten().len();
         let outcome = work(self);
         if let Err(error) = self.journal.flush() {
             tracing::error!("the journal cannot be written: {error}");
-            self.invalidate_unwritten(start);
+            self.invalidations.add_unwritten(self.journal.unwritten().get(start..).unwrap_or_default());
             return outcome.and(Err(error.into()));
         }
         outcome
     }
 
-    /// Gives a number to an inode that the journal does not know yet.
-    fn add(&mut self, attr: Attr, body: Body) -> Ino {
-        let ino = Ino(self.next_ino);
-        self.next_ino += 1;
-        self.nodes.insert(ino, Node::new(attr, body).into());
-        ino
+    /// Journals a record and applies it. The journal must [know](Self::journal_inode) the inodes that it names.
+    fn emit(&mut self, record: Record) {
+        self.emit_with(record, &[]);
     }
 
-    fn add_committed(&mut self, entry: &Entry, anchor: Anchor, arrived: Option<Time>) -> Ino {
-        let time = arrived.unwrap_or(self.defaults.mtime);
-        let perm = match entry {
-            Entry::Symlink { .. } => 0o777,
-            Entry::File { executable: false, .. } => self.defaults.perm & 0o666,
-            _ => self.defaults.perm,
-        };
-        let mut body = Body::committed(entry, anchor);
-        if let Body::Dir(dir) = &mut body {
-            dir.arrived = arrived;
-        }
-        self.add(Attr { perm, atime: time, mtime: time, ctime: time, ..self.defaults }, body)
+    fn emit_with(&mut self, record: Record, payload: &[u8]) {
+        let position = self.journal.append(&record, payload);
+        self.apply(record, position);
     }
 
-    /// Merges the anchor's names into a directory, once.
-    fn load(&mut self, ino: Ino) -> FsResult<()> {
-        if self.dir(ino)?.loaded {
-            return Ok(());
-        }
-        // One that has moved takes all that it holds along, so a listing of part of it would lose the rest.
-        let origin = self.origin(ino)?;
-        let has_moved = origin
-            .as_ref()
-            .is_some_and(|origin| self.path_of(ino).is_some_and(|path| path != origin.path.as_str().as_bytes()));
-        let listing = self.upstream.list(origin, has_moved)?;
-        for (name, entry) in listing {
-            let dir = self.dir(ino)?;
-            if dir.get(name.as_bytes()).is_none() && !dir.marks.contains_key(name.as_bytes()) {
-                let child = self.add_committed(&entry, Anchor::Inherited, dir.arrived);
-                self.apply(Record::Link { dir: ino, name: name.into_bytes().into(), child: Some(child) }, 0);
-            }
-        }
-        self.dir_mut(ino).map(|dir| dir.loaded = true)
-    }
-
-    /// Where an inode's committed content is, if it has any.
-    fn origin(&self, mut ino: Ino) -> FsResult<Option<Origin>> {
-        let mut names = Vec::new();
-        let start = loop {
-            let node = self.node(ino)?;
-            match (node.anchor(), node.links.first()) {
-                (Some(Anchor::Pinned(origin)), _) => break Some(Origin::clone(origin)),
-                (Some(Anchor::Inherited), Some((parent, name))) => {
-                    names.push(String::from_utf8_lossy(name));
-                    ino = *parent;
+    /// Gives `None` if the record makes no sense here. `position` is where its payload lies in the journal.
+    fn apply(&mut self, record: Record, position: u64) -> Option<()> {
+        match record {
+            Record::Conflicts { path, conflicts } => self.conflicts.set(path, conflicts),
+            Record::Data { ino, .. } => {
+                if let Body::File { data: Data::Host(number), .. } = self.node(ino).ok()?.body {
+                    self.host.retire(number);
                 }
-                _ => {
-                    break self
-                        .base
-                        .filter(|_| ino == Ino::ROOT)
-                        .map(|commit| Origin { commit, path: RepoPath::root() });
-                }
+                self.inodes.apply(record, position)
             }
-        };
-        Ok(start.map(|Origin { commit, path }| Origin {
-            commit,
-            path: names.iter().rev().fold(path, |path, name| path.join(name)),
-        }))
-    }
-
-    /// The path of an inode's first link, or `None` once it has none.
-    pub fn path_of(&self, mut ino: Ino) -> Option<Vec<u8>> {
-        let mut names: Vec<&[u8]> = Vec::new();
-        while ino != Ino::ROOT {
-            let (parent, name) = self.nodes.get(&ino)?.links.first()?;
-            names.push(name);
-            ino = *parent;
-        }
-        names.reverse();
-        Some(names.join(&b'/'))
-    }
-
-    /// What a commit would record for an inode. `None` for a special file, and for local bytes not yet hashed.
-    fn entry(&self, ino: Ino) -> Option<Entry> {
-        let node = self.nodes.get(&ino)?;
-        match &node.body {
-            Body::Dir(_) => Some(Entry::Dir),
-            Body::Symlink(target) => Some(Entry::Symlink { target: target.clone().into() }),
-            Body::Special(_) => None,
-            Body::File { size, data } => {
-                let hash = if let Data::Committed { hash, .. } = data { hash } else { self.hashes.get(&ino)? };
-                Some(Entry::File { hash: *hash, size: *size, executable: node.attr.is_executable() })
-            }
+            _ => self.inodes.apply(record, position),
         }
     }
 
+    /// Counts one more lookup by the kernel.
     pub fn hold(&mut self, ino: Ino) {
-        if let Some(node) = self.nodes.get_mut(&ino) {
+        if let Ok(node) = self.inodes.node_mut(ino) {
             node.holds += 1;
         }
     }
 
     pub fn forget(&mut self, ino: Ino, holds: u64) {
-        if let Some(node) = self.nodes.get_mut(&ino) {
+        if let Ok(node) = self.inodes.node_mut(ino) {
             node.holds = node.holds.saturating_sub(holds);
-            self.release(ino);
+            self.free_if_unused(ino);
         }
     }
 
     /// Frees an inode that nothing names or holds any more, and then whatever only it named.
-    fn release(&mut self, ino: Ino) {
-        let mut unsure = smallvec::SmallVec::<[Ino; 1]>::from([ino]);
-        while let Some(ino) = unsure.pop() {
-            let is_free = |node: &Node| node.links.is_empty() && node.holds == 0;
-            if ino == Ino::ROOT || !self.node(ino).is_ok_and(is_free) || self.sides.contains_key(&ino) {
+    fn free_if_unused(&mut self, ino: Ino) {
+        let mut candidates = smallvec::SmallVec::<[Ino; 1]>::from([ino]);
+        while let Some(ino) = candidates.pop() {
+            let is_unused = self.node(ino).is_ok_and(|node| node.links.is_empty() && node.holds == 0);
+            if ino == Ino::ROOT || !is_unused || self.conflicts.keeps(ino) {
                 continue;
             }
             for (name, child) in self.dir(ino).map(Dir::children).unwrap_or_default() {
-                self.apply(Record::Link { dir: ino, name, child: None }, 0);
-                unsure.push(child);
+                self.inodes.link(ino, name, None);
+                candidates.push(child);
             }
-            if let Some(Node { body: Body::File { data: Data::Host(number), .. }, .. }) =
-                self.nodes.remove(&ino).map(|node| *node)
+            if let Some(node) = self.inodes.remove(ino)
+                && let Body::File { data: Data::Host(number), .. } = node.body
             {
-                self.host.retired.push(number);
+                self.host.retire(number);
             }
-            self.hashes.remove(&ino);
-            self.displaced.remove(&ino);
+            self.conflicts.replaced.remove(&ino);
         }
     }
 
-    /// What changed behind the kernel's back since the last call.
+    /// Gives what has changed behind the kernel's back since the last call.
     pub fn take_stale(&mut self) -> Vec<Stale> {
-        let mut seen = HashSet::new();
-        let mut stale = std::mem::take(&mut self.stale);
-        stale.retain(|it| {
-            let (Stale::Entry(ino, _) | Stale::Listing(ino) | Stale::Attr(ino)) = it;
-            (*ino == Ino::ROOT || self.nodes.get(ino).is_some_and(|node| node.holds > 0)) && seen.insert(it.clone())
-        });
-        stale
+        let inodes = &self.inodes;
+        self.invalidations.take(|ino| ino == Ino::ROOT || inodes.node(ino).is_ok_and(|node| node.holds > 0))
     }
 }

@@ -3,12 +3,18 @@
 use nix::errno::Errno;
 
 use super::record::Record;
-use super::{Fault, FsResult, SLACK, Table};
+use super::{SLACK, Table};
+use crate::authority::trees::Listing;
 use crate::base::limits;
-use crate::workcopy::node::{Attr, Body, Data, Ino, Name, Time};
+use crate::staging::Origin;
+use crate::workcopy::error::{FsError, FsResult};
+use crate::workcopy::needs::{Answer, Need};
+use crate::workcopy::node::{Anchor, Attr, Body, Data, Ino, Name, Time};
 
 const SET_GID: u16 = 0o2000;
-/// Ample for the records of one removal.
+/// A longer listing is added to its directory in slices of this many entries, with the lock released in between.
+const ENTRIES_AT_ONCE: usize = 4096;
+/// This is ample for the records of one removal.
 const REMOVAL: u64 = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +25,42 @@ pub enum Rename {
 }
 
 impl Table {
+    pub(super) fn listing(&self, dir: Origin, whole: bool) -> FsResult<Listing> {
+        let Answer::Listing(listing) = &*self.answer(Need::Listing { dir, whole })? else {
+            return Err(Errno::EIO.into());
+        };
+        Ok(listing.clone())
+    }
+
+    /// Merges the anchor's names into a directory, once.
+    pub(super) fn load(&mut self, ino: Ino) -> FsResult<()> {
+        if self.dir(ino)?.loaded {
+            return Ok(());
+        }
+        if let Some(origin) = self.inodes.origin(ino)? {
+            // One that has moved takes all that it holds along, so a listing of part of it would lose the rest.
+            let has_moved = self.path_of(ino).is_some_and(|path| path != origin.path.as_str().as_bytes());
+            let need = Need::Listing { dir: origin, whole: has_moved };
+            let answer = self.answer(need.clone())?;
+            let Answer::Listing(listing) = &*answer else { return Err(Errno::EIO.into()) };
+            let added = self.fetched.get_or_insert_default().entries_added.entry((ino, need)).or_default();
+            let slice = *added..listing.len().min(*added + ENTRIES_AT_ONCE);
+            *added = slice.end;
+            for (name, entry) in &listing[slice.clone()] {
+                let (dir, name) = (self.dir(ino)?, name.as_bytes());
+                if dir.get(name).is_none() && !dir.marks.contains_key(name) {
+                    let child = self.inodes.add_committed(entry, Anchor::Inherited, dir.arrived);
+                    self.inodes.link(ino, name.into(), Some(child));
+                }
+            }
+            if slice.end < listing.len() {
+                return Err(Need::Yield.into());
+            }
+        }
+        self.inodes.dir_mut(ino)?.loaded = true;
+        Ok(())
+    }
+
     pub fn lookup(&mut self, dir: Ino, name: &[u8]) -> FsResult<Option<Ino>> {
         if name.len() > limits::NAME_BYTES {
             return Err(Errno::ENAMETOOLONG.into());
@@ -34,19 +76,19 @@ impl Table {
     /// Readies [`Dir::after`](crate::workcopy::node::Dir::after). Without `read`, only the agent's own changes are listed.
     pub fn open_listing(&mut self, dir: Ino) -> FsResult<()> {
         match self.load(dir) {
-            Err(Fault::Section(error)) if error.is_denial() && !self.dir(dir)?.is_empty() => Ok(()),
+            Err(FsError::Section(error)) if error.is_denial() && !self.dir(dir)?.is_empty() => Ok(()),
             other => other,
         }
     }
 
     pub(super) fn touch(&mut self, ino: Ino, now: Time) -> FsResult<()> {
-        self.keep(ino);
+        self.journal_inode(ino);
         self.emit(Record::Attr { ino, attr: Attr { mtime: now, ctime: now, ..self.node(ino)?.attr } });
         Ok(())
     }
 
     fn note_change(&mut self, ino: Ino, now: Time) -> FsResult<()> {
-        self.keep(ino);
+        self.journal_inode(ino);
         self.emit(Record::Attr { ino, attr: Attr { ctime: now, ..self.node(ino)?.attr } });
         Ok(())
     }
@@ -77,9 +119,10 @@ impl Table {
             perm |= if matches!(body, Body::Dir(_)) { SET_GID } else { 0 };
         }
         self.edit(SLACK, |table| {
-            let ino = table.add(Attr { perm, uid, gid, atime: now, mtime: now, ctime: now }, body);
+            let ino = table.inodes.add(Attr { perm, uid, gid, atime: now, mtime: now, ctime: now }, body);
             table.put(dir, &name.into(), Some(ino))?;
-            table.touch(dir, now).map(|()| ino)
+            table.touch(dir, now)?;
+            Ok(ino)
         })
     }
 
@@ -89,7 +132,8 @@ impl Table {
             let now = Time::now();
             table.pin(ino)?;
             table.put(dir, &name.into(), Some(ino))?;
-            table.note_change(ino, now).and_then(|()| table.touch(dir, now))
+            table.note_change(ino, now)?;
+            table.touch(dir, now)
         })
     }
 
@@ -99,16 +143,17 @@ impl Table {
             (true, false) => Err(Errno::EISDIR.into()),
             (false, true) => Err(Errno::ENOTDIR.into()),
             (false, false) => Ok(()),
-            (true, true) => self
-                .load(ino)
-                .and_then(|()| if self.dir(ino)?.is_empty() { Ok(()) } else { Err(Errno::ENOTEMPTY.into()) }),
+            (true, true) => {
+                self.load(ino)?;
+                if self.dir(ino)?.is_empty() { Ok(()) } else { Err(Errno::ENOTEMPTY.into()) }
+            }
         }
     }
 
     pub fn remove(&mut self, dir: Ino, name: &[u8], as_dir: bool) -> FsResult<()> {
         let ino = self.lookup(dir, name)?.ok_or(Errno::ENOENT)?;
         self.check_removable(ino, as_dir)?;
-        self.check_wholly_seen(ino)?;
+        self.check_wholly_readable(ino)?;
         let node = self.node(ino)?;
         let frees = match node.body {
             Body::File { data: Data::Host(number), .. } if node.links.len() == 1 => Some(number),
@@ -123,7 +168,7 @@ impl Table {
             table.pin(ino)?;
             table.put(dir, &name.into(), None)?;
             table.note_change(ino, now)?;
-            table.release(ino);
+            table.free_if_unused(ino);
             table.touch(dir, now)
         });
         if removed.is_err() && self.dir(dir)?.get(name).is_none() {
@@ -143,27 +188,32 @@ impl Table {
             (None, Rename::Exchange) => return Err(Errno::ENOENT.into()),
             _ => {}
         }
-        let swapped = target.filter(|_| how == Rename::Exchange);
-        if self.is_within(to_dir, moved) || swapped.is_some_and(|target| self.is_within(from_dir, target)) {
+        let swapped = if how == Rename::Exchange { target } else { None };
+        let is_within = |dir, ancestor| self.inodes.way_up(dir).any(|above| above == ancestor);
+        if is_within(to_dir, moved) || swapped.is_some_and(|target| is_within(from_dir, target)) {
             return Err(Errno::EINVAL.into());
         }
-        [moved].into_iter().chain(target).try_for_each(|ino| self.check_wholly_seen(ino))?;
+        let leaving = || [moved].into_iter().chain(target);
+        for ino in leaving() {
+            self.check_wholly_readable(ino)?;
+        }
         self.edit(SLACK, |table| {
             let (from, to, now) = (Name::from(from), Name::from(to), Time::now());
-            let both = || [moved].into_iter().chain(target);
-            both().try_for_each(|ino| table.pin(ino))?;
+            for ino in leaving() {
+                table.pin(ino)?;
+            }
             table.mark(from_dir, &from);
             table.mark(to_dir, &to);
             table.put(from_dir, &from, swapped)?;
             table.put(to_dir, &to, Some(moved))?;
-            both().try_for_each(|ino| table.note_change(ino, now))?;
-            target.into_iter().for_each(|target| table.release(target));
-            table.touch(from_dir, now).and_then(|()| table.touch(to_dir, now))
+            for ino in leaving() {
+                table.note_change(ino, now)?;
+            }
+            if let Some(target) = target {
+                table.free_if_unused(target);
+            }
+            table.touch(from_dir, now)?;
+            table.touch(to_dir, now)
         })
-    }
-
-    fn is_within(&self, dir: Ino, ancestor: Ino) -> bool {
-        std::iter::successors(Some(dir), |dir| Some(self.nodes.get(dir)?.links.first()?.0))
-            .any(|above| above == ancestor)
     }
 }

@@ -1,91 +1,51 @@
-//! Where a working copy gets what is committed. From a remote authority it fetches ahead, and keeps what it got.
+//! Where a working copy gets what is committed.
 
+mod authority;
 mod blocks;
+#[cfg(test)]
+pub(super) mod memory;
 mod prefetch;
 
-use std::path::Path;
-use std::sync::Arc;
-
-use self::prefetch::Prefetcher;
-use crate::Result;
-use crate::authority::content::{FileRange, GetSight, Sight};
-use crate::authority::trees::{ListDirs, Listing};
+pub use self::authority::AuthorityUpstream;
+use crate::authority::content::{Sight, Stamp, Usage};
+use crate::authority::trees::Listing;
 use crate::base::hash::Hash;
-use crate::base::ids::FsId;
-use crate::client::Client;
 use crate::staging::Origin;
-
-#[derive(Clone)]
-pub struct Upstream {
-    pub client: Client,
-    pub fs: FsId,
-    prefetcher: Option<Arc<Prefetcher>>,
-}
+use crate::store::{Change, Entry};
+use crate::{RepoPath, Result};
 
 /// A committed file, as its listing described it.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Committed {
     pub at: Origin,
     pub hash: Hash,
     pub size: u64,
 }
 
-impl Upstream {
-    pub fn new(client: Client, fs: FsId, state_dir: &Path) -> Result<Self> {
-        let prefetcher = client
-            .remote
-            .as_ref()
-            .map(|(_, bytes)| Prefetcher::new(client.clone(), fs, state_dir, *bytes))
-            .transpose()?;
-        Ok(Self { client, fs, prefetcher })
-    }
+/// Each answer is cut down to what the agent may read. None is asked for while the table is locked.
+pub trait Upstream: Send + Sync {
+    fn read_scope(&self) -> Result<Sight>;
 
-    /// Asks what the agent may read now. What was fetched ahead is served only while the answer stands.
-    pub fn sight(&self) -> Result<Sight> {
-        let sight = self.client.probe(GetSight(self.fs));
-        self.prefetcher.iter().for_each(|prefetcher| prefetcher.note(&sight));
-        sight
-    }
+    /// Asks whether the room allows this use of a path now, and gives the stamp of the rights that decided.
+    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<Stamp>;
 
-    /// With `whole`, it is refused unless all that could be beneath the directory may be read.
-    pub fn list(&self, at: Option<Origin>, whole: bool) -> Result<Listing> {
-        match (at, &self.prefetcher) {
-            (None, _) => Ok(Vec::new()),
-            (Some(at), Some(prefetcher)) if !whole => prefetcher.list(&at),
-            (Some(Origin { commit, path }), _) => {
-                let mut listed = self.client.call(ListDirs { whole, ..ListDirs::one(self.fs, commit, path) })?;
-                Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
-            }
-        }
-    }
+    /// With `whole`, the listing is refused unless all that could be beneath the directory may be read.
+    fn list(&self, dir: &Origin, whole: bool) -> Result<Listing>;
 
-    /// Whether reading there would wait on the network.
-    pub fn is_far(&self, file: &Committed, offset: u64, len: u64) -> bool {
-        self.prefetcher.as_ref().is_some_and(|prefetcher| !prefetcher.has(file, offset, len))
-    }
+    fn entry(&self, at: &Origin) -> Result<Option<Entry>>;
 
-    /// Whole files, each small enough to hold.
-    pub fn read_each(&self, files: &[&Committed], mut each: impl FnMut(usize, &[u8])) -> Result<()> {
-        let mut deliver = |index, bytes: Vec<u8>| {
-            each(index, &bytes);
-            Ok(())
-        };
-        if self.prefetcher.is_some() && files.iter().all(|file| !self.is_far(file, 0, file.size)) {
-            return files
-                .iter()
-                .enumerate()
-                .try_for_each(|(index, file)| deliver(index, self.read(file, 0, file.size)?));
-        }
-        let ranges = files.iter().map(|file| FileRange { at: file.at.clone(), offset: 0, len: file.size });
-        self.client.read_ranges(self.fs, ranges.collect(), deliver)
-    }
+    /// Gives the changes that remove a directory and all that it holds, in tree order.
+    fn removals(&self, dir: &Origin) -> Result<Vec<Change>>;
 
-    pub fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let len = len.min(file.size.saturating_sub(offset));
-        match &self.prefetcher {
-            _ if len == 0 => Ok(Vec::new()),
-            Some(prefetcher) => prefetcher.read(file, offset, len),
-            None => self.client.read_range(self.fs, file.at.clone(), offset, len),
-        }
-    }
+    /// Says which of some new names in `dir` are ignored by rule files that the agent cannot read.
+    fn ask_hidden_rules(&self, dir: &Origin, names: &[(String, bool)]) -> Result<Vec<bool>>;
+
+    /// Gives up to `len` bytes, and fewer only at the end of the file.
+    fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>>;
+
+    /// Says whether no answer waits on a network.
+    fn is_on_this_machine(&self) -> bool;
+
+    /// Says whether these bytes can be read without waiting on a network.
+    fn is_at_hand(&self, file: &Committed, offset: u64, len: u64) -> bool;
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{ConflictLine, Effect, HeldWork, Verb};
+use super::{ConflictLine, Effect, FrozenWork, Verb};
 use crate::authority::commit::{Landed, Repair, Repaired, check_summary, stale_base};
 use crate::authority::content::GetSight;
 use crate::authority::history::{CommitView, GetCommit};
@@ -24,7 +24,7 @@ use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
 use crate::store::{Change, Kind};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{Current, Tolerance, Work};
+use crate::workcopy::table::{Consistency, Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 /// Each further attempt follows a merge with a commit that changed the same file in the meantime.
@@ -50,7 +50,7 @@ pub struct Committed {
     pub warnings: Vec<String>,
 }
 
-impl HeldWork<'_> {
+impl FrozenWork<'_> {
     /// Keeps what lies within `only`, with the new directories that lead there and the removals that make room for it.
     fn select(&mut self, only: &[RepoPath]) -> Result<()> {
         if only.is_empty() {
@@ -61,7 +61,7 @@ impl HeldWork<'_> {
         for wanted in only.iter().filter(|wanted| !wanted.is_root()) {
             wanted.check_committable()?;
             if !changed.range(wanted..).next().is_some_and(|next| next.is_within(wanted))
-                && self.copy.table().find(wanted)?.is_none()
+                && self.copy.table.with(|table| table.find(wanted))?.is_none()
             {
                 return Err(wanted.unknown("this working copy"));
             }
@@ -85,11 +85,12 @@ impl HeldWork<'_> {
     pub(super) fn stage(&self, outlines: Vec<Change>, staging: &Staging) -> Result<Vec<StagedChange>> {
         let stage_one = |(work, mut change): (&Work, Change)| {
             let content = match &work.new {
-                Some(Current::Local { ino, executable, .. }) => {
-                    let file = self.copy.open_local(*ino)?;
-                    let (size, revision) = (file.size, file.revision);
-                    let (entry, content) = staging.add(file, size, *executable).at(staging.dir())?;
-                    entry.version().into_iter().for_each(|hash| self.copy.table().note_hash(*ino, revision, hash));
+                Some(Current::Local { file, executable, .. }) => {
+                    let added = staging.add(self.copy.read_snapshot(file), file.size, *executable);
+                    let (entry, content) = added.at(staging.dir())?;
+                    if let Some(hash) = entry.version() {
+                        self.copy.table().note_hash(file, hash);
+                    }
                     change.new = Some(entry);
                     Some(content)
                 }
@@ -113,12 +114,16 @@ impl HeldWork<'_> {
 impl WorkingCopy {
     /// The work within `only` and its outlines, unless it is plain already that it would be refused. The authority checks
     /// it all again.
-    pub(super) fn hold_for_sharing(&self, only: &[RepoPath], as_proposal: bool) -> Result<(HeldWork<'_>, Vec<Change>)> {
+    pub(super) fn freeze_for_sharing(
+        &self,
+        only: &[RepoPath],
+        as_proposal: bool,
+    ) -> Result<(FrozenWork<'_>, Vec<Change>)> {
         self.check_no_conflicts()?;
-        let mut held = self.hold_work(Tolerance::Strict)?;
-        held.select(only)?;
-        held.drop_unchanged()?;
-        let withheld = held.withhold()?;
+        let mut frozen = self.freeze_work(Tolerance::Strict, Consistency::Instant)?;
+        frozen.select(only)?;
+        frozen.drop_unchanged()?;
+        let withheld = frozen.withhold()?;
         if withheld > 0 {
             return Err(Error::new(
                 Code::AudienceDenied,
@@ -126,11 +131,13 @@ impl WorkingCopy {
             )
             .next("commit the rest with `--only PATH`, or attach outside the room"));
         }
-        limits::check_changes(held.work.iter().map(|work| (&work.path[..], work.new.is_some())))?;
+        limits::check_changes(frozen.work.iter().map(|work| (&work.path[..], work.new.is_some())))?;
         let outlines =
-            held.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
-        let refusals = self.refusals(&outlines, as_proposal)?;
-        refusals.into_iter().next().map_or(Ok((held, outlines)), |(_, refusal)| Err(refusal))
+            frozen.work.iter().map(|work| Ok(work.outline(work.checked_path()?))).collect::<Result<Vec<_>>>()?;
+        match self.refusals(&outlines, as_proposal)?.into_iter().next() {
+            Some((_, refusal)) => Err(refusal),
+            None => Ok((frozen, outlines)),
+        }
     }
 }
 
@@ -142,7 +149,7 @@ impl Commit {
         if !copy.landed_up_to(head)?.is_empty() {
             return Err(stale_base(fs, copy.table().base(), head));
         }
-        let (held, outlines) = copy.hold_for_sharing(&self.only, false)?;
+        let (frozen, outlines) = copy.freeze_for_sharing(&self.only, false)?;
         if outlines.is_empty() {
             return copy.finish_interrupted(head, interrupted);
         }
@@ -152,15 +159,15 @@ impl Commit {
         }
 
         let staging = Staging::create(client.home.dir(), fs)?;
-        let changes = held.stage(outlines, &staging)?;
+        let changes = frozen.stage(outlines, &staging)?;
         let mut warnings = Vec::new();
-        if !held.on_disk.unreadable.is_empty() {
-            let paths: Vec<String> = held.on_disk.unreadable.iter().map(printable).collect();
+        if !frozen.on_disk.unreadable.is_empty() {
+            let paths: Vec<String> = frozen.on_disk.unreadable.iter().map(printable).collect();
             warnings.push(format!("what cannot be read was passed over: {}", some_of(&paths)));
         }
-        drop(held);
+        drop(frozen);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
-        copy.table().set_submitted(Some(staging.commit))?;
+        copy.table.with(|table| table.set_submitted(Some(staging.commit)))?;
         failpoint("commit.noted");
         let landed = client.submit(
             Draft { staging, base, summary: &self.summary, changes, rebase: self.sync, adopt: false },
@@ -255,9 +262,10 @@ impl Verb for Sync {
 
 impl WorkingCopy {
     pub(super) fn check_writable(&self) -> Result<()> {
-        self.record.at.map_or(Ok(()), |_| {
-            Err(Error::invalid("this is a read-only view").next("attach without `--at` to make changes"))
-        })
+        if self.record.at.is_some() {
+            return Err(Error::invalid("this is a read-only view").next("attach without `--at` to make changes"));
+        }
+        Ok(())
     }
 
     fn check_no_conflicts(&self) -> Result<()> {
@@ -284,18 +292,22 @@ impl WorkingCopy {
             let table = self.table();
             (table.base(), table.may_hold_work())
         };
-        let ask = |up_to| self.upstream.client.call(ListLanded { fs: self.record.fs_id, after, up_to });
-        head.filter(|_| may_hold_work && head != after).map_or(Ok(Vec::new()), ask)
+        match head {
+            Some(up_to) if may_hold_work && head != after => {
+                self.upstream.client.call(ListLanded { fs: self.record.fs_id, after, up_to })
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn advance_over_theirs(&self, to: Option<CommitId>, landed: Vec<Change>) -> Result<Synced> {
         let from = self.table().base();
-        let (changed_count, merged) = match to.filter(|_| to != from) {
-            Some(commit) => {
+        let (changed_count, merged) = match to {
+            Some(commit) if to != from => {
                 let changes = self.changes_from_base(to, RepoPath::root())?;
-                (changes.len(), self.table().advance_over_theirs(commit, &changes, landed)?)
+                (changes.len(), self.table.with_merges(|table| table.advance_over_theirs(commit, &changes, &landed))?)
             }
-            None => Default::default(),
+            _ => (0, Vec::new()),
         };
         Ok(Synced { from, to, changed_count, merged, conflicts: self.conflict_lines().0, displaced: Vec::new() })
     }
@@ -305,7 +317,7 @@ impl WorkingCopy {
         self.advance_over_theirs(parent, Vec::new())?;
         failpoint("commit.rebased");
         let changes = self.changes_from_base(Some(commit), RepoPath::root())?;
-        Ok(self.table().advance_over_own(commit, &changes)?)
+        Ok(self.table.with(|table| table.advance_over_own(commit, &changes))?)
     }
 
     /// Finds out what became of a commit that was sent off without an answer being taken in, as after a crash.
@@ -314,7 +326,10 @@ impl WorkingCopy {
         let Some(commit) = self.table().submitted() else { return Ok(None) };
         match self.upstream.client.call(GetCommit { fs: self.record.fs_id, name: commit.to_string() }) {
             Ok(accepted) => self.advance_over_own(commit, accepted.parent_commit_id).map(|()| Some(commit)),
-            Err(error) if error.code() == Code::UnknownCommit => Ok(self.table().set_submitted(None).map(|()| None)?),
+            Err(error) if error.code() == Code::UnknownCommit => {
+                self.table.with(|table| table.set_submitted(None))?;
+                Ok(None)
+            }
             Err(error) => Err(error),
         }
     }

@@ -10,7 +10,7 @@ use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::Ino;
-use crate::workcopy::table::{Current, Tolerance};
+use crate::workcopy::table::{CHUNK, Consistency, Current, Tolerance};
 use crate::{RepoPath, Result};
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +55,7 @@ pub enum ExportSource {
 impl From<Option<Current>> for ExportSource {
     fn from(current: Option<Current>) -> Self {
         match current {
-            Some(Current::Local { ino, size, executable, .. }) => Self::Local { ino, size, executable },
+            Some(Current::Local { file, executable, .. }) => Self::Local { ino: file.ino, size: file.size, executable },
             Some(Current::Known(Entry::File { size, executable, .. }, Some(at))) => {
                 Self::Committed { at, size, executable }
             }
@@ -75,23 +75,23 @@ impl Verb for ListExport {
     const EFFECT: Effect = Effect::Reads;
 
     fn run(self, copy: &WorkingCopy) -> Result<ExportList> {
-        let mut held = copy.hold_work(Tolerance::Export)?;
-        held.drop_unchanged()?;
-        let withheld = held.withhold()?;
+        let mut frozen = copy.freeze_work(Tolerance::Export, Consistency::PerFile)?;
+        frozen.drop_unchanged()?;
+        let withheld = frozen.withhold()?;
         let mut incomplete = Vec::new();
-        for work in &held.work {
+        for work in &frozen.work {
             if let Some(Current::Local { incomplete: true, .. }) = work.new {
                 incomplete.push(work.path.clone().into());
             }
         }
         let mut items: Vec<ExportItem> =
-            held.work.drain(..).map(|work| ExportItem { path: work.path.into(), source: work.new.into() }).collect();
+            frozen.work.drain(..).map(|work| ExportItem { path: work.path.into(), source: work.new.into() }).collect();
         let (conflicts, all_conflicts) = copy.conflict_lines();
         let withheld_count = withheld + all_conflicts - conflicts.len();
         let shown: HashSet<RepoPath> = conflicts.into_iter().map(|line| line.path).collect();
-        let (table, mut taken) = (copy.table(), items.iter().map(|item| item.path.clone()).collect::<HashSet<_>>());
-        for (path, conflict) in table.conflicts().filter(|(path, _)| shown.contains(path)) {
-            let Some(ours) = conflict.ours else { continue };
+        let (mut table, mut taken) = (copy.table(), items.iter().map(|item| item.path.clone()).collect::<HashSet<_>>());
+        let sides = table.conflicts().filter_map(|(path, conflict)| Some((shown.get(path)?, conflict.ours?)));
+        for (path, ours) in sides.collect::<Vec<_>>() {
             let mut name = format!("{path}.ours");
             while !taken.insert(name.as_str().into()) {
                 name.push_str(".ours");
@@ -101,10 +101,10 @@ impl Verb for ListExport {
         let names = |paths: &[Vec<u8>]| paths.iter().cloned().map(BString::from).collect();
         Ok(ExportList {
             items,
-            on_disk: names(&held.on_disk.all()),
-            unlisted: names(&held.unlisted),
+            on_disk: names(&frozen.on_disk.all()),
+            unlisted: names(&frozen.unlisted),
             incomplete,
-            ignored: names(&held.ignored),
+            ignored: names(&frozen.ignored),
             withheld_count,
         })
     }
@@ -121,13 +121,11 @@ impl Verb for ReadLocal {
     type Reply = String;
 
     fn run(self, copy: &WorkingCopy) -> Result<String> {
-        let mut table = copy.table();
-        if copy.record.room.is_some() {
-            let path = table.path_of(self.ino).or_else(|| {
-                table.conflicts().find(|(_, it)| it.ours == Some(self.ino)).map(|(path, _)| path.as_str().into())
-            });
-            table.guard(&path.unwrap_or_default(), crate::authority::content::Usage::Read)?;
-        }
-        Ok(hex::encode(table.read(self.ino, self.offset, super::PART)?))
+        copy.table.with(|table| {
+            let in_conflict = || table.conflicts().find(|(_, it)| it.ours == Some(self.ino));
+            let path = table.path_of(self.ino).or_else(|| in_conflict().map(|(path, _)| path.as_str().into()));
+            copy.room.check_name(table, &path.unwrap_or_default(), false)
+        })?;
+        Ok(hex::encode(copy.table.read(self.ino, self.offset, CHUNK)?))
     }
 }

@@ -1,5 +1,6 @@
 //! Reading and changing single files with no mount. In a room each passes the same guards as the mount's calls do.
 
+use bstr::ByteSlice;
 use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -10,70 +11,54 @@ use crate::base::text::printable;
 use crate::staging::Origin;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::{Body, Ino};
-use crate::workcopy::table::{Fault, FsResult, Table};
+use crate::workcopy::table::Table;
+use crate::workcopy::{FsError, FsResult};
 use crate::{Error, RepoPath, Result};
 
 impl WorkingCopy {
-    pub(super) fn guard(&self, table: &mut Table, path: &RepoPath, usage: Usage) -> Result<()> {
-        Ok(self.record.room.as_ref().map_or(Ok(()), |_| table.guard(path.as_str().as_bytes(), usage))?)
-    }
-
-    pub(super) fn shows(&self, table: &Table, ino: Ino, path: &RepoPath) -> FsResult<bool> {
-        Ok(self.record.room.is_none() || path.is_root() || table.room_sees(ino, path.as_str().as_bytes())?)
-    }
-
     /// What a room may not see is not there.
-    pub(super) fn locate(&self, table: &mut Table, path: &RepoPath) -> Result<Ino> {
-        self.guard(table, &RepoPath::root(), Usage::Enter)?;
+    pub(super) fn locate(&self, table: &mut Table, path: &RepoPath) -> FsResult<Ino> {
+        self.room.enter(table, Ino::ROOT)?;
         let mut found = Ino::ROOT;
         for step in path.ancestors().chain([path.clone()]) {
             let child = match step.name() {
                 "" => Some(found),
-                name if table.dir(found).is_ok() => table.lookup(found, name.as_bytes())?,
+                name if table.is_dir(found) => table.lookup(found, name.as_bytes())?,
                 _ => None,
             };
             found = match child {
-                Some(ino) if self.shows(table, ino, &step)? => ino,
+                Some(ino) if self.room.sees(table, step.as_str().as_bytes(), ino)? => ino,
                 _ => {
-                    return Err(path
-                        .unknown("this working copy")
-                        .next("check the spelling; symlinks are not followed"));
+                    let error = path.unknown("this working copy");
+                    return Err(error.next("check the spelling; symlinks are not followed").into());
                 }
             };
         }
         Ok(found)
     }
 
-    fn read_file(&self, table: &mut Table, path: &RepoPath) -> Result<Vec<u8>> {
+    fn read_file(&self, table: &mut Table, path: &RepoPath) -> FsResult<Vec<u8>> {
         let ino = self.locate(table, path)?;
-        match &table.node(ino)?.body {
-            Body::File { size, .. } => limits::check("bytes in a file to read", *size as usize, TEXT_BYTES as usize)?,
+        let size = match &table.node(ino)?.body {
+            Body::File { size, .. } => *size,
             Body::Symlink(target) => return Err(not_a_file(path, &format!("a symlink to `{}`", printable(target)))),
             _ => return Err(not_a_file(path, "not a file")),
-        }
-        self.guard(table, path, Usage::Open)?;
-        Ok(table.read_whole(ino)?)
+        };
+        limits::check("bytes in a file to read", size as usize, TEXT_BYTES as usize)?;
+        self.room.check_path(table, path.as_str().as_bytes(), Usage::Open)?;
+        table.read_start(ino, size)
     }
 
-    fn write_file(&self, table: &mut Table, path: &RepoPath, content: &[u8]) -> Result<()> {
-        self.guard(table, path, Usage::Read)?;
+    /// Gives the new inode, which is still to be synced.
+    fn write_file(&self, table: &mut Table, path: &RepoPath, content: &[u8]) -> FsResult<Ino> {
+        self.room.check_name(table, path.as_str().as_bytes(), false)?;
         let old = table.find(path)?.map(|ino| table.node(ino)).transpose()?;
         if old.is_some_and(|old| !matches!(old.body, Body::File { .. })) {
             return Err(not_a_file(path, "a directory or a symlink"));
         }
         let executable = old.is_some_and(|old| old.attr.is_executable());
-        table.put_file(path, content, executable).map_err(|fault| refused(fault, "write", path))?;
-        Ok(table.find(path)?.map_or(Ok(()), |ino| table.sync(ino))?)
-    }
-
-    /// Guards taking an inode away from, or bringing it to, a path.
-    fn guard_name(&self, table: &mut Table, ino: Ino, path: &RepoPath) -> Result<()> {
-        let is_dir = table.dir(ino).is_ok();
-        self.guard(table, path, if is_dir { Usage::Enter } else { Usage::Read })?;
-        if is_dir && self.record.room.is_some() && !table.room_covers(path.as_str().as_bytes()) {
-            return Err(Error::new(crate::Code::AudienceDenied, format!("the room sees only part of `{path}`")));
-        }
-        Ok(())
+        table.put_file(path, content, executable).map_err(|error| refused(error, "write", path))?;
+        table.find(path)?.ok_or(Errno::ENOENT.into())
     }
 
     fn check_changeable(&self, path: &RepoPath) -> Result<()> {
@@ -84,18 +69,19 @@ impl WorkingCopy {
     }
 }
 
-fn not_a_file(path: &RepoPath, what: &str) -> Error {
-    Error::invalid(format!("`{path}` is {what}")).next("name a regular file")
+fn not_a_file(path: &RepoPath, what: &str) -> FsError {
+    Error::invalid(format!("`{path}` is {what}")).next("name a regular file").into()
 }
 
-fn refused(fault: Fault, act: &str, path: &RepoPath) -> Error {
-    match fault {
-        Fault::Errno(errno @ (Errno::EEXIST | Errno::ENOTEMPTY | Errno::ENOTDIR | Errno::EINVAL)) => {
+fn refused(error: FsError, act: &str, path: &RepoPath) -> FsError {
+    match error {
+        FsError::Errno(errno @ (Errno::EEXIST | Errno::ENOTEMPTY | Errno::ENOTDIR | Errno::EINVAL)) => {
             Error::invalid(format!("cannot {act} `{path}`: {}", errno.desc()))
                 .next("delete what is in the way, or name another path")
+                .into()
         }
-        Fault::Errno(errno) => Error::io(format_args!("cannot {act} `{path}`"), errno),
-        Fault::Section(error) => error,
+        FsError::Errno(errno) => Error::io(format_args!("cannot {act} `{path}`"), errno).into(),
+        other => other,
     }
 }
 
@@ -107,7 +93,7 @@ impl Verb for ReadFile {
     type Reply = String;
 
     fn run(self, copy: &WorkingCopy) -> Result<String> {
-        copy.read_file(&mut copy.table(), &self.0).map(hex::encode)
+        Ok(hex::encode(copy.table.with(|table| copy.read_file(table, &self.0))?))
     }
 }
 
@@ -139,7 +125,8 @@ impl Verb for WriteFile {
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {
         copy.check_changeable(&self.path)?;
-        copy.write_file(&mut copy.table(), &self.path, self.content.as_bytes())
+        let ino = copy.table.with(|table| copy.write_file(table, &self.path, self.content.as_bytes()))?;
+        Ok(copy.table.sync(ino)?)
     }
 }
 
@@ -158,22 +145,31 @@ impl Verb for EditFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<usize> {
-        use bstr::ByteSlice;
-        let Self { path, mut old, mut new, everywhere } = self;
-        copy.check_changeable(&path)?;
-        let mut table = copy.table();
-        let text = copy.read_file(&mut table, &path)?;
+        copy.check_changeable(&self.path)?;
+        let (ino, places) = copy.table.with(|table| {
+            let (text, places) = self.apply_to(&copy.read_file(table, &self.path)?)?;
+            Ok((copy.write_file(table, &self.path, &text)?, places))
+        })?;
+        copy.table.sync(ino)?;
+        Ok(places)
+    }
+}
+
+impl EditFile {
+    /// Gives the new text, and how many places have changed.
+    fn apply_to(&self, text: &[u8]) -> Result<(Vec<u8>, usize)> {
+        let [mut old, mut new] = [self.old.clone(), self.new.clone()];
         // Text is typed with bare newlines even for a file that has none.
         if text.contains_str("\r\n") && text.find_iter("\r\n").count() == text.find_iter("\n").count() {
             [old, new] = [old, new].map(|typed| typed.replace("\r\n", "\n").replace('\n', "\r\n"));
         }
         let places = if old.is_empty() { 0 } else { text.find_iter(&old).count() };
-        if places == 0 || (places > 1 && !everywhere) {
-            return Err(Error::invalid(format!("the text to replace occurs {places} times in `{path}`"))
+        if places == 0 || (places > 1 && !self.everywhere) {
+            return Err(Error::invalid(format!("the text to replace occurs {places} times in `{}`", self.path))
                 .next("read the file, and give enough of it to match just once"));
         }
         limits::check("bytes in an edited file", text.len() + places * new.len(), TEXT_BYTES as usize)?;
-        copy.write_file(&mut table, &path, &text.replace(old, new)).map(|()| places)
+        Ok((text.replace(old, new), places))
     }
 }
 
@@ -188,11 +184,15 @@ impl Verb for MoveFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {
-        let (ends, mut table) = ([&self.from, &self.to], copy.table());
-        ends.iter().try_for_each(|path| copy.check_changeable(path))?;
-        let ino = copy.locate(&mut table, &self.from)?;
-        ends.iter().try_for_each(|path| copy.guard_name(&mut table, ino, path))?;
-        table.move_path(&self.from, &self.to).map_err(|fault| refused(fault, "move it to", &self.to))
+        copy.check_changeable(&self.from)?;
+        copy.check_changeable(&self.to)?;
+        Ok(copy.table.with(|table| {
+            let ino = copy.locate(table, &self.from)?;
+            for path in [&self.from, &self.to] {
+                copy.room.check_move(table, path.as_str().as_bytes(), table.is_dir(ino))?;
+            }
+            table.move_path(&self.from, &self.to).map_err(|error| refused(error, "move it to", &self.to))
+        })?)
     }
 }
 
@@ -206,9 +206,10 @@ impl Verb for DeleteFile {
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {
         copy.check_changeable(&self.0)?;
-        let mut table = copy.table();
-        let ino = copy.locate(&mut table, &self.0)?;
-        copy.guard_name(&mut table, ino, &self.0)?;
-        table.remove_path(&self.0).map_err(|fault| refused(fault, "delete", &self.0))
+        Ok(copy.table.with(|table| {
+            let ino = copy.locate(table, &self.0)?;
+            copy.room.check_move(table, self.0.as_str().as_bytes(), table.is_dir(ino))?;
+            table.remove_path(&self.0).map_err(|error| refused(error, "delete", &self.0))
+        })?)
     }
 }

@@ -11,7 +11,7 @@ use crate::base::text::printable;
 use crate::records::Event;
 use crate::store::Change;
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::Tolerance;
+use crate::workcopy::table::{Consistency, Tolerance};
 use crate::{RepoPath, Result};
 
 /// The base, and the changes from it. Files with local bytes may have a hash that matches nothing.
@@ -23,16 +23,16 @@ impl Verb for ListChanges {
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
         copy.try_finish_submitted()?;
-        let mut held = copy.hold_work(Tolerance::Strict)?;
+        let mut frozen = copy.freeze_work(Tolerance::Strict, Consistency::PerFile)?;
         // What lies beneath this is not in the table, so the list would silently lack it.
-        if let Some(path) = held.on_disk.too_deep.first() {
+        if let Some(path) = frozen.on_disk.too_deep.first() {
             let next = "move it further up; `section fs export DEST` copies it out as it is";
             RepoPath::lossy(path).check_size().map_err(|error| error.with("path", printable(path)).next(next))?;
         }
-        held.drop_unchanged()?;
-        held.withhold()?;
+        frozen.drop_unchanged()?;
+        frozen.withhold()?;
         let changes =
-            held.work.iter().filter_map(|work| Some(work.outline(RepoPath::from_bytes(&work.path).ok()?))).collect();
+            frozen.work.iter().filter_map(|work| Some(work.outline(RepoPath::from_bytes(&work.path).ok()?))).collect();
         let base = copy.table().base();
         Ok((base, changes))
     }

@@ -25,8 +25,9 @@ pub use self::search::{ListFiles, Listed, Search};
 pub use self::status::{ConflictLine, DirtyPath, SetMountPoints, Status, StatusReport};
 use super::WorkingCopy;
 use super::copy_mode::{Mirror, OnlyOnDisk};
-use super::node::Ino;
-use super::table::{Current, Tolerance, Work, drop_new};
+use super::snapshot::FileSnapshot;
+use super::table::{Consistency, Tolerance, Work, drop_new};
+use super::upstream::Upstream;
 use crate::source::{Displaced, OutsideEdits};
 use crate::{Code, Error, Result};
 
@@ -129,8 +130,7 @@ impl WorkingCopy {
     }
 
     fn perform_in_turn<V: Verb>(&self, verb: V) -> Result<V::Reply> {
-        let sight = self.upstream.sight();
-        if let Err(error) = self.table().follow_rights(sight) {
+        if let Err(error) = self.table.follow_scope(self.upstream.read_scope()) {
             tracing::debug!("the rights cannot be read: {error}");
         }
         self.mirrored(Mirror::before, V::EFFECT)?;
@@ -152,85 +152,44 @@ impl WorkingCopy {
     }
 }
 
-/// Uncommitted work, with its files held so that they stay readable even if they are removed meanwhile.
-struct HeldWork<'a> {
+/// Uncommitted work, with a snapshot of each file.
+struct FrozenWork<'a> {
     copy: &'a WorkingCopy,
     work: Vec<Work>,
     ignored: Vec<Vec<u8>>,
     unlisted: Vec<Vec<u8>>,
-    /// Empty except in copy mode.
+    /// This is empty except in copy mode.
     on_disk: OnlyOnDisk,
-    held: Vec<Ino>,
-}
-
-impl Drop for HeldWork<'_> {
-    fn drop(&mut self) {
-        let mut table = self.copy.table();
-        self.held.iter().for_each(|ino| table.forget(*ino, 1));
-    }
 }
 
 impl WorkingCopy {
-    fn hold_work(&self, tolerance: Tolerance) -> Result<HeldWork<'_>> {
-        let mirror = self.mirror.as_ref().map(|mirror| mirror.lock());
-        let mut table = self.table();
-        let mut survey = table.survey(tolerance)?;
-        let on_disk = match &mirror {
-            Some(mirror) => mirror.complete(&mut survey, tolerance)?,
+    fn freeze_work(&self, tolerance: Tolerance, consistency: Consistency) -> Result<FrozenWork<'_>> {
+        let mut survey = self.table.scan(tolerance, consistency)?;
+        let on_disk = match &self.mirror {
+            Some(mirror) => mirror.lock().complete(&mut survey, tolerance)?,
             None => OnlyOnDisk::default(),
         };
         let points = self.mount_points.lock();
         if !points.is_empty() {
             drop_new(&mut survey.work, |work| points.iter().any(|point| point.as_str().as_bytes() == work.path));
         }
-        let local = |work: &Work| if let Some(Current::Local { ino, .. }) = work.new { Some(ino) } else { None };
-        let held: Vec<Ino> = survey.work.iter().filter_map(local).collect();
-        held.iter().for_each(|ino| table.hold(*ino));
-        Ok(HeldWork {
-            copy: self,
-            work: survey.work,
-            ignored: survey.ignored,
-            unlisted: survey.unlisted,
-            on_disk,
-            held,
-        })
+        Ok(FrozenWork { copy: self, work: survey.work, ignored: survey.ignored, unlisted: survey.unlisted, on_disk })
     }
 
-    /// The first part is read along with the size and revision, so that a small file is a true snapshot.
-    fn open_local(&self, ino: Ino) -> Result<LocalFile<'_>> {
-        self.check_not_cancelled()?;
-        let mut table = self.table();
-        let (size, revision) = table.node(ino).map(|node| (node.size(), node.revision))?;
-        let part = table.read(ino, 0, PART)?;
-        Ok(LocalFile { copy: self, ino, size, revision, fetched: part.len() as u64, part: io::Cursor::new(part) })
+    /// The reader stops when the verb is cancelled.
+    fn read_snapshot<'a>(&'a self, file: &'a FileSnapshot) -> impl Read + 'a {
+        Cancellable { copy: self, inner: self.table.reader(file) }
     }
 }
 
-const PART: u64 = 1 << 20;
-
-/// Takes the table's lock for one part at a time, so that the mount stays usable while a large file is read.
-struct LocalFile<'a> {
+struct Cancellable<'a, R> {
     copy: &'a WorkingCopy,
-    ino: Ino,
-    size: u64,
-    revision: u32,
-    fetched: u64,
-    part: io::Cursor<Vec<u8>>,
+    inner: R,
 }
 
-impl Read for LocalFile<'_> {
+impl<R: Read> Read for Cancellable<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.part.position() == self.part.get_ref().len() as u64 && self.fetched < self.size {
-            self.copy.check_not_cancelled()?;
-            let wanted = PART.min(self.size - self.fetched);
-            let part = self.copy.table().read(self.ino, self.fetched, wanted).map_err(Error::from)?;
-            if (part.len() as u64) < wanted {
-                let error = Error::new(Code::MountBusy, "a file was cut short while it was being read");
-                return Err(error.next("try again once its writer is done").into());
-            }
-            self.fetched += wanted;
-            self.part = io::Cursor::new(part);
-        }
-        self.part.read(buffer)
+        self.copy.check_not_cancelled()?;
+        self.inner.read(buffer)
     }
 }

@@ -38,13 +38,13 @@ impl Verb for Propose {
         check_summary(&self.summary)?;
         copy.check_writable()?;
         copy.finish_submitted()?;
-        let (client, (held, outlines)) = (&copy.upstream.client, copy.hold_for_sharing(&self.only, true)?);
+        let (client, (frozen, outlines)) = (&copy.upstream.client, copy.freeze_for_sharing(&self.only, true)?);
         if outlines.is_empty() {
             return Err(Error::new(Code::EmptyCommit, "there is nothing to propose"));
         }
         let (base, staging) = (copy.table().base(), Staging::create(client.home.dir(), copy.record.fs_id)?);
-        let changes = held.stage(outlines, &staging)?;
-        drop(held);
+        let changes = frozen.stage(outlines, &staging)?;
+        drop(frozen);
         let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
         let draft = Draft { staging, base, summary: &self.summary, changes, rebase: false, adopt: false };
         Ok(Proposed { proposal: client.propose(draft, self.replaces)?, paths })
@@ -73,10 +73,10 @@ impl Verb for TryProposal {
             Some(Content::Copy(origin)) => (origin, change.new),
             _ => (Origin { commit: snapshot, path: change.path }, change.new),
         };
-        copy.table().restore(&whole.into_iter().map(version).collect::<Vec<_>>())?;
+        copy.restore_versions(&whole.into_iter().map(version).collect::<Vec<_>>())?;
         for (StagedChange { change, .. }, bytes) in merged.iter().zip(staging.contents(&merged)) {
             let executable = matches!(change.new, Some(Entry::File { executable: true, .. }));
-            copy.table().put_file(&change.path, bytes.at(staging.dir())?, executable)?;
+            copy.table.put_file(&change.path, bytes.at(staging.dir())?, executable)?;
         }
         Ok(())
     }

@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use super::{ConflictLine, Effect, ListChanges, Verb};
 use crate::authority::history::GetCommit;
 use crate::authority::trees::Lookup;
+use crate::base::limits::TEXT_BYTES;
 use crate::staging::Origin;
-use crate::store::Change;
 use crate::store::change::compose;
+use crate::store::merge::{ConflictKind, has_conflict_markers};
+use crate::store::{Change, Entry};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{Take, Tolerance, in_the_way};
-use crate::{Error, RepoPath, Result};
+use crate::workcopy::table::{Consistency, Take, Tolerance, in_the_way};
+use crate::{Code, Error, RepoPath, Result};
 
 /// Files that were never committed are left alone, unless the commit has one at the same path.
 #[derive(Serialize, Deserialize)]
@@ -50,8 +52,36 @@ impl Verb for Restore {
             .into_iter()
             .filter(|it| it.new.is_some() || !never_committed.contains(&it.path));
         let versions: Vec<_> = changes.map(|change| (Origin { commit, path: change.path }, change.new)).collect();
-        copy.table().restore(&versions)?;
+        copy.restore_versions(&versions)?;
         Ok(versions.into_iter().map(|(origin, _)| origin.path).collect())
+    }
+}
+
+impl WorkingCopy {
+    pub(super) fn restore_versions(&self, versions: &[(Origin, Option<Entry>)]) -> Result<()> {
+        // Otherwise the restore would start again for each directory that it has to fetch.
+        for (origin, _) in versions {
+            self.table.with(|table| table.load_path(&origin.path))?;
+        }
+        Ok(self.table.with(|table| table.restore(versions))?)
+    }
+
+    fn check_markers_are_gone(&self, path: &RepoPath) -> Result<()> {
+        let merged_file = self.table.with(|table| {
+            let oldest = table.conflicts().find(|(other, _)| *other == path);
+            if oldest.is_none_or(|(_, conflict)| conflict.kind != ConflictKind::SameLines) {
+                return Ok(None);
+            }
+            Ok(table.find(path)?.and_then(|ino| table.snapshot(ino).ok()))
+        })?;
+        if let Some(file) = merged_file
+            && file.size <= 3 * TEXT_BYTES
+            && has_conflict_markers(&self.table.read_whole(&file)?)
+        {
+            let error = Error::new(Code::MergeConflict, format!("`{path}` still holds conflict markers"));
+            return Err(error.with("paths", [path]).next("edit them out first, or take `ours` or `theirs`"));
+        }
+        Ok(())
     }
 }
 
@@ -77,23 +107,27 @@ impl Verb for Resolve {
             .collect();
         paths.dedup();
         if paths.is_empty() {
-            return Err(Error::new(crate::Code::UnknownPath, format!("`{}` has no conflict", self.path))
+            return Err(Error::new(Code::UnknownPath, format!("`{}` has no conflict", self.path))
                 .next("`section commit status` lists the conflicts"));
         }
         // Ignored files were never our side of anything, so giving up our side does not give them up.
         let ignored = if self.take == Take::Theirs {
-            std::mem::take(&mut copy.hold_work(Tolerance::Strict)?.ignored)
+            std::mem::take(&mut copy.freeze_work(Tolerance::Strict, Consistency::PerFile)?.ignored)
         } else {
             Vec::new()
         };
         for ignored in ignored.iter().map(|path| RepoPath::lossy(path)) {
-            paths
-                .iter()
-                .find(|path| ignored.is_beneath(path))
-                .map_or(Ok(()), |path| Err(in_the_way(&ignored, path)))?;
+            if let Some(path) = paths.iter().find(|path| ignored.is_beneath(path)) {
+                return Err(in_the_way(&ignored, path).into());
+            }
         }
-        // Children first: their directory may be what the conflict above them replaces.
-        paths.iter().rev().try_for_each(|path| copy.table().resolve(path, self.take))?;
+        // Children go first, since their directory may be what the conflict above them replaces.
+        for path in paths.iter().rev() {
+            if self.take == Take::Edited {
+                copy.check_markers_are_gone(path)?;
+            }
+            copy.table.with(|table| table.resolve(path, self.take))?;
+        }
         Ok((paths, copy.conflict_lines().0))
     }
 }

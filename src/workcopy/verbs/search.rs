@@ -13,10 +13,10 @@ use crate::authority::content::Usage;
 use crate::base::limits::TEXT_BYTES;
 use crate::store::Kind;
 use crate::store::merge::is_binary;
-use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::{Body, Ino};
-use crate::workcopy::table::{FsResult, Table, Tolerance};
+use crate::workcopy::table::{Consistency, Table, Tolerance};
 use crate::workcopy::upstream::Committed;
+use crate::workcopy::{FsResult, WorkingCopy};
 use crate::{Error, RepoPath, Result};
 
 const MOST_RESULTS: usize = 5000;
@@ -32,37 +32,59 @@ pub struct Listed {
     pub size: u64,
 }
 
+/// What a walk has found at one path.
+struct Found {
+    ino: Ino,
+    listed: Listed,
+    /// This says where a file's bytes are, unless they are local.
+    committed: Option<Committed>,
+}
+
+fn describe(table: &Table, ino: Ino, path: RepoPath) -> FsResult<Found> {
+    let node = table.node(ino)?;
+    let (size, kind, committed) = match node.body {
+        Body::Dir(_) => (0, Kind::Dir, None),
+        Body::Symlink(_) => (node.size(), Kind::Symlink, None),
+        _ => (node.size(), Kind::File, table.committed(ino).ok().flatten()),
+    };
+    Ok(Found { ino, listed: Listed { path, kind, size }, committed })
+}
+
 impl WorkingCopy {
-    /// Visits a file, or what a directory holds down to `depth`, in tree order.
-    fn walk(
-        &self,
-        top: &RepoPath,
-        depth: usize,
-        mut visit: impl FnMut(&Table, Ino, Listed) -> FsResult<ControlFlow<()>>,
-    ) -> Result<()> {
-        let ignored: HashSet<Vec<u8>> = self.hold_work(Tolerance::Denial)?.ignored.drain(..).collect();
-        let mut table = self.table();
-        let mut waiting = vec![(self.locate(&mut table, top)?, top.clone(), 0)];
-        while let Some((ino, path, level)) = waiting.pop() {
-            let node = table.node(ino)?;
-            let (size, kind) = match node.body {
-                Body::Dir(_) => (0, Kind::Dir),
-                Body::Symlink(_) => (node.size(), Kind::Symlink),
-                _ => (node.size(), Kind::File),
-            };
-            if kind == Kind::Dir && level < depth {
-                for (name, child) in table.children(ino)?.into_iter().rev() {
-                    let path = path.join(&name);
-                    if !ignored.contains(path.as_str().as_bytes()) && self.shows(&table, child, &path)? {
-                        waiting.push((child, path, level + 1));
-                    }
-                }
+    /// Visits a file, or what a directory holds down to `depth`, in tree order. It locks one directory at a time.
+    fn walk(&self, top: &RepoPath, depth: usize, mut visit: impl FnMut(Found) -> ControlFlow<()>) -> Result<()> {
+        let ignored = HashSet::from_iter(self.freeze_work(Tolerance::Denial, Consistency::PerFile)?.ignored);
+        let start = self.table.with(|table| {
+            let ino = self.locate(table, top)?;
+            describe(table, ino, top.clone())
+        })?;
+        let mut waiting = vec![(start, 0)];
+        while let Some((found, level)) = waiting.pop() {
+            let is_dir = found.listed.kind == Kind::Dir;
+            if is_dir && level < depth {
+                let children = self.table.with(|table| self.shown_children(table, &found, &ignored))?;
+                waiting.extend(children.into_iter().rev().map(|child| (child, level + 1)));
             }
-            if (level > 0 || kind != Kind::Dir) && visit(&table, ino, Listed { path, kind, size })?.is_break() {
+            if (level > 0 || !is_dir) && visit(found).is_break() {
                 break;
             }
         }
         Ok(())
+    }
+
+    fn shown_children(&self, table: &mut Table, dir: &Found, ignored: &HashSet<Vec<u8>>) -> FsResult<Vec<Found>> {
+        // The mount is live, so the directory may have moved or gone since it was listed.
+        if table.path_of(dir.ino).is_none_or(|path| path != dir.listed.path.as_str().as_bytes()) {
+            return Ok(Vec::new());
+        }
+        let mut shown = Vec::new();
+        for (name, child) in table.children(dir.ino)? {
+            let path = dir.listed.path.join(&name);
+            if !ignored.contains(path.as_str().as_bytes()) && self.room.sees(table, path.as_str().as_bytes(), child)? {
+                shown.push(describe(table, child, path)?);
+            }
+        }
+        Ok(shown)
     }
 }
 
@@ -93,9 +115,9 @@ impl Verb for ListFiles {
 
     fn run(self, copy: &WorkingCopy) -> Result<Page<Listed>> {
         let (limit, mut found) = (self.limit.min(MOST_RESULTS), Vec::new());
-        copy.walk(&self.path, if self.recursive { usize::MAX } else { 1 }, |_, _, listed| {
-            found.push(listed);
-            Ok(if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        copy.walk(&self.path, if self.recursive { usize::MAX } else { 1 }, |item| {
+            found.push(item.listed);
+            if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         Ok(Page::of(found, limit))
     }
@@ -142,15 +164,13 @@ impl WorkingCopy {
         let mut found = Vec::new();
         for run in files.chunk_by(|a, b| a.1.is_some() && b.1.is_some()) {
             if let [(path, None)] = run {
-                let mut table = self.table();
-                self.guard(&mut table, path, Usage::Open)?;
-                // The mount is live, so it may have gone since it was listed.
-                let is_file = |table: &Table, ino| {
-                    matches!(table.node(ino).map(|it| &it.body), Ok(Body::File { size: ..=TEXT_BYTES, .. }))
-                };
-                let Some(ino) = table.find(path)?.filter(|ino| is_file(&table, *ino)) else { continue };
-                let text = table.read_whole(ino)?;
-                drop(table);
+                let snapshot = self.table.with(|table| {
+                    self.room.check_path(table, path.as_str().as_bytes(), Usage::Open)?;
+                    Ok(table.find(path)?.and_then(|ino| table.snapshot(ino).ok()))
+                })?;
+                // The mount is live, so the file may have gone or grown since it was listed.
+                let Some(file) = snapshot.filter(|file| file.size <= TEXT_BYTES) else { continue };
+                let text = self.table.read_whole(&file)?;
                 matches(&pattern, path, &text, limit, &mut found);
             } else {
                 let committed: Vec<&Committed> = run.iter().filter_map(|(_, file)| file.as_ref()).collect();
@@ -176,14 +196,14 @@ impl Verb for Search {
         let glob = self.glob.map(|glob| globset::GlobSet::new([globset::Glob::new(&glob)?])).transpose();
         let glob = glob.map_err(|cause| bad("glob", &cause))?;
         let (limit, mut files, mut too_large) = (self.limit.min(MOST_RESULTS), Vec::<Candidate>::new(), Vec::new());
-        copy.walk(&self.path, usize::MAX, |table, ino, Listed { path, kind, size }| {
+        copy.walk(&self.path, usize::MAX, |Found { listed: Listed { path, kind, size }, committed, .. }| {
             let is_named = |glob: &globset::GlobSet| glob.is_match(path.as_str()) || glob.is_match(path.name());
             match size {
                 _ if kind != Kind::File || size == 0 || !glob.as_ref().is_none_or(is_named) => {}
-                ..=TEXT_BYTES => files.push((path, table.committed(ino)?)),
+                ..=TEXT_BYTES => files.push((path, committed)),
                 _ => too_large.push(path),
             }
-            Ok(ControlFlow::Continue(()))
+            ControlFlow::Continue(())
         })?;
         let mut found = Vec::new();
         for wave in files.chunks(WAVE) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{HeldWork, Verb};
+use super::{FrozenWork, Verb};
 use crate::authority::commit::CheckChanges;
 use crate::authority::content::GetSight;
 use crate::base::error::Context;
@@ -12,7 +12,7 @@ use crate::base::path::bytes_are_beneath;
 use crate::base::text::printable;
 use crate::store::{Change, Entry, Kind, Op};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{ConflictKind, Current, Tolerance, Work};
+use crate::workcopy::table::{ConflictKind, Consistency, Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 const CHANGES_AT_ONCE: usize = 2000;
@@ -75,33 +75,32 @@ impl Work {
     /// A file that has not been hashed gets a hash that matches nothing.
     pub(super) fn outline(&self, path: RepoPath) -> Change {
         let new = self.new.as_ref().map(|current| match current {
-            Current::Known(entry, _) | Current::Local { entry: Some(entry), .. } => entry.clone(),
-            Current::Local { size, executable, .. } => {
-                Entry::File { hash: Hash([0; 32]), size: *size, executable: *executable }
+            Current::Known(entry, _) => entry.clone(),
+            Current::Local { file, executable, .. } => {
+                Entry::File { hash: file.known_hash.unwrap_or(Hash([0; 32])), size: file.size, executable: *executable }
             }
         });
         Change { path, old: self.old.clone(), new }
     }
 }
 
-impl HeldWork<'_> {
+impl FrozenWork<'_> {
     /// Drops the files that were written and yet equal the base. Only those of the same size need hashing.
     pub(super) fn drop_unchanged(&mut self) -> Result<()> {
         for work in &mut self.work {
-            let (Some(Current::Local { ino, size, executable, entry: entry @ None, incomplete: false }), Some(old)) =
-                (&mut work.new, &work.old)
-            else {
-                continue;
-            };
-            if old.size() == *size {
-                let file = self.copy.open_local(*ino)?;
-                let revision = file.revision;
-                let (hash, size) = Hash::of_reader(file).doing("hashing a file")?;
-                self.copy.table().note_hash(*ino, revision, hash);
-                *entry = Some(Entry::File { hash, size, executable: *executable });
+            if let (Some(Current::Local { file, incomplete: false, .. }), Some(old)) = (&mut work.new, &work.old)
+                && old.size() == file.size
+                && file.known_hash.is_none()
+            {
+                let (hash, _) = Hash::of_reader(self.copy.read_snapshot(file)).doing("hashing a file")?;
+                self.copy.table().note_hash(file, hash);
+                file.known_hash = Some(hash);
             }
         }
-        self.work.retain(|work| !matches!(&work.new, Some(Current::Local { entry, incomplete: false, .. }) if entry.is_some() && *entry == work.old));
+        self.work.retain(|work| match &work.new {
+            Some(local @ Current::Local { incomplete: false, .. }) => work.old.is_none() || local.entry() != work.old,
+            _ => true,
+        });
         Ok(())
     }
 
@@ -111,20 +110,20 @@ impl HeldWork<'_> {
             return Ok(0);
         }
         self.copy.upstream.client.call(GetSight(self.copy.record.fs_id))?;
-        let (table, all) = (self.copy.table(), self.work.len());
+        let (table, room, all) = (self.copy.table(), &self.copy.room, self.work.len());
         let mut seen: Vec<Work> = Vec::new();
         for work in std::mem::take(&mut self.work).into_iter().rev() {
             let is_dir = work.kind() == Kind::Dir;
             let leads_on = seen.last().is_some_and(|next| bytes_are_beneath(&next.path, &work.path));
-            let came_from_unseen = matches!(&work.new, Some(Current::Known(_, Some(from))) if !table.room_allows(from.path.as_str().as_bytes(), false));
-            if (table.room_allows(&work.path, is_dir) && !came_from_unseen) || (is_dir && leads_on) {
+            let came_from_unseen = matches!(&work.new, Some(Current::Known(_, Some(from))) if !room.allows(&table, from.path.as_str().as_bytes(), false));
+            if (room.allows(&table, &work.path, is_dir) && !came_from_unseen) || (is_dir && leads_on) {
                 seen.push(work);
             }
         }
         seen.reverse();
         self.work = seen;
-        self.ignored.retain(|path| table.room_allows(path, false));
-        self.unlisted.retain(|path| table.room_allows(path, true));
+        self.ignored.retain(|path| room.allows(&table, path, false));
+        self.unlisted.retain(|path| room.allows(&table, path, true));
         Ok(all - self.work.len())
     }
 }
@@ -147,9 +146,7 @@ impl WorkingCopy {
     /// The conflicts that may be named, and how many there are in all.
     pub(super) fn conflict_lines(&self) -> (Vec<ConflictLine>, usize) {
         let table = self.table();
-        let shown = table
-            .conflicts()
-            .filter(|(path, _)| self.record.room.is_none() || table.room_allows(path.as_str().as_bytes(), false));
+        let shown = table.conflicts().filter(|(path, _)| self.room.allows(&table, path.as_str().as_bytes(), false));
         (
             shown.map(|(path, conflict)| ConflictLine { path: path.clone(), kind: conflict.kind }).collect(),
             table.conflicts().count(),
@@ -167,15 +164,19 @@ impl Verb for Status {
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };
-        let mut held = copy.hold_work(Tolerance::Denial)?;
-        held.drop_unchanged()?;
-        let (all_ignored, withheld) = (held.ignored.len(), held.withhold()?);
+        let mut frozen = copy.freeze_work(Tolerance::Denial, Consistency::PerFile)?;
+        frozen.drop_unchanged()?;
+        let (all_ignored, withheld) = (frozen.ignored.len(), frozen.withhold()?);
 
-        let checked: Vec<Result<RepoPath>> = held.work.iter().map(Work::checked_path).collect();
-        let changes: Vec<Change> =
-            held.work.iter().zip(&checked).filter_map(|(work, path)| Some(work.outline(path.clone().ok()?))).collect();
+        let checked: Vec<Result<RepoPath>> = frozen.work.iter().map(Work::checked_path).collect();
+        let changes: Vec<Change> = frozen
+            .work
+            .iter()
+            .zip(&checked)
+            .filter_map(|(work, path)| Some(work.outline(path.clone().ok()?)))
+            .collect();
         let mut refusals = copy.refusals(&changes, false)?.into_iter().peekable();
-        let paths = held.work.iter().zip(checked).map(|(work, checked)| DirtyPath {
+        let paths = frozen.work.iter().zip(checked).map(|(work, checked)| DirtyPath {
             path: String::from_utf8(work.path.clone()).unwrap_or_else(|_| printable(&work.path)),
             op: work.op(),
             kind: work.kind(),
@@ -190,10 +191,10 @@ impl Verb for Status {
             stale: copy.record.at.is_none() && head.is_some_and(|head| head != base),
             dirty: paths.len() + withheld + all_conflicts > 0,
             dirty_count: paths.len(),
-            ignored: held.ignored.iter().map(printable).collect(),
-            unreadable: held.on_disk.unreadable.iter().map(printable).collect(),
+            ignored: frozen.ignored.iter().map(printable).collect(),
+            unreadable: frozen.on_disk.unreadable.iter().map(printable).collect(),
             withheld_count: withheld + all_conflicts - conflicts.len(),
-            withheld_ignored_count: all_ignored - held.ignored.len(),
+            withheld_ignored_count: all_ignored - frozen.ignored.len(),
             paths,
             conflicts,
         })

@@ -8,6 +8,7 @@ use super::record::{Record, introduce};
 use crate::Result;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
+use crate::workcopy::host_files::Retired;
 use crate::workcopy::journal::Journal;
 use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
 
@@ -20,52 +21,46 @@ const BYTES_PER_INODE: u64 = 150;
 
 /// The journal's length at the last call of [`Table::tidy`], and when its waste was last weighed.
 #[derive(Default)]
-pub(super) struct Tidied {
+pub(super) struct Schedule {
     seen: u64,
     weighed: u64,
 }
 
 impl Table {
-    /// Deletes retired files, and checkpoints when the journal is mostly waste and either quiet or growing fast.
-    pub fn tidy(&mut self) -> Result<()> {
+    /// Compacts the journal if it is mostly waste, and either quiet or growing fast. Gives the files that can go.
+    pub(in crate::workcopy) fn tidy(&mut self) -> Result<Option<Retired>> {
         if self.journal.flush().is_err() {
-            self.host.remove_expendable().at(self.journal.path())?;
+            self.host.delete_expendable().at(self.journal.path())?;
             self.journal.flush().at(self.journal.path())?;
         }
         let length = self.journal.len();
-        let is_quiet = std::mem::replace(&mut self.tidied.seen, length) == length;
+        let is_quiet = std::mem::replace(&mut self.compaction.seen, length) == length;
         if length > WORTH_IT
-            && length != self.tidied.weighed
-            && (is_quiet || length > 2 * self.tidied.weighed + 64 * WORTH_IT)
+            && length != self.compaction.weighed
+            && (is_quiet || length > 2 * self.compaction.weighed + 64 * WORTH_IT)
         {
-            self.tidied.weighed = length;
+            self.compaction.weighed = length;
             let weigh = |node: &Node| BYTES_PER_INODE + extents(node).iter().map(|extent| extent.len).sum::<u64>();
             if 2 * self.worth_keeping().iter().filter_map(|ino| self.node(*ino).ok()).map(weigh).sum::<u64>() < length {
-                self.checkpoint()?;
+                self.compact()?;
             }
         }
-        if !self.host.retired.is_empty() {
-            self.journal.sync().at(self.journal.path())?;
-            failpoint("compact.retiring");
-            while let Some(number) = self.host.retired.pop() {
-                self.host.remove(number).at(self.host.path(number))?;
-            }
-        }
-        Ok(())
+        Ok(self.host.to_delete(self.journal.sync_point().at(self.journal.path())?))
+    }
+
+    pub(in crate::workcopy) fn forget_deleted(&mut self, numbers: &[u64]) {
+        self.host.forget(numbers);
     }
 
     /// Leaves the working copy small and durable, as before the daemon stops. It stays usable.
     pub fn close(&mut self) -> Result<()> {
-        self.tidied.seen = self.journal.len();
-        if let Err(error) = self.tidy() {
-            tracing::warn!("the journal stays as it is: {error}");
+        self.compaction.seen = self.journal.len();
+        match self.tidy().and_then(|retired| retired.map(Retired::delete).transpose()) {
+            Ok(deleted) => self.host.forget(&deleted.unwrap_or_default()),
+            Err(error) => tracing::warn!("the journal stays as it is: {error}"),
         }
-        let large: Vec<Ino> = self
-            .nodes
-            .iter()
-            .filter(|(_, node)| matches!(node.body, Body::File { data: Data::Host(_), .. }))
-            .map(|(ino, _)| *ino)
-            .collect();
+        let is_large = |node: &Node| matches!(node.body, Body::File { data: Data::Host(_), .. });
+        let large: Vec<Ino> = self.inodes.iter().filter(|(_, node)| is_large(node)).map(|(ino, _)| ino).collect();
         let path = self.journal.path().to_owned();
         let all_synced =
             large.len() >= MANY_FILES && nix::unistd::syncfs(std::fs::File::open(&path).at(&path)?).is_ok();
@@ -87,8 +82,8 @@ impl Table {
     fn has_local_state(&self, node: &Node) -> bool {
         let usual_perm = match node.body {
             Body::Symlink(_) => 0o777,
-            Body::File { .. } if !node.attr.is_executable() => self.defaults.perm & 0o666,
-            _ => self.defaults.perm,
+            Body::File { .. } if !node.attr.is_executable() => self.inodes.defaults.perm & 0o666,
+            _ => self.inodes.defaults.perm,
         };
         let is_marked = |(dir, name): &(Ino, _)| self.dir(*dir).is_ok_and(|dir| dir.marks.contains_key(name));
         node.links.len() != 1
@@ -96,23 +91,25 @@ impl Table {
             || node.has_local_bytes()
             || node.extra.is_some()
             || node.anchor().is_some_and(|anchor| *anchor != Anchor::Inherited)
-            || (node.attr.perm, node.attr.uid, node.attr.gid) != (usual_perm, self.defaults.uid, self.defaults.gid)
-            || node.attr.mtime > self.base_moved_at
+            || (node.attr.perm, node.attr.uid, node.attr.gid)
+                != (usual_perm, self.inodes.defaults.uid, self.inodes.defaults.gid)
+            || node.attr.mtime > self.inodes.base_moved_at
     }
 
     fn worth_keeping(&self) -> HashSet<Ino> {
-        let seeds = self.nodes.iter().filter(|(_, node)| node.journaled && self.has_local_state(node));
-        let (mut unsure, mut kept) =
-            (seeds.map(|(ino, _)| *ino).chain([Ino::ROOT]).collect::<Vec<_>>(), HashSet::new());
+        let seeds = self.inodes.iter().filter(|(_, node)| node.journaled && self.has_local_state(node));
+        let (mut unsure, mut kept) = (seeds.map(|(ino, _)| ino).chain([Ino::ROOT]).collect::<Vec<_>>(), HashSet::new());
         while let Some(ino) = unsure.pop() {
-            if let Some(node) = self.nodes.get(&ino).filter(|_| kept.insert(ino)) {
+            if let Ok(node) = self.node(ino)
+                && kept.insert(ino)
+            {
                 unsure.extend(node.links.iter().map(|(dir, _)| *dir));
             }
         }
         kept
     }
 
-    pub(super) fn checkpoint(&mut self) -> Result<()> {
+    pub(super) fn compact(&mut self) -> Result<()> {
         let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
         let mut journal = Journal::begin(&path)?;
         failpoint("compact.begun");
@@ -125,10 +122,12 @@ impl Table {
 
         failpoint("compact.installed");
         self.journal = journal;
-        self.tidied.weighed = self.journal.len();
-        self.nodes.iter_mut().for_each(|(ino, node)| node.journaled = kept.contains(ino));
+        self.compaction.weighed = self.journal.len();
+        for (ino, node) in self.inodes.iter_mut() {
+            node.journaled = kept.contains(&ino);
+        }
         for (ino, index, position) in moved {
-            if let Ok(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.node_mut(ino) {
+            if let Ok(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.inodes.node_mut(ino) {
                 extents[index].position = position;
             }
         }
@@ -137,7 +136,7 @@ impl Table {
 
     /// Gives the new position of each extent.
     fn write_state(&self, journal: &mut Journal, kept: &HashSet<Ino>) -> std::io::Result<Vec<(Ino, usize, u64)>> {
-        let nodes = || kept.iter().filter_map(|ino| Some((*ino, self.nodes.get(ino)?)));
+        let nodes = || kept.iter().filter_map(|ino| Some((*ino, self.node(*ino).ok()?)));
         let (mut moved, mut flushed) = (Vec::new(), 0);
         let mut put = |record: Record, payload: &[u8]| {
             let position = journal.append(&record, payload);
@@ -147,10 +146,12 @@ impl Table {
             }
             Ok::<_, std::io::Error>(position)
         };
-        put(Record::Base { commit: self.base, at: self.base_moved_at }, &[])?;
-        put(Record::Submitted(self.submitted), &[])?;
+        put(Record::Base { commit: self.inodes.base, at: self.inodes.base_moved_at }, &[])?;
+        put(Record::Submitted(self.inodes.submitted), &[])?;
         for (ino, node) in nodes() {
-            introduce(ino, node).try_for_each(|record| put(record, &[]).map(drop))?;
+            for record in introduce(ino, node) {
+                put(record, &[])?;
+            }
             for (index, &Extent { offset, len, position }) in extents(node).iter().enumerate() {
                 let mut bytes = vec![0; len as usize];
                 self.journal.read(position, &mut bytes)?;
@@ -165,7 +166,7 @@ impl Table {
                 put(Record::Mark { dir: ino, name: name.clone(), mark: Some(mark.clone()) }, &[])?;
             }
         }
-        for (path, conflicts) in &self.conflicts {
+        for (path, conflicts) in self.conflicts.by_path() {
             put(Record::Conflicts { path: path.clone(), conflicts: conflicts.clone() }, &[])?;
         }
         // Bytes that the old journal has lost must not be given a good checksum in the new one.

@@ -18,16 +18,13 @@ const MOST_MISSES: u32 = 6;
 
 /// Only the thread that serves requests uses it.
 #[derive(Default)]
-pub struct Linger {
+pub struct BusyPoll {
     device: OnceLock<OwnedFd>,
     misses: AtomicU32,
     to_skip: AtomicU32,
 }
 
-/// Watches when it is dropped, which must be after the reply and with no lock held.
-pub struct Afterwards<'a>(&'a Linger);
-
-impl Linger {
+impl BusyPoll {
     /// With one core there is nobody to wait for.
     pub fn start(&self, device: impl AsFd) -> std::io::Result<()> {
         if std::thread::available_parallelism()?.get() > 1 {
@@ -36,14 +33,9 @@ impl Linger {
         Ok(())
     }
 
-    pub fn afterwards(&self) -> Afterwards<'_> {
-        Afterwards(self)
-    }
-}
-
-impl Drop for Afterwards<'_> {
-    fn drop(&mut self) {
-        let Linger { device, misses, to_skip } = self.0;
+    /// This must come after the reply, with no lock held.
+    pub fn poll(&self) {
+        let Self { device, misses, to_skip } = self;
         let Some(device) = device.get() else { return };
         if to_skip.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
             return;

@@ -1,0 +1,318 @@
+//! The table behind its lock. An operation that needs something slow says so, and is run again once that has been fetched
+//! with the lock released. So no fetch, copy or merge holds up an unrelated call.
+
+use std::collections::HashSet;
+use std::io::Read;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::error::{FsError, FsResult};
+use super::needs::{Answer, Fetched, FileMerge, Need};
+use super::node::{Attr, Ino};
+use super::snapshot::FileSnapshot;
+use super::table::{CHUNK, ChangeScan, Consistency, Survey, Table, Tolerance};
+use super::upstream::{Committed, Upstream};
+use crate::authority::content::Sight;
+use crate::base::error::Context;
+use crate::base::hash::Hash;
+use crate::base::ids::CommitId;
+use crate::policy::region::Region;
+use crate::store::Entry;
+use crate::store::merge::{Merged, Side, merge_file};
+use crate::{RepoPath, Result};
+
+pub struct SharedTable {
+    table: Mutex<Table>,
+    resumed: Condvar,
+    upstream: Arc<dyn Upstream>,
+}
+
+/// One caller's operation, through all its attempts.
+struct Operation<'a> {
+    shared: &'a SharedTable,
+    fetched: Option<Box<Fetched>>,
+}
+
+impl Operation<'_> {
+    fn attempt<T>(&mut self, work: &mut impl FnMut(&mut Table) -> FsResult<T>) -> FsResult<T> {
+        let mut table = self.shared.table.lock();
+        let outcome = table.with_fetched(&mut self.fetched, work);
+        if matches!(outcome, Err(FsError::Needs(_))) {
+            MutexGuard::unlock_fair(table);
+        }
+        outcome
+    }
+
+    fn fetch(&mut self, needs: Vec<Need>) {
+        let fetched = self.fetched.get_or_insert_default();
+        for need in needs {
+            if !fetched.has(&need)
+                && let Some(answer) = self.shared.fetch(&need).transpose()
+            {
+                fetched.insert(need, answer);
+            }
+        }
+    }
+
+    fn run<T>(&mut self, mut work: impl FnMut(&mut Table) -> FsResult<T>) -> FsResult<T> {
+        loop {
+            match self.attempt(&mut work) {
+                Err(FsError::Needs(needs)) => self.fetch(needs),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Makes other callers' changes wait until this operation ends. Their lookups and reads go on.
+    fn pause_changes(&mut self) {
+        self.fetched.get_or_insert_default().has_paused = true;
+        self.shared.table.lock().is_paused = true;
+    }
+}
+
+impl Drop for Operation<'_> {
+    fn drop(&mut self) {
+        if self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused) {
+            self.shared.table.lock().is_paused = false;
+            self.shared.resumed.notify_all();
+        }
+    }
+}
+
+impl SharedTable {
+    pub(super) fn new(table: Table, upstream: Arc<dyn Upstream>) -> Self {
+        Self { table: Mutex::new(table), resumed: Condvar::new(), upstream }
+    }
+
+    /// This is for what needs nothing fetched.
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    fn operation(&self) -> Operation<'_> {
+        Operation { shared: self, fetched: None }
+    }
+
+    /// Runs `work` under the lock, as often as it takes. It must pass [`FsError::Needs`] on.
+    pub fn with<T>(&self, work: impl FnMut(&mut Table) -> FsResult<T>) -> FsResult<T> {
+        self.operation().run(work)
+    }
+
+    /// This is like [`Self::with`], but gives `None`, and changes nothing, if it would have to wait for anything slow.
+    pub fn try_with<T>(&self, mut work: impl FnMut(&mut Table) -> FsResult<T>) -> Option<FsResult<T>> {
+        let mut operation = self.operation();
+        loop {
+            match operation.attempt(&mut work) {
+                Err(FsError::Needs(needs)) if needs.iter().all(|need| self.is_quick(need)) => operation.fetch(needs),
+                Err(FsError::Needs(_)) => return None,
+                outcome => return Some(outcome),
+            }
+        }
+    }
+
+    fn is_quick(&self, need: &Need) -> bool {
+        match need {
+            Need::Bytes { file, len } => *len <= CHUNK && self.upstream.is_at_hand(file, 0, *len),
+            Need::Permission { .. } => self.upstream.is_on_this_machine(),
+            _ => false,
+        }
+    }
+
+    /// Gives `None` where there is no answer to keep, and the operation is only to be tried again.
+    fn fetch(&self, need: &Need) -> Result<Option<Answer>> {
+        let upstream = &self.upstream;
+        Ok(Some(match need {
+            Need::Listing { dir, whole } => Answer::Listing(upstream.list(dir, *whole)?),
+            Need::Removals(dir) => Answer::Removals(upstream.removals(dir)?),
+            Need::Entry(at) => Answer::Entry(upstream.entry(at)?),
+            Need::Bytes { file, len } => Answer::Bytes(upstream.read(file, 0, *len)?),
+            Need::CopyUp { file, len, durable } => self.copy_up(file, *len, *durable)?,
+            Need::HiddenRules { dir, names } => Answer::HiddenRules(upstream.ask_hidden_rules(dir, names)?),
+            Need::Permission { path, usage } => {
+                let stamp = upstream.ask_permission(path, *usage)?;
+                if !self.lock().shows_scope(stamp) {
+                    self.follow_scope(upstream.read_scope())?;
+                }
+                Answer::Permitted
+            }
+            Need::Merge(file) => return self.merge(file),
+            Need::Yield => return Ok(None),
+            Need::Resumption => {
+                self.resumed.wait_while(&mut self.lock(), |table| table.is_paused);
+                return Ok(None);
+            }
+        }))
+    }
+
+    fn copy_up(&self, file: &Committed, len: u64, durable: bool) -> FsResult<Answer> {
+        let copy = self.lock().new_host_file()?;
+        for offset in (0..len).step_by(CHUNK as usize) {
+            copy.write_at(&self.upstream.read(file, offset, CHUNK.min(len - offset))?, offset)?;
+        }
+        if durable {
+            copy.sync()?;
+        }
+        Ok(Answer::CopyUp(copy))
+    }
+
+    /// Gives `None` if our side has changed since the merge was asked for.
+    fn merge(&self, file: &FileMerge) -> Result<Option<Answer>> {
+        let Some(ours) = self.lock().snapshot(file.ours).ok().filter(|ours| ours.revision == file.revision) else {
+            return Ok(None);
+        };
+        let hash = self.hash(&ours)?;
+        let Some((_, theirs)) = &file.theirs else { return Ok(Some(Answer::Merge(hash, Merged::Unmergeable))) };
+        let read = |side, _| {
+            let version = match side {
+                Side::Ours => return self.read_whole(&ours),
+                Side::Ancestor => &file.ancestor,
+                Side::Theirs => &file.theirs,
+            };
+            let Some((at, Entry::File { hash, size, .. })) = version.clone() else { return Ok(Vec::new()) };
+            self.upstream.read(&Committed { at, hash, size }, 0, size)
+        };
+        let ancestor = file.ancestor.as_ref().map(|(_, entry)| entry);
+        let our_entry = Entry::File { hash, size: ours.size, executable: file.executable };
+        Ok(Some(Answer::Merge(hash, merge_file(ancestor, &our_entry, theirs, read)?)))
+    }
+
+    /// Reads a file as it was when the snapshot was taken.
+    pub(super) fn reader<'a>(&'a self, file: &'a FileSnapshot) -> impl Read + 'a {
+        file.reader(&*self.upstream)
+    }
+
+    /// This is for a file that is known to be small enough to hold.
+    pub(super) fn read_whole(&self, file: &FileSnapshot) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(file.size as usize);
+        self.reader(file).read_to_end(&mut bytes).doing("reading a file")?;
+        Ok(bytes)
+    }
+
+    /// The table remembers the hash, unless the file has changed meanwhile.
+    pub(super) fn hash(&self, file: &FileSnapshot) -> Result<Hash> {
+        if let Some(hash) = file.known_hash {
+            return Ok(hash);
+        }
+        let (hash, _) = Hash::of_reader(self.reader(file)).doing("hashing a file")?;
+        self.lock().note_hash(file, hash);
+        Ok(hash)
+    }
+
+    pub fn read(&self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
+        let mut table = self.lock();
+        let Some(file) = table.committed(ino)? else { return table.read_local(ino, offset, len) };
+        drop(table);
+        Ok(self.upstream.read(&file, offset, len)?)
+    }
+
+    /// Makes an inode, and every name that leads to it, survive power loss.
+    pub fn sync(&self, ino: Ino) -> FsResult<()> {
+        let owed = self.lock().durable(ino)?;
+        if let Err(error) = owed.sync() {
+            tracing::error!("a sync failed: {error}");
+            self.lock().note_failed_sync(ino);
+            return Err(error.into());
+        }
+        Ok(())
+    }
+
+    /// Frees the space that is no longer needed.
+    pub(super) fn tidy(&self) -> Result<()> {
+        let Some(retired) = self.lock().tidy()? else { return Ok(()) };
+        let deleted = retired.delete()?;
+        self.lock().forget_deleted(&deleted);
+        Ok(())
+    }
+
+    /// Lists the uncommitted work, a slice at a time.
+    pub(super) fn scan(&self, tolerance: Tolerance, consistency: Consistency) -> FsResult<Survey> {
+        let mut operation = self.operation();
+        loop {
+            let mut scan = ChangeScan::new(tolerance, consistency);
+            if operation.run(|table| scan.go_on(table))? {
+                return Ok(scan.into_survey());
+            }
+            // A change between two slices has spoiled the scan, and the next one would probably fare no better.
+            operation.pause_changes();
+        }
+    }
+
+    /// Runs a move of the base. If a file keeps changing while it is merged, changes wait until the move is done.
+    pub(super) fn with_merges<T>(&self, mut work: impl FnMut(&mut Table) -> FsResult<T>) -> FsResult<T> {
+        let (mut operation, mut merged) = (self.operation(), HashSet::new());
+        loop {
+            let needs = match operation.attempt(&mut work) {
+                Err(FsError::Needs(needs)) => needs,
+                outcome => return outcome,
+            };
+            for need in &needs {
+                if let Need::Merge(file) = need
+                    && !merged.insert(file.path.clone())
+                {
+                    operation.pause_changes();
+                }
+            }
+            operation.fetch(needs);
+        }
+    }
+
+    /// Shows what came into the agent's scope, and hides what left it. An agent that lost `read` altogether keeps what
+    /// it has, and the authority refuses it the rest.
+    pub(super) fn follow_scope(&self, scope: Result<Sight>) -> Result<()> {
+        match scope {
+            Ok(scope) => Ok(self.with(|table| table.follow_scope(&scope))?),
+            Err(error) if error.is_denial() => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Copy mode works by path, one call at a time.
+impl SharedTable {
+    pub fn base(&self) -> Option<CommitId> {
+        self.lock().base()
+    }
+
+    pub(super) fn readable(&self) -> Option<Region> {
+        self.lock().readable().ok().cloned()
+    }
+
+    pub(super) fn attr(&self, ino: Ino) -> FsResult<Attr> {
+        Ok(self.lock().node(ino)?.attr)
+    }
+
+    pub(super) fn children(&self, dir: Ino) -> FsResult<Vec<(String, Ino)>> {
+        self.with(|table| table.children(dir))
+    }
+
+    pub(super) fn hashed_entry(&self, ino: Ino) -> FsResult<Entry> {
+        let mut table = self.lock();
+        if let Some(entry) = table.entry(ino) {
+            return Ok(entry);
+        }
+        let (file, executable) = (table.snapshot(ino)?, table.node(ino)?.attr.is_executable());
+        drop(table);
+        Ok(Entry::File { hash: self.hash(&file)?, size: file.size, executable })
+    }
+
+    pub(super) fn put_file(&self, path: &RepoPath, mut content: impl Read, executable: bool) -> FsResult<Entry> {
+        self.with(|table| table.put_file(path, &mut content, executable))
+    }
+
+    pub(super) fn put_symlink(&self, path: &RepoPath, target: &[u8]) -> FsResult<Entry> {
+        self.with(|table| table.put_symlink(path, target))
+    }
+
+    pub(super) fn put_dir(&self, path: &RepoPath) -> FsResult<Ino> {
+        self.with(|table| table.put_dir(path))
+    }
+
+    pub(super) fn remove_path(&self, path: &RepoPath) -> FsResult<()> {
+        self.with(|table| table.remove_path(path))
+    }
+
+    pub(super) fn close(&self) -> Result<()> {
+        self.lock().close()
+    }
+}

@@ -1,0 +1,54 @@
+//! What the kernel has cached and must now forget.
+
+use std::collections::HashSet;
+
+use super::record::Record;
+use crate::workcopy::node::{Ino, Name};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Stale {
+    Entry(Ino, Name),
+    /// A directory's listing or a file's bytes, and its attributes.
+    Listing(Ino),
+    Attr(Ino),
+}
+
+#[derive(Default)]
+pub(super) struct Invalidations(Vec<Stale>);
+
+impl Invalidations {
+    pub fn add_name(&mut self, dir: Ino, name: Name) {
+        self.0.extend([Stale::Entry(dir, name), Stale::Listing(dir)]);
+    }
+
+    pub fn add_attr(&mut self, ino: Ino) {
+        self.0.push(Stale::Attr(ino));
+    }
+
+    /// The kernel takes a failed operation to have changed nothing, so it must forget what these records have changed.
+    pub fn add_unwritten(&mut self, mut records: &[u8]) {
+        while let Ok((record, after)) = postcard::take_from_bytes::<Record>(records) {
+            records = after;
+            match record {
+                Record::Link { dir, name, .. } => self.add_name(dir, name),
+                Record::Attr { ino, .. } => self.add_attr(ino),
+                Record::Resize { ino, .. } => self.0.push(Stale::Listing(ino)),
+                Record::Write { ino, len, .. } => {
+                    self.0.push(Stale::Listing(ino));
+                    records = after.get(len as usize..).unwrap_or_default();
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Gives each once, for the inodes that the kernel knows.
+    pub fn take(&mut self, is_known: impl Fn(Ino) -> bool) -> Vec<Stale> {
+        let (mut all, mut seen) = (std::mem::take(&mut self.0), HashSet::new());
+        all.retain(|stale| {
+            let (Stale::Entry(ino, _) | Stale::Listing(ino) | Stale::Attr(ino)) = stale;
+            is_known(*ino) && seen.insert(stale.clone())
+        });
+        all
+    }
+}

@@ -1,0 +1,126 @@
+//! Keeping a live table in step with what its agent may read.
+
+use std::collections::BTreeMap;
+
+use nix::errno::Errno;
+
+use super::Table;
+use crate::RepoPath;
+use crate::authority::content::{Sight, Stamp};
+use crate::policy::region::{Region, Target};
+use crate::staging::Origin;
+use crate::store::change::is_dir;
+use crate::store::{Change, Entry};
+use crate::workcopy::error::{FsError, FsResult};
+use crate::workcopy::needs::Need;
+use crate::workcopy::node::{Anchor, Ino};
+
+/// The part of the FS that the loaded directories show.
+#[derive(Default)]
+pub(super) struct ShownScope {
+    known: Option<(Stamp, Region)>,
+    /// This rises whenever the part changes.
+    pub version: u64,
+}
+
+impl ShownScope {
+    /// Gives the part, unless it is everything or is not known yet.
+    pub fn if_partial(&self) -> Option<&Region> {
+        self.known.as_ref().map(|(_, readable)| readable).filter(|readable| !readable.is_everything())
+    }
+}
+
+/// Finds how the loaded directories differ from what the authority lists now.
+#[derive(Default)]
+struct Comparison {
+    changes: Vec<Change>,
+    needs: Vec<Need>,
+}
+
+impl Comparison {
+    fn add_dir(&mut self, table: &mut Table, dir: Ino, at: &Origin) -> FsResult<()> {
+        if table.dir(dir)?.is_untouched() {
+            return Ok(());
+        }
+        let listed = match table.load(dir).and_then(|()| table.listing(at.clone(), false)) {
+            Err(FsError::Needs(needs)) => {
+                self.needs.extend(needs);
+                return Ok(());
+            }
+            listed => listed?,
+        };
+        let mut names: BTreeMap<String, Option<Entry>> = BTreeMap::new();
+        for (_, name, _) in table.dir(dir)?.after(0) {
+            names.extend(str::from_utf8(name).map(|name| (name.to_owned(), None)));
+        }
+        names.extend(listed.into_iter().map(|(name, entry)| (name, Some(entry))));
+
+        for (name, listed) in names {
+            let (listing, path) = (table.dir(dir)?, at.path.join(&name));
+            let (child, mark) = (listing.get(name.as_bytes()), listing.marks.get(name.as_bytes()));
+            let shown = match mark {
+                Some(mark) => mark.committed.clone(),
+                None => child.and_then(|child| table.entry(child)),
+            };
+            let descends = match child.and_then(|child| table.dir(child).ok()).map(|dir| &dir.anchor) {
+                Some(Anchor::Inherited) => mark.is_some() || listed.is_some(),
+                Some(Anchor::Fresh) => shown.is_none() && is_dir(&listed),
+                _ => false,
+            };
+            if shown != listed && (mark.is_none() || listed.is_some()) {
+                self.changes.push(Change { path: path.clone(), old: shown, new: listed });
+            }
+            if descends && let Some(child) = child {
+                self.add_dir(table, child, &Origin { commit: at.commit, path })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Table {
+    /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
+    pub(in crate::workcopy) fn follow_scope(&mut self, scope: &Sight) -> FsResult<()> {
+        let is_same = match &self.scope.known {
+            Some(((known_version, _), _)) if *known_version > scope.stamp.0 => return Ok(()),
+            Some((_, shown)) => *shown == scope.readable,
+            None => false,
+        };
+        if !is_same {
+            if let Some(base) = self.base() {
+                let mut comparison = Comparison::default();
+                comparison.add_dir(self, Ino::ROOT, &Origin { commit: base, path: RepoPath::root() })?;
+                if !comparison.needs.is_empty() {
+                    return Err(FsError::Needs(comparison.needs));
+                }
+                if !comparison.changes.is_empty() {
+                    self.advance_over_theirs(base, &comparison.changes, &[])?;
+                }
+            }
+            self.scope.version += 1;
+        }
+        self.scope.known = Some((scope.stamp, scope.readable.clone()));
+        Ok(())
+    }
+
+    pub(in crate::workcopy) fn shows_scope(&self, stamp: Stamp) -> bool {
+        self.scope.known.as_ref().is_some_and(|(shown, _)| *shown == stamp)
+    }
+
+    pub(in crate::workcopy) fn readable(&self) -> FsResult<&Region> {
+        self.scope.known.as_ref().map(|(_, readable)| readable).ok_or(Errno::EACCES.into())
+    }
+
+    /// A committed directory may hold files outside the scope, and what an agent cannot see it cannot remove or move.
+    /// The answer does not depend on whether there are any.
+    pub(super) fn check_wholly_readable(&self, ino: Ino) -> FsResult<()> {
+        if let Some(readable) = self.scope.if_partial()
+            && self.is_dir(ino)
+            && let Some(origin) = self.inodes.origin(ino)?
+            && !readable.allows(Target::Beneath(&origin.path))
+        {
+            return Err(Errno::EACCES.into());
+        }
+        Ok(())
+    }
+}

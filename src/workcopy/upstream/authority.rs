@@ -1,0 +1,117 @@
+//! The authority as a working copy's upstream. From a remote one it fetches ahead, and keeps what it got.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::prefetch::Prefetcher;
+use super::{Committed, Upstream};
+use crate::authority::content::{AskHiddenRules, FileRange, GetSight, Guard, Sight, Stamp, Usage};
+use crate::authority::trees::{Diff, ListDirs, Listing, Lookup};
+use crate::base::ids::FsId;
+use crate::client::Client;
+use crate::staging::Origin;
+use crate::store::{Change, Entry};
+use crate::{RepoPath, Result};
+
+/// This many of the longest names fit in one request.
+const NAMES_AT_ONCE: usize = 16_000;
+
+pub struct AuthorityUpstream {
+    pub client: Client,
+    fs: FsId,
+    prefetcher: Option<Arc<Prefetcher>>,
+    is_on_this_machine: bool,
+}
+
+impl AuthorityUpstream {
+    pub(in crate::workcopy) fn new(client: Client, fs: FsId, state_dir: &Path) -> Result<Self> {
+        let prefetcher = match &client.remote {
+            Some((_, cache_bytes)) => Some(Prefetcher::new(client.clone(), fs, state_dir, *cache_bytes)?),
+            None => None,
+        };
+        Ok(Self { is_on_this_machine: client.is_on_this_machine(), client, fs, prefetcher })
+    }
+
+    /// Reads whole files, each small enough to hold.
+    pub(in crate::workcopy) fn read_each(
+        &self,
+        files: &[&Committed],
+        mut each: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        if self.prefetcher.is_some() && files.iter().all(|file| self.is_at_hand(file, 0, file.size)) {
+            for (index, file) in files.iter().enumerate() {
+                each(index, &self.read(file, 0, file.size)?);
+            }
+            return Ok(());
+        }
+        let ranges = files.iter().map(|file| FileRange { at: file.at.clone(), offset: 0, len: file.size });
+        self.client.read_ranges(self.fs, ranges.collect(), |index, bytes| {
+            each(index, &bytes);
+            Ok(())
+        })
+    }
+}
+
+impl Upstream for AuthorityUpstream {
+    /// What was fetched ahead is served only while this answer stands.
+    fn read_scope(&self) -> Result<Sight> {
+        let scope = self.client.probe(GetSight(self.fs));
+        if let Some(prefetcher) = &self.prefetcher {
+            prefetcher.note(&scope);
+        }
+        scope
+    }
+
+    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<Stamp> {
+        self.client.call(Guard { fs: self.fs, path: path.clone(), usage })
+    }
+
+    fn list(&self, dir: &Origin, whole: bool) -> Result<Listing> {
+        if let Some(prefetcher) = &self.prefetcher
+            && !whole
+        {
+            return prefetcher.list(dir);
+        }
+        let mut listed =
+            self.client.call(ListDirs { whole, ..ListDirs::one(self.fs, dir.commit, dir.path.clone()) })?;
+        Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
+    }
+
+    fn entry(&self, at: &Origin) -> Result<Option<Entry>> {
+        let lookup = Lookup { fs: self.fs, commit: Some(at.commit), paths: vec![at.path.clone()] };
+        Ok(self.client.call(lookup)?.pop().flatten())
+    }
+
+    fn removals(&self, dir: &Origin) -> Result<Vec<Change>> {
+        self.client.call(Diff::new(self.fs, Some(dir.commit), None, dir.path.clone()))
+    }
+
+    fn ask_hidden_rules(&self, dir: &Origin, names: &[(String, bool)]) -> Result<Vec<bool>> {
+        let mut verdicts = Vec::new();
+        for names in names.chunks(NAMES_AT_ONCE) {
+            verdicts.extend(self.client.call(AskHiddenRules {
+                fs: self.fs,
+                dir: dir.clone(),
+                names: names.to_vec(),
+            })?);
+        }
+        Ok(verdicts)
+    }
+
+    fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let len = len.min(file.size.saturating_sub(offset));
+        match &self.prefetcher {
+            _ if len == 0 => Ok(Vec::new()),
+            Some(prefetcher) => prefetcher.read(file, offset, len),
+            None => self.client.read_range(self.fs, file.at.clone(), offset, len),
+        }
+    }
+
+    fn is_on_this_machine(&self) -> bool {
+        self.is_on_this_machine
+    }
+
+    fn is_at_hand(&self, file: &Committed, offset: u64, len: u64) -> bool {
+        self.is_on_this_machine || self.prefetcher.as_ref().is_some_and(|prefetcher| prefetcher.has(file, offset, len))
+    }
+}

@@ -7,9 +7,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use section::RepoPath;
-use section::authority::create::Backing;
-use section::authority::methods::{self, NAMES};
-use section::authority::{Authority, Context};
+use section::api::{Backing, METHOD_NAMES};
+use section::authority::{Authority, Context, methods};
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
@@ -187,7 +186,7 @@ fn rpc(subject: &Subject, input: &[u8]) {
     let text = subject.with_ids(input);
     // A creation could name any directory of this machine.
     if let Some((method, params)) =
-        text.split_once(' ').filter(|(method, _)| NAMES.contains(method) && *method != "begin_create")
+        text.split_once(' ').filter(|(method, _)| METHOD_NAMES.contains(method) && *method != "begin_create")
     {
         let cx = Context {
             authority: &subject.authority,

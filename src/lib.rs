@@ -1,8 +1,9 @@
 //! Section's core: the authority that governs a shared filesystem, its stores, and the working-copy model.
 //!
-//! Modules depend downwards only: `workcopy`, `service` → `client` → `authority` → `control`, `verify` → `source` →
-//! `staging` → `store`, `policy`, `records` → `base`.
+//! Modules depend downwards only: `workcopy`, `service` → `client` → `authority` → `api` → `control`, `verify` →
+//! `source` → `staging` → `store`, `policy`, `records` → `base`.
 
+pub mod api;
 pub mod authority;
 pub mod base;
 pub mod client;

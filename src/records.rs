@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::{Hash, Hashing};
@@ -11,7 +12,7 @@ use crate::policy::capability::{Capabilities, Role};
 use crate::policy::record::{Generation, Record};
 use crate::policy::review::{Party, SignedVerdict};
 use crate::policy::signing::{PublicKey, Signature};
-use crate::store::object::{ObjectRef, Place};
+use crate::store::object::{ObjectRef, Placement};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
 
@@ -41,7 +42,7 @@ pub mod key {
 }
 
 /// The only version there is. A record with another fails to parse.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "u32", into = "u32")]
 pub struct SchemaVersion;
 
@@ -59,7 +60,7 @@ impl From<SchemaVersion> for u32 {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FsRecord {
     pub schema_version: SchemaVersion,
     pub fs_id: FsId,
@@ -70,7 +71,7 @@ pub struct FsRecord {
 }
 
 /// The owner's word on which key seals this FS's records. All else that an auditor trusts follows from it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Charter {
     pub fs: FsRecord,
     pub notary_key: PublicKey,
@@ -83,7 +84,7 @@ impl Charter {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CharterRecord {
     pub schema_version: SchemaVersion,
     pub charter: Charter,
@@ -91,21 +92,21 @@ pub struct CharterRecord {
 }
 
 /// A key that signed something in the record that holds this.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Signer {
     pub installation_id: InstallationId,
     pub agent_id: AgentId,
     pub public_key: PublicKey,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyRecord {
     pub record: Record,
     pub signature: Signature,
     pub signers: Vec<Signer>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HeadRecord {
     pub schema_version: SchemaVersion,
     pub fs_id: FsId,
@@ -115,7 +116,7 @@ pub struct HeadRecord {
     pub height: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LockRecord {
     pub schema_version: SchemaVersion,
     pub fs_id: FsId,
@@ -128,14 +129,14 @@ pub struct LockRecord {
     pub fenced: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum AuthorizedBy {
     Owner { agent_id: AgentId },
     Grant { grant_id: GrantId, role: Role, capabilities: Capabilities },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Materialization {
@@ -144,14 +145,14 @@ pub enum Materialization {
     FailedToMaterialize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StagingSnapshot {
     pub manifest_path: String,
     pub manifest_hash: Hash,
 }
 
 /// A commit record without its paths, which the trees give.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Commit {
     pub schema_version: SchemaVersion,
     pub commit_id: CommitId,
@@ -190,7 +191,7 @@ pub struct Commit {
 }
 
 /// Changes that wait for review. Nothing in here ever changes: a revision is another proposal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Proposal {
     pub schema_version: SchemaVersion,
     pub proposal_id: ProposalId,
@@ -212,7 +213,7 @@ pub struct Proposal {
     pub changes_hash: Hash,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(tag = "state", rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ProposalState {
@@ -230,7 +231,7 @@ impl ProposalState {
 }
 
 /// A merged proposal, with the approvals and check results that counted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Review {
     pub proposal: Proposal,
     pub verdicts: Vec<SignedVerdict>,
@@ -239,11 +240,11 @@ pub struct Review {
 impl Commit {
     /// What its packs are named after. `None` if it leaves the FS empty, and so has none that matter.
     pub fn pack(&self) -> Option<CommitId> {
-        if let Place::Trees { commit, .. } = self.root_tree?.place { Some(commit) } else { None }
+        if let Placement::Trees { commit, .. } = self.root_tree?.place { Some(commit) } else { None }
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CommitRecord {
     #[serde(flatten)]
     pub commit: Commit,
@@ -251,7 +252,7 @@ pub struct CommitRecord {
     pub signers: Vec<Signer>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PathRecord {
     pub path: RepoPath,
     pub kind: Kind,
@@ -300,7 +301,7 @@ pub fn paths_hash(paths: impl Iterator<Item = PathRecord>) -> Hash {
     out.finish().0
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, strum::EnumString)]
 #[serde(try_from = "String", into = "String")]
 pub enum EventKind {
     #[strum(serialize = "fs.created")]
@@ -361,7 +362,7 @@ impl From<EventKind> for String {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub schema_version: SchemaVersion,
     pub event_id: EventId,

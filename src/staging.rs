@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::disk;
@@ -24,14 +25,14 @@ const STAGING: &str = "agentfs/staging";
 const KEPT: &str = "kept";
 
 /// A path in a commit. Content is always asked for this way, so that the authority can check the right to it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     pub commit: CommitId,
     pub path: RepoPath,
 }
 
 /// Where the authority finds a file's new bytes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     Packed {
@@ -42,7 +43,7 @@ pub enum Content {
     Copy(Origin),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StagedChange {
     pub change: Change,
     pub content: Option<Content>,

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::authority::events::Cursor;
-use crate::authority::pages::Reply;
+use crate::api::{Cursor, Reply};
 use crate::base::error::Context;
 use crate::base::ids::FsId;
 use crate::{Error, Result};

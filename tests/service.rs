@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use nix::sys::signal::Signal;
-use section::authority::create::{Backing, BeginCreate, EndCreate};
+use section::api::{Backing, BeginCreate, EndCreate};
 use section::authority::governance::owner_grant;
 use section::base::hash::Hash;
 use section::base::ids::FsId;

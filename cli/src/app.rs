@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::authority::filesystems::{ListBackingDirs, ListFs, ResolveFs};
+use section::api::{ListBackingDirs, ListFs, ResolveFs};
 use section::base::ids::FsId;
 use section::client::Client;
 use section::client::home::Home;

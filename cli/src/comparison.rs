@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use section::authority::trees::Diff;
+use section::api::Diff;
 use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::ids::CommitId;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use section::authority::filesystems::{Attached, ListBackingDirs, PrepareAttach};
+use section::api::{Attached, CredentialBinding, ListBackingDirs, PrepareAttach};
 use section::base::disk;
 use section::base::ids::{CommitId, FsId};
 use section::base::path::RESERVED;
@@ -12,7 +12,6 @@ use section::base::text::some_of;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
-use section::control::agents::CredentialBinding;
 use section::records::{Materialization, SchemaVersion};
 use section::workcopy::WorkingCopy;
 use section::workcopy::verbs::{Status, StatusReport, Sync};

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
-use section::authority::content::Usage;
+use section::api::Usage;
 use section::base::path::join_bytes;
 use section::workcopy::node::Ino;
 use section::workcopy::table::{FsResult, Table};

@@ -7,6 +7,7 @@ use quick_cache::sync::Cache;
 
 use super::ledger::{self, Ledger};
 use super::{Caller, OpenFs};
+use crate::api::PolicyStamp;
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::time::{self, Millis};
@@ -156,8 +157,8 @@ impl Access {
         self.reads_everything
     }
 
-    pub(super) fn stamp(&self) -> super::content::Stamp {
-        (self.policy_version, self.valid_until)
+    pub(super) fn stamp(&self) -> PolicyStamp {
+        PolicyStamp { version: self.policy_version, valid_until_ms: self.valid_until }
     }
 
     /// Before the room has its say.

@@ -5,12 +5,11 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::commit::Writer;
-use super::{Call, Context, OpenFs, mirror};
+use super::{Context, Handler, OpenFs, mirror};
+use crate::api::{Collect, Collected};
 use crate::base::failpoint::failpoint;
-use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::ids::CommitId;
 use crate::base::scratch::{self, Freed};
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
@@ -18,29 +17,11 @@ use crate::policy::region::Target;
 use crate::records::{Materialization, Proposal, key};
 use crate::source::stat_cache;
 use crate::store::diff::Everything;
-use crate::store::object::{ObjectFile, ObjectRef, Place};
+use crate::store::object::{ObjectFile, ObjectRef, Placement};
 use crate::store::tree::Node;
 use crate::{RepoPath, Result, staging};
 
 const PAGE: u64 = 1000;
-
-#[derive(Serialize, Deserialize)]
-pub struct Collect {
-    pub fs: FsId,
-    /// Closed proposals that someone has mounted.
-    #[serde(default)]
-    pub spare: Vec<ProposalId>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Collected {
-    pub staging: Freed,
-    /// Of commits and proposals that were never accepted.
-    pub uploads: Freed,
-    /// The files of those that were closed without a merge.
-    pub proposals: Freed,
-    pub cache: Freed,
-}
 
 /// The keys that are in use, as far as it has looked.
 #[derive(Default)]
@@ -57,7 +38,9 @@ impl Marks {
     fn mark_large(&mut self, fs: &OpenFs, from: Option<ObjectRef>, to: Option<ObjectRef>) -> Result<()> {
         let files = fs.store.diff(&Everything, from, to, &RepoPath::root())?.into_iter().filter_map(|change| {
             match change.new {
-                Some(Node::File { content, .. }) if content.place == Place::Alone => Some(content.location().0.key()),
+                Some(Node::File { content, .. }) if content.place == Placement::Alone => {
+                    Some(content.location().0.key())
+                }
                 _ => None,
             }
         });
@@ -88,9 +71,7 @@ fn remove(fs: &OpenFs, key: &str, freed: &mut Freed) -> Result<()> {
     fs.source.record_size(key)?.map_or(Ok(()), |bytes| fs.source.delete_record(key).map(|()| freed.note(bytes)))
 }
 
-impl Call for Collect {
-    type Reply = Collected;
-
+impl Handler for Collect {
     fn run(self, cx: &Context<'_>) -> Result<Collected> {
         let admit = |tx: &Tx<'_>| {
             let (fs, access) = cx.admit(tx, self.fs, Action::Manage)?;

@@ -5,18 +5,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::access::Access;
-use super::{Call, Context, OpenFs};
-use crate::base::ids::{CommitId, FsId};
+use super::{Context, Handler, OpenFs};
+use crate::api::{
+    AskHiddenRules, FileRange, GetReadScope, Guard, PolicyStamp, PresignFile, PresignedFile, ReadFiles, ReadScope,
+    Usage,
+};
+use crate::base::ids::FsId;
 use crate::base::limits;
-use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::audit::AuditEntry;
 use crate::ignore_rules::{RULE_FILES, Rules};
 use crate::policy::action::Action;
-use crate::policy::region::{Region, Target};
+use crate::policy::region::Target;
 use crate::policy::rights::Permit;
 use crate::staging::Origin;
 use crate::store::object::{ObjectFile, ObjectRef};
@@ -50,21 +51,6 @@ impl Context<'_> {
         }
         Ok(outcome)
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct FileRange {
-    #[serde(flatten)]
-    pub at: Origin,
-    pub offset: u64,
-    pub len: u64,
-}
-
-/// Not a [`Call`], because its reply is a stream: the bytes of the ranges, one after another.
-#[derive(Serialize, Deserialize)]
-pub struct ReadFiles {
-    pub fs: FsId,
-    pub ranges: Vec<FileRange>,
 }
 
 /// Bytes that the caller has been allowed. A part never spans two ranges.
@@ -119,51 +105,20 @@ impl Iterator for Delivery {
     }
 }
 
-/// A short-lived link to one large file. `None` for a small one, whose pack holds other files too, and off S3.
-#[derive(Serialize, Deserialize)]
-pub struct BrokerFile {
-    pub fs: FsId,
-    #[serde(flatten)]
-    pub at: Origin,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Brokered {
-    pub url: String,
-    /// The file is `size` bytes from here. Its checksums follow.
-    pub offset: u64,
-    pub size: u64,
-}
-
-impl Call for BrokerFile {
-    type Reply = Option<Brokered>;
-
-    fn run(self, cx: &Context<'_>) -> Result<Option<Brokered>> {
+impl Handler for PresignFile {
+    fn run(self, cx: &Context<'_>) -> Result<Option<PresignedFile>> {
         cx.delivering(self.fs, |tx, fs, access, audit| {
             access.check(Action::Broker, Target::Path(&self.at.path))?;
             let (object, permit) = locate(tx, fs, access, &self.at)?;
             let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
-            let link = fs.source.presign(file, LINK_LIFE)?.map(|url| Brokered { url, offset, size: object.size });
+            let link = fs.source.presign(file, LINK_LIFE)?.map(|url| PresignedFile { url, offset, size: object.size });
             audit.extend(link.as_ref().and_then(|_| access.audit_read(&self.at.path, &permit, Some(self.at.commit))));
             Ok(link)
         })
     }
 }
 
-/// Which of some new paths in one directory are ignored by rule files that the caller cannot read. It learns of the
-/// rules only what they do to its own paths.
-#[derive(Serialize, Deserialize)]
-pub struct AskHiddenRules {
-    pub fs: FsId,
-    #[serde(flatten)]
-    pub dir: Origin,
-    /// Each with whether it is a directory.
-    pub names: Vec<(String, bool)>,
-}
-
-impl Call for AskHiddenRules {
-    type Reply = Vec<bool>;
-
+impl Handler for AskHiddenRules {
     fn run(self, cx: &Context<'_>) -> Result<Vec<bool>> {
         self.dir.path.check_size()?;
         cx.reading(self.fs, |tx, fs, access| {
@@ -196,51 +151,16 @@ impl Call for AskHiddenRules {
     }
 }
 
-/// The head, and the part of the FS that the caller may read at this moment.
-#[derive(Serialize, Deserialize)]
-pub struct GetSight(pub FsId);
-
-/// Differs whenever the caller's rights may.
-pub type Stamp = (u64, Option<Millis>);
-
-#[derive(Serialize, Deserialize)]
-pub struct Sight {
-    pub head: Option<CommitId>,
-    pub stamp: Stamp,
-    pub readable: Region,
-}
-
-impl Call for GetSight {
-    type Reply = Sight;
-
-    fn run(self, cx: &Context<'_>) -> Result<Sight> {
+impl Handler for GetReadScope {
+    fn run(self, cx: &Context<'_>) -> Result<ReadScope> {
         cx.reading(self.0, |tx, fs, access| {
-            Ok(Sight { head: tx.fs(fs.id)?.head, stamp: access.stamp(), readable: access.readable.clone() })
+            Ok(ReadScope { head: tx.fs(fs.id)?.head, stamp: access.stamp(), readable: access.readable.clone() })
         })
     }
 }
 
-/// A room's guard on one use of a path, committed or not.
-#[derive(Serialize, Deserialize)]
-pub struct Guard {
-    pub fs: FsId,
-    pub path: RepoPath,
-    pub usage: Usage,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Usage {
-    /// Looking up or listing a directory, whose entries are then filtered.
-    Enter,
-    Read,
-    /// A read that the audit log notes.
-    Open,
-}
-
-impl Call for Guard {
-    type Reply = Stamp;
-
-    fn run(self, cx: &Context<'_>) -> Result<Stamp> {
+impl Handler for Guard {
+    fn run(self, cx: &Context<'_>) -> Result<PolicyStamp> {
         cx.delivering(self.fs, |_, _, access, audit| {
             let needs_no_permit = match self.usage {
                 Usage::Enter => self.path.is_root() || access.readable.may_reach(&self.path),

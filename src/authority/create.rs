@@ -1,17 +1,15 @@
 //! Creating an FS, all or nothing. Between `BeginCreate` and `EndCreate` it takes its first commit, listed nowhere.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::governance::owner_grant;
-use super::{Call, Context, OpenFs, governance, mirror};
+use super::governance::{self, owner_grant};
+use super::{Context, Handler, OpenFs, mirror};
+use crate::api::{Backing, BeginCreate, EndCreate, NewFs};
 use crate::base::disk::overlap;
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
-use crate::base::ids::FsId;
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::config::{Creator, Profile, Storage};
@@ -19,7 +17,7 @@ use crate::control::Mode;
 use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
 use crate::control::leases::Lease;
 use crate::policy::capability::words;
-use crate::policy::signing::{Domain, PrivateKey, Signature};
+use crate::policy::signing::{Domain, PrivateKey};
 use crate::records::{Charter, CharterRecord, EventKind, FsRecord, SchemaVersion, key};
 use crate::source::{Durability, Location};
 use crate::{Code, Error, Result};
@@ -27,23 +25,6 @@ use crate::{Code, Error, Result};
 /// Stands as the profile of directories that were taken over.
 const TAKEN_OVER: &str = "_init";
 const ABANDONED_AFTER: Millis = 24 * 60 * 60 * 1000;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Backing {
-    Profile(String),
-    /// An existing directory, by its canonical path.
-    TakeOver(PathBuf),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct BeginCreate {
-    pub fs: FsId,
-    pub name: String,
-    pub backing: Backing,
-    pub created_at_ms: Millis,
-    /// Over [`owner_grant`].
-    pub signature: Signature,
-}
 
 impl BeginCreate {
     fn locate(&self, cx: &Context<'_>) -> Result<(String, Location)> {
@@ -105,18 +86,7 @@ fn take_turn(cx: &Context<'_>) -> Result<Lease> {
     turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long"))
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct NewFs {
-    #[serde(flatten)]
-    pub definition: FsDefinition,
-    /// What the backing source cannot promise.
-    #[serde(default)]
-    pub warnings: Vec<String>,
-}
-
-impl Call for BeginCreate {
-    type Reply = NewFs;
-
+impl Handler for BeginCreate {
     fn run(self, cx: &Context<'_>) -> Result<NewFs> {
         check_name("FS", &self.name)?;
         let (profile, location) = self.locate(cx)?;
@@ -187,16 +157,7 @@ fn undo_unless_in_use(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct EndCreate {
-    pub fs: FsId,
-    /// Over the [`Charter`]. Without one, everything is rolled back.
-    pub signature: Option<Signature>,
-}
-
-impl Call for EndCreate {
-    type Reply = ();
-
+impl Handler for EndCreate {
     fn run(self, cx: &Context<'_>) -> Result<()> {
         let _turn = take_turn(cx)?;
         let (row, fs) = cx.control().read(|tx| Ok((tx.fs(self.fs)?, cx.open(tx, self.fs)?)))?;

@@ -3,34 +3,24 @@
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::Access;
-use super::commit::{FinishCommit, Writer, check_not_failed};
-use super::{Call, Context, OpenFs, mirror};
+use super::commit::{Writer, check_not_failed};
+use super::{Context, Handler, OpenFs, mirror};
+use crate::api::{DiscardDrift, DiscardedDrift, Drift, DriftReport, FinishCommit, ListDrift, StageDrift, StagedDrift};
 use crate::base::hash::Hash;
-use crate::base::ids::{CommitId, FsId};
 use crate::base::time;
 use crate::control::Mode;
 use crate::ignore_rules::RULE_FILES;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Commit, EventKind, Materialization};
-use crate::source::{
-    Difference, Displaced, Expected, Found, LeftOut, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck,
-};
-use crate::staging::{StagedChange, Staging};
+use crate::source::{Difference, Expected, Found, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck};
+use crate::staging::Staging;
 use crate::store::diff::NodeChange;
-use crate::store::{Change, Entry, Kind, Op};
+use crate::store::{Change, Entry};
 use crate::{Code, Error, RepoPath, Result};
-
-#[derive(Serialize, Deserialize)]
-pub struct Drift {
-    pub path: RepoPath,
-    pub op: Op,
-    pub kind: Kind,
-}
 
 /// Its shape alone: a scan does not hash what plainly differs.
 fn outline(difference: &Difference) -> Change {
@@ -90,42 +80,15 @@ fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -
     Ok((head, scan))
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ListDrift {
-    pub fs: FsId,
-    #[serde(default)]
-    pub options: ScanOptions,
-}
-
-impl Call for ListDrift {
-    type Reply = (Vec<Drift>, Vec<LeftOut>);
-
+impl Handler for ListDrift {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         let (_, scan) = scan(cx, &fs, &access, &self.options)?;
-        Ok((describe(&scan.differences), scan.left_out))
+        Ok(DriftReport { paths: describe(&scan.differences), left_out: scan.left_out })
     }
 }
 
-/// Snapshots the outside edits, for the caller to sign and submit like any commit.
-#[derive(Serialize, Deserialize)]
-pub struct StageDrift {
-    pub fs: FsId,
-    /// The caller's snapshot, which it has begun.
-    pub commit: CommitId,
-    pub options: ScanOptions,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct StagedDrift {
-    pub base: Option<CommitId>,
-    pub changes: Vec<StagedChange>,
-    pub left_out: Vec<LeftOut>,
-}
-
-impl Call for StageDrift {
-    type Reply = StagedDrift;
-
+impl Handler for StageDrift {
     fn run(self, cx: &Context<'_>) -> Result<StagedDrift> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
         let outside = FinishCommit(fs.id).run(cx)?.outside;
@@ -145,25 +108,15 @@ impl Call for StageDrift {
     }
 }
 
-/// Puts the head's content back. What it displaces is kept.
-#[derive(Serialize, Deserialize)]
-pub struct DiscardDrift {
-    pub fs: FsId,
-    #[serde(default)]
-    pub options: ScanOptions,
-}
-
-impl Call for DiscardDrift {
-    type Reply = (Vec<Drift>, Vec<Displaced>);
-
+impl Handler for DiscardDrift {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Commit))?;
         // A first look keeps a discard that has nothing to do from holding up the writers.
         if scan(cx, &fs, &access, &self.options)?.1.differences.is_empty() {
-            return Ok(Default::default());
+            return Ok(DiscardedDrift { paths: Vec::new(), displaced: Vec::new() });
         }
         let (discarded, outside) = Writer::run(cx, &fs, &access, |writer| self.discard(cx, &fs, &access, writer))?;
-        Ok((discarded, outside.displaced))
+        Ok(DiscardedDrift { paths: discarded, displaced: outside.displaced })
     }
 }
 

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::access::Access;
-use super::pages::{List, Page, ROWS_AT_ONCE};
+use super::pages::{Page, PagedHandler, ROWS_AT_ONCE};
 use super::{Authority, Caller, Context, OpenFs, history, mirror, proposals};
-use crate::base::ids::{EventId, FsId};
+use crate::api::{Cursor, EVENTS_PER_PAGE, ListEvents};
+use crate::base::ids::FsId;
 use crate::control::{Tx, Wakeups};
 use crate::records::{Event, EventKind};
 use crate::{Error, Result};
-
-pub const PAGE: u64 = 1000;
 
 /// Fields that name no path, whatever the event.
 const HARMLESS: [&str; 18] = [
@@ -36,22 +33,6 @@ const HARMLESS: [&str; 18] = [
     "onto",
 ];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum Cursor {
-    Seq(u64),
-    Event(EventId),
-}
-
-impl std::str::FromStr for Cursor {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let cursor = text.parse().map(Self::Seq).or_else(|_| text.to_owned().try_into().map(Self::Event));
-        cursor.map_err(|_| Error::invalid(format!("`{text}` is neither a sequence number nor an event id")))
-    }
-}
-
 impl Cursor {
     fn seq(&self, tx: &Tx<'_>, fs: &OpenFs) -> Result<u64> {
         match self {
@@ -61,16 +42,6 @@ impl Cursor {
             }),
         }
     }
-}
-
-/// At most a [`PAGE`] at a time.
-#[derive(Serialize, Deserialize)]
-pub struct ListEvents {
-    pub fs: FsId,
-    pub after: Cursor,
-    pub limit: u64,
-    /// Also check each event's file in the backing source.
-    pub validate: bool,
 }
 
 fn redact(tx: &Tx<'_>, fs: &OpenFs, access: &Access, mut event: Event) -> Result<Event> {
@@ -90,14 +61,13 @@ fn redact(tx: &Tx<'_>, fs: &OpenFs, access: &Access, mut event: Event) -> Result
     Ok(event)
 }
 
-impl List for ListEvents {
-    type Item = Event;
-
+impl PagedHandler for ListEvents {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<Event>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let mut after = self.after.seq(tx, fs)?;
             loop {
-                let events = tx.events_after(fs.id, after, ROWS_AT_ONCE.min(self.limit.min(PAGE) - page.len()))?;
+                let events =
+                    tx.events_after(fs.id, after, ROWS_AT_ONCE.min(self.limit.min(EVENTS_PER_PAGE) - page.len()))?;
                 let is_last = (events.len() as u64) < ROWS_AT_ONCE;
                 for event in events {
                     if self.validate {
@@ -113,13 +83,6 @@ impl List for ListEvents {
                 }
             }
         })
-    }
-
-    fn skip(&mut self, events: &[Event]) {
-        if let Some(last) = events.last() {
-            self.after = Cursor::Seq(last.seq);
-        }
-        self.limit = self.limit.min(PAGE).saturating_sub(events.len() as u64);
     }
 }
 

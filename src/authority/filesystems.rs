@@ -1,33 +1,24 @@
 //! Finding filesystems, their state, and being let in to one.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::Access;
-use super::{Call, Context, commit, mirror};
-use crate::base::ids::{CommitId, CredentialId, FsId, ProfileId};
+use super::{Context, Handler, commit, mirror};
+use crate::api::{
+    AttachTicket, Attached, BackingDir, FsState, FsSummary, GetFsState, ListBackingDirs, ListFs, PrepareAttach,
+    ResolveFs,
+};
+use crate::base::ids::{CredentialId, FsId};
 use crate::base::time;
 use crate::control::agents::CredentialBinding;
 use crate::control::filesystems::{FsRow, unknown_fs};
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
-use crate::policy::capability::{Capabilities, Role};
 use crate::policy::region::Target;
-use crate::records::{EventKind, FsRecord, Materialization};
+use crate::records::{EventKind, Materialization};
 use crate::{Code, Error, Result};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FsSummary {
-    #[serde(flatten)]
-    pub record: FsRecord,
-    pub source_name: String,
-    pub head_commit_id: Option<CommitId>,
-    pub role: Option<Role>,
-    pub capabilities: Capabilities,
-}
 
 impl FsSummary {
     pub(super) fn new(row: FsRow, access: &Access) -> Self {
@@ -76,24 +67,13 @@ fn ready(tx: &Tx<'_>) -> Result<impl Iterator<Item = FsRow>> {
     Ok(tx.filesystems()?.into_iter().filter(|row| row.ready))
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ListFs;
-
-impl Call for ListFs {
-    type Reply = Vec<FsSummary>;
-
+impl Handler for ListFs {
     fn run(self, cx: &Context<'_>) -> Result<Vec<FsSummary>> {
         cx.control().read(|tx| ready(tx)?.filter_map(|row| cx.summary(tx, row).transpose()).collect())
     }
 }
 
-/// By exact id, else by source name, else by name.
-#[derive(Serialize, Deserialize)]
-pub struct ResolveFs(pub String);
-
-impl Call for ResolveFs {
-    type Reply = FsId;
-
+impl Handler for ResolveFs {
     fn run(self, cx: &Context<'_>) -> Result<FsId> {
         let Self(word) = self;
         cx.control().read(|tx| {
@@ -125,20 +105,7 @@ impl Call for ResolveFs {
     }
 }
 
-/// The directories on this machine that back an FS. No working copy may overlap one.
-#[derive(Serialize, Deserialize)]
-pub struct ListBackingDirs;
-
-#[derive(Serialize, Deserialize)]
-pub struct BackingDir {
-    pub fs: FsId,
-    pub root: PathBuf,
-    pub taken_over: bool,
-}
-
-impl Call for ListBackingDirs {
-    type Reply = Vec<BackingDir>;
-
+impl Handler for ListBackingDirs {
     fn run(self, cx: &Context<'_>) -> Result<Vec<BackingDir>> {
         let describe = |FsRow { definition, .. }| BackingDir {
             fs: definition.record.fs_id,
@@ -149,23 +116,7 @@ impl Call for ListBackingDirs {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct GetFsState(pub FsId);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct FsState {
-    pub summary: FsSummary,
-    pub materialization: Materialization,
-    /// The head is not materialized, and nobody is working on it.
-    pub needs_repair: bool,
-    pub last_seq: u64,
-    pub may_commit: bool,
-    pub share_waiting: bool,
-}
-
-impl Call for GetFsState {
-    type Reply = FsState;
-
+impl Handler for GetFsState {
     fn run(self, cx: &Context<'_>) -> Result<FsState> {
         let (fs, _) = cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?;
         mirror::validate(cx, &fs)?;
@@ -194,21 +145,7 @@ impl Call for GetFsState {
     }
 }
 
-/// Checks that the caller may attach, and gives what a working copy starts from. Changes nothing.
-#[derive(Serialize, Deserialize)]
-pub struct PrepareAttach(pub FsId);
-
-#[derive(Serialize, Deserialize)]
-pub struct AttachTicket {
-    pub name: String,
-    pub source_profile_id: ProfileId,
-    pub head: Option<CommitId>,
-    pub materialization: Materialization,
-}
-
-impl Call for PrepareAttach {
-    type Reply = AttachTicket;
-
+impl Handler for PrepareAttach {
     fn run(self, cx: &Context<'_>) -> Result<AttachTicket> {
         mirror::validate(cx, &cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?.0)?;
         cx.reading(self.0, |tx, fs, access| {
@@ -226,17 +163,7 @@ impl Call for PrepareAttach {
     }
 }
 
-/// Announces a working copy once it is mounted.
-#[derive(Serialize, Deserialize)]
-pub struct Attached {
-    pub fs: FsId,
-    pub mount_id: crate::base::ids::MountId,
-    pub base: Option<CommitId>,
-}
-
-impl Call for Attached {
-    type Reply = CredentialBinding;
-
+impl Handler for Attached {
     fn run(self, cx: &Context<'_>) -> Result<CredentialBinding> {
         let (fs, binding) = cx.control().run(Mode::Announce(self.fs), |tx| {
             let (fs, _) = cx.admit(tx, self.fs, Action::Read)?;

@@ -1,59 +1,24 @@
 //! Commits as a reader may see them, their names, and tags.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::access::Access;
-use super::pages::{List, Page, ROWS_AT_ONCE};
-use super::{Call, Context, OpenFs, mirror};
-use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
+use super::pages::{Page, PagedHandler, ROWS_AT_ONCE};
+use super::{Context, Handler, OpenFs, mirror};
+use crate::api::{CommitView, GetCommit, Log, ReviewView, SetTag};
+use crate::base::ids::{CommitId, FsId, ProposalId};
 use crate::base::text::check_name;
-use crate::base::time::Millis;
 use crate::control::commits::unknown_commit;
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::review::Finding;
-use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, Review, StagingSnapshot};
+use crate::records::{Commit, EventKind, Review};
 use crate::store::diff::{Everything, NodeChange, View as _};
 use crate::store::object::ObjectRef;
 use crate::{Error, RepoPath, Result};
 
 const HEAD: &str = "HEAD";
-
-/// The optional fields are withheld when the commit touches a path that the reader cannot see.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CommitView {
-    pub commit_id: CommitId,
-    pub fs_id: FsId,
-    pub parent_commit_id: Option<CommitId>,
-    pub base_commit_id: Option<CommitId>,
-    pub agent_id: AgentId,
-    pub agent_name: String,
-    pub actor_agent_id: AgentId,
-    pub actor_name: String,
-    pub summary: Option<String>,
-    pub authorized_by: Option<AuthorizedBy>,
-    pub staging_snapshot: Option<StagingSnapshot>,
-    pub path_count: Option<usize>,
-    pub created_at_ms: Millis,
-    pub materialization_state: Materialization,
-    pub materialized_at_ms: Option<Millis>,
-    pub error: Option<String>,
-    pub tags: Vec<String>,
-    /// Set if it merges a proposal. Its actor is then whoever merged it.
-    pub review: Option<ReviewView>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReviewView {
-    pub proposal_id: ProposalId,
-    /// The author, or its run.
-    pub proposed_by: String,
-    pub approvers: Vec<String>,
-    /// Those that passed.
-    pub checks: Vec<String>,
-}
 
 impl ReviewView {
     fn new(tx: &Tx<'_>, Review { proposal, verdicts }: &Review) -> Result<Self> {
@@ -153,29 +118,10 @@ fn resolve(tx: &Tx<'_>, fs: FsId, word: &str) -> Result<Commit> {
     tx.commits_from(fs, height, None, 1)?.pop().ok_or_else(|| unknown_commit(word))
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct GetCommit {
-    pub fs: FsId,
-    pub name: String,
-}
-
-impl Call for GetCommit {
-    type Reply = CommitView;
-
+impl Handler for GetCommit {
     fn run(self, cx: &Context<'_>) -> Result<CommitView> {
         cx.reading(self.fs, |tx, fs, access| CommitView::new(tx, fs, access, resolve(tx, fs.id, &self.name)?))
     }
-}
-
-/// Newest first.
-#[derive(Serialize, Deserialize)]
-pub struct Log {
-    pub fs: FsId,
-    /// The head, if not given.
-    pub from: Option<CommitId>,
-    pub path: RepoPath,
-    pub agent: Option<String>,
-    pub limit: u64,
 }
 
 impl Log {
@@ -208,9 +154,7 @@ impl Log {
     }
 }
 
-impl List for Log {
-    type Item = CommitView;
-
+impl PagedHandler for Log {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<CommitView>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let by = self.agent.as_deref().map(|word| tx.agent(word)).transpose()?.map(|agent| agent.agent_id);
@@ -232,24 +176,9 @@ impl List for Log {
             if is_known_path { Ok(()) } else { Err(self.path.unknown("any commit")) }
         })
     }
-
-    fn skip(&mut self, commits: &[CommitView]) {
-        self.from = commits.last().and_then(|last| last.parent_commit_id);
-        self.limit = self.limit.saturating_sub(commits.len() as u64);
-    }
 }
 
-/// A tag names a state of the whole FS, so setting one needs `deploy` on all of it.
-#[derive(Serialize, Deserialize)]
-pub struct SetTag {
-    pub fs: FsId,
-    pub name: String,
-    pub commit: Option<String>,
-}
-
-impl Call for SetTag {
-    type Reply = CommitId;
-
+impl Handler for SetTag {
     fn run(self, cx: &Context<'_>) -> Result<CommitId> {
         check_name("tag", &self.name)?;
         if self.name.eq_ignore_ascii_case(HEAD) {

@@ -3,50 +3,22 @@
 //! An installation has a long-lived login token. A service takes that for one thing only: issuing a short-lived
 //! credential, which every other request carries. Both are stored as hashes.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Authority, Call, Caller, Context};
+use super::{Authority, Caller, Context, Handler};
+use crate::api::{Credential, ListAgents, Registered, Registration};
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, CredentialId, InstallationId, random_bytes};
+use crate::base::ids::{AgentId, CredentialId, InstallationId, new_token};
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::control::agents::{Agent, CredentialBinding, Installation};
 use crate::control::{Mode, Tx};
-use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
 const INVITE_LIFE: Millis = 7 * 24 * 60 * 60 * 1000;
-
-#[derive(Serialize, Deserialize)]
-pub struct Registration {
-    pub name: String,
-    pub invite: Option<String>,
-    pub public_key: PublicKey,
-    /// Of the login token, which the installation makes and keeps.
-    pub token_hash: Hash,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Registered {
-    pub agent: Agent,
-    pub installation_id: InstallationId,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Credential {
-    pub token: String,
-    /// A span, so that the client's clock does not matter.
-    pub life_ms: Millis,
-}
 
 /// What a good token turned out to be.
 pub enum Bearer {
     Credential { expires_at_ms: Millis },
     Login,
-}
-
-pub fn new_token() -> String {
-    hex::encode(random_bytes::<32>())
 }
 
 pub fn not_logged_in() -> Error {
@@ -181,12 +153,7 @@ impl Authority {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ListAgents;
-
-impl Call for ListAgents {
-    type Reply = Vec<Agent>;
-
+impl Handler for ListAgents {
     fn run(self, cx: &Context<'_>) -> Result<Vec<Agent>> {
         cx.control().read(|tx| tx.agents())
     }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::governance::listing::GrantView;
 use super::{Context, OpenFs, ledger};
+use crate::api::GrantView;
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::InstallationId;

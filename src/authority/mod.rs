@@ -1,6 +1,6 @@
 //! The authority: the one place that checks grants, and the only one that touches a backing source.
 //!
-//! Each operation is a [`Call`], a plain value with a plain reply, so that it can run in this process or in another.
+//! It has a [`Handler`] for each request in [`crate::api`]. The same handler runs in a client's process and in a service.
 
 pub mod access;
 pub mod collect;
@@ -30,11 +30,10 @@ use std::time::Duration;
 
 use quick_cache::sync::Cache;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use self::access::{Access, AccessCache};
 use self::commit::WriterQueue;
-use self::pages::Reply;
+use crate::api::{Reply, Request};
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 use crate::config::Config;
 use crate::control::commits::unknown_commit;
@@ -50,19 +49,13 @@ use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
 use crate::{Code, Error, Result};
 
-pub trait Call: Serialize + DeserializeOwned {
-    type Reply: Serialize + DeserializeOwned;
-
+/// Carries out one kind of request.
+pub trait Handler: Request {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply>;
 
-    /// Runs it for a client of the service, which gets a long list a page at a time.
-    fn run_for_client(self, cx: &Context<'_>) -> Result<Reply<Self::Reply>> {
+    /// Runs the request for a client of the service, which gets a long list a page at a time.
+    fn run_paged(self, cx: &Context<'_>) -> Result<Reply<Self::Reply>> {
         Ok(Reply { value: self.run(cx)?, is_partial: false })
-    }
-
-    /// The client's side of [`Self::run_for_client`].
-    fn ask_service(self, ask: impl Fn(&Self) -> Result<Reply<Self::Reply>>) -> Result<Self::Reply> {
-        Ok(ask(&self)?.value)
     }
 }
 

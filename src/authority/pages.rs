@@ -1,35 +1,20 @@
-//! Calls whose reply is a list of any length. A service gives it a page at a time, and the client joins the pages.
+//! Fills the reply to a request for a list, up to the size that a service sends at once.
 
 use std::io::{self, Write};
 
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::{Call, Context};
+use super::{Context, Handler};
 use crate::Result;
+use crate::api::{Paged, Reply};
 use crate::base::limits;
 
 /// How many rows a list reads from the control store at a time. A row can hold a long commit message.
 pub(super) const ROWS_AT_ONCE: u64 = 64;
 
-pub struct Reply<T> {
-    pub value: T,
-    /// The value is only the first page of a list.
-    pub is_partial: bool,
-}
-
-pub trait List: Serialize + DeserializeOwned {
-    type Item: Serialize + DeserializeOwned;
-
+pub trait PagedHandler: Paged {
     /// Adds items in their order, until there are no more or the page refuses one.
     fn fill(&self, cx: &Context<'_>, page: &mut Page<Self::Item>) -> Result<()>;
-
-    /// Turns this into the call for what follows `items`.
-    fn skip(&mut self, items: &[Self::Item]);
-
-    fn join(all: &mut Vec<Self::Item>, items: Vec<Self::Item>) {
-        all.extend(items);
-    }
 }
 
 pub struct Page<T> {
@@ -77,7 +62,7 @@ impl<T: Serialize> Page<T> {
         self.items.len() as u64
     }
 
-    pub fn filled_by(mut self, list: &impl List<Item = T>, cx: &Context<'_>) -> Result<Reply<Vec<T>>> {
+    pub fn filled_by(mut self, list: &impl PagedHandler<Item = T>, cx: &Context<'_>) -> Result<Reply<Vec<T>>> {
         list.fill(cx, &mut self)?;
         Ok(Reply { value: self.items, is_partial: self.is_cut })
     }
@@ -97,26 +82,12 @@ impl Write for Countdown {
     }
 }
 
-impl<L: List> Call for L {
-    type Reply = Vec<L::Item>;
-
+impl<P: PagedHandler> Handler for P {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         Ok(Page::unbounded().filled_by(&self, cx)?.value)
     }
 
-    fn run_for_client(self, cx: &Context<'_>) -> Result<Reply<Self::Reply>> {
+    fn run_paged(self, cx: &Context<'_>) -> Result<Reply<Self::Reply>> {
         Page::of_bytes(limits::PAGE_BYTES).filled_by(&self, cx)
-    }
-
-    fn ask_service(mut self, ask: impl Fn(&Self) -> Result<Reply<Self::Reply>>) -> Result<Self::Reply> {
-        let mut all = Vec::new();
-        loop {
-            let page = ask(&self)?;
-            self.skip(&page.value);
-            L::join(&mut all, page.value);
-            if !page.is_partial {
-                return Ok(all);
-            }
-        }
     }
 }

@@ -3,10 +3,8 @@
 
 use std::collections::HashSet;
 
-use super::Context;
-use super::content::{FileRange, ReadFiles};
-use super::methods::Method;
-use super::trees::{Diff, ListDirs, Lookup};
+use super::{Context, Handler};
+use crate::api::{Diff, FileRange, ListDirs, Lookup, Method, ReadFiles};
 use crate::base::error::Context as _;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::text::some_of;
@@ -21,14 +19,14 @@ const PATHS_AT_ONCE: usize = 4096;
 
 /// A way to the authority, for one caller.
 pub trait Ask {
-    fn call<C: Method>(&self, call: C) -> Result<C::Reply>;
+    fn call<C: Method + Handler>(&self, call: C) -> Result<C::Reply>;
     /// The whole of a file that is known to be small enough to hold.
     fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>>;
 }
 
 impl Ask for Context<'_> {
-    fn call<C: Method>(&self, call: C) -> Result<C::Reply> {
-        call.answer(self)
+    fn call<C: Method + Handler>(&self, call: C) -> Result<C::Reply> {
+        self.answer(call)
     }
 
     fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>> {
@@ -87,7 +85,7 @@ impl<A: Ask> Replay<'_, A> {
     fn names_in(&self, dir: &RepoPath) -> Result<Vec<RepoPath>> {
         let list = |commit| ListDirs::one(self.staging.fs, commit, dir.clone());
         let listed = self.onto.map(|onto| self.authority.call(list(onto))).transpose()?.unwrap_or_default();
-        Ok(listed.iter().flat_map(|(_, children)| children).map(|(name, _)| dir.join(name)).collect())
+        Ok(listed.iter().flat_map(|listed| &listed.entries).map(|(name, _)| dir.join(name)).collect())
     }
 
     /// `None` is a conflict.

@@ -1,28 +1,20 @@
 //! A run's identity. It holds no grant of its own: it borrows its starter's rights, within bounds, for a short time.
 
-use serde::{Deserialize, Serialize};
-
-use super::identity::Registered;
-use super::{Call, Context};
-use crate::base::hash::Hash;
+use super::{Context, Handler};
+use crate::api::{RUN_RIGHTS_LIFE, Registered, RenewRun, StartRun};
 use crate::base::ids::{AgentId, FsId, InstallationId};
-use crate::base::limits;
 use crate::base::text::check_name;
-use crate::base::time::{self, Millis};
-use crate::control::agents::{Agent, Installation, Loan};
+use crate::base::{limits, time};
+use crate::control::agents::{Agent, Installation, RunRights};
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::rights::Rule;
 use crate::policy::run::Bounds;
-use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
-/// How long a run's rights last unless its starter renews them.
-pub const LOAN_LIFE: Millis = 15 * 60 * 1000;
-
 impl Context<'_> {
-    fn lend(&self, tx: &Tx<'_>, fs: FsId, bounds: Bounds) -> Result<Loan> {
+    fn lend(&self, tx: &Tx<'_>, fs: FsId, bounds: Bounds) -> Result<RunRights> {
         limits::check("scopes of a run", bounds.scope.len(), limits::SCOPES_PER_GRANT)?;
         let (_, access) = self.admit(tx, fs, Action::Read)?;
         for action in [Action::Read].into_iter().chain(bounds.may_commit.then_some(Action::Commit)) {
@@ -31,30 +23,19 @@ impl Context<'_> {
                 return Err(access.denied(action.needs(), None, Rule::OutsideScope));
             }
         }
-        Ok(Loan {
+        Ok(RunRights {
             fs_id: fs,
             starter: self.caller.agent,
             starter_installation: self.caller.installation,
             principal: self.caller.principal(),
             room: self.caller.room.clone(),
             bounds,
-            expires_at_ms: time::now() + LOAN_LIFE,
+            expires_at_ms: time::now() + RUN_RIGHTS_LIFE,
         })
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct StartRun {
-    pub fs: FsId,
-    pub name: String,
-    pub bounds: Bounds,
-    pub public_key: PublicKey,
-    pub token_hash: Hash,
-}
-
-impl Call for StartRun {
-    type Reply = Registered;
-
+impl Handler for StartRun {
     fn run(self, cx: &Context<'_>) -> Result<Registered> {
         check_name("run", &self.name)?;
         cx.control().run(Mode::Write, |tx| {
@@ -78,16 +59,7 @@ impl Call for StartRun {
     }
 }
 
-/// Lends a run rights again or, with no bounds, takes them back. For its starter alone.
-#[derive(Serialize, Deserialize)]
-pub struct RenewRun {
-    pub run: InstallationId,
-    pub bounds: Option<Bounds>,
-}
-
-impl Call for RenewRun {
-    type Reply = ();
-
+impl Handler for RenewRun {
     fn run(self, cx: &Context<'_>) -> Result<()> {
         cx.control().run(Mode::Write, |tx| {
             let not_own = || Error::new(Code::GrantDenied, "that is no run of yours").with("rule", "other-agent");
@@ -96,7 +68,7 @@ impl Call for RenewRun {
             let fs = old.fs_id;
             installation.run = Some(match &self.bounds {
                 Some(bounds) => cx.lend(tx, fs, bounds.clone())?,
-                None => Loan { expires_at_ms: 0, ..old },
+                None => RunRights { expires_at_ms: 0, ..old },
             });
             tx.put_installation(&installation).and_then(|()| tx.policy_changed(fs))
         })

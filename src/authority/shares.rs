@@ -1,26 +1,15 @@
 //! Sharing: how an agent finds out about an FS that it may read.
 
-use serde::{Deserialize, Serialize};
-
-use super::filesystems::FsSummary;
 use super::ledger::Ledger;
-use super::{Call, Context};
+use super::{Context, Handler};
+use crate::api::{AcceptShare, AcceptedShare, FsSummary, ListOffers, Offer, ShareFs, UnshareFs};
 use crate::base::ids::{FsId, ShareId};
-use crate::base::time::{self, Millis};
-use crate::control::agents::CredentialBinding;
+use crate::base::time;
 use crate::control::shares::Share;
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::{Code, Error, Result};
-
-/// Sharing again keeps the share, and sets its expiry anew.
-#[derive(Serialize, Deserialize)]
-pub struct ShareFs {
-    pub fs: FsId,
-    pub agent: String,
-    pub expires_at_ms: Option<Millis>,
-}
 
 fn shares_of(tx: &Tx<'_>, fs: FsId, agent: &str) -> Result<Vec<Share>> {
     let mut shares = tx.shares_with(tx.agent(agent)?.agent_id, time::now())?;
@@ -28,9 +17,7 @@ fn shares_of(tx: &Tx<'_>, fs: FsId, agent: &str) -> Result<Vec<Share>> {
     Ok(shares)
 }
 
-impl Call for ShareFs {
-    type Reply = Share;
-
+impl Handler for ShareFs {
     fn run(self, cx: &Context<'_>) -> Result<Share> {
         cx.control().run(Mode::Write, |tx| {
             let (fs, _) = cx.admit(tx, self.fs, Action::Manage)?;
@@ -64,15 +51,7 @@ impl Call for ShareFs {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct UnshareFs {
-    pub fs: FsId,
-    pub agent: String,
-}
-
-impl Call for UnshareFs {
-    type Reply = Vec<Share>;
-
+impl Handler for UnshareFs {
     fn run(self, cx: &Context<'_>) -> Result<Vec<Share>> {
         cx.control().run(Mode::Write, |tx| {
             cx.admit(tx, self.fs, Action::Manage)?;
@@ -85,19 +64,7 @@ impl Call for UnshareFs {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Offer {
-    pub share: Share,
-    pub fs: FsSummary,
-}
-
-/// The shares whose FS the caller can still read.
-#[derive(Serialize, Deserialize)]
-pub struct ListOffers;
-
-impl Call for ListOffers {
-    type Reply = Vec<Offer>;
-
+impl Handler for ListOffers {
     fn run(self, cx: &Context<'_>) -> Result<Vec<Offer>> {
         cx.control().read(|tx| {
             let offer = |share: Share| Ok(cx.summary(tx, tx.fs(share.fs_id)?)?.map(|fs| Offer { share, fs }));
@@ -109,12 +76,7 @@ impl Call for ListOffers {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct AcceptShare(pub ShareId);
-
-impl Call for AcceptShare {
-    type Reply = (Offer, CredentialBinding);
-
+impl Handler for AcceptShare {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         cx.control().run(Mode::Write, |tx| {
             let now = time::now();
@@ -125,7 +87,8 @@ impl Call for AcceptShare {
             let (fs, access) = cx.admit(tx, share.fs_id, Action::Read)?;
             share.accepted_at_ms.get_or_insert(now);
             tx.put_share(&share)?;
-            Ok((Offer { share, fs: FsSummary::new(tx.fs(fs.id)?, &access) }, cx.bind_credential(tx, fs.id)?))
+            let offer = Offer { share, fs: FsSummary::new(tx.fs(fs.id)?, &access) };
+            Ok(AcceptedShare { offer, binding: cx.bind_credential(tx, fs.id)? })
         })
     }
 }

@@ -2,24 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::commit::is_published;
-use super::{Call, Context, OpenFs, mirror};
-use crate::base::ids::FsId;
+use super::{Context, Handler, OpenFs, mirror};
+use crate::api::Verify;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Materialization, key};
-use crate::source::ScanOptions;
-use crate::verify::{Audit, Extent, Kind, Report};
+use crate::verify::{Audit, Extent, ProblemKind, Report};
 use crate::{RepoPath, Result};
-
-#[derive(Serialize, Deserialize)]
-pub struct Verify {
-    pub fs: FsId,
-    /// For a directory that was taken over, which holds files that are not the FS's.
-    pub options: Option<ScanOptions>,
-}
 
 /// The height of the last commit that no writer is at work on.
 fn height_at_rest(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
@@ -30,9 +20,7 @@ fn height_at_rest(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     Ok(head.height - u64::from(is_attended))
 }
 
-impl Call for Verify {
-    type Reply = Report;
-
+impl Handler for Verify {
     fn run(self, cx: &Context<'_>) -> Result<Report> {
         let (fs, access) = cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         access.check(Action::Read, Target::Beneath(&RepoPath::root()))?;
@@ -43,10 +31,10 @@ impl Call for Verify {
 
         let mut audit = Audit::begin(fs.source.clone(), Extent::UpTo(height))?;
         if charter.is_none_or(|known| known.charter != audit.charter) {
-            audit.find(Kind::Record, key::CHARTER, "is not the one that the control store has");
+            audit.find(ProblemKind::Record, key::CHARTER, "is not the one that the control store has");
         }
         if audit.report.events < row.mirrored_seq || audit.report.commits < height {
-            audit.find(Kind::Record, "events", "end before those of the control store");
+            audit.find(ProblemKind::Record, "events", "end before those of the control store");
         }
         for open in cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, true, u64::MAX))? {
             let base = cx.control().read(|tx| fs.root(tx, open.proposal.base_commit_id))?;

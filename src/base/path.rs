@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Code, Error, Result};
@@ -18,7 +19,7 @@ pub const TEMPORARY: &str = ".section-tmp-";
 pub const KEPT: &str = ".section-kept-";
 
 /// A UTF-8, slash-separated path below the root, with no empty, `.` or `..` segment. The root is "".
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct RepoPath(String);
 

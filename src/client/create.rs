@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Client, Draft};
-use crate::authority::commit::{Landed, PLANTED, check_summary};
-use crate::authority::content::GetSight;
-use crate::authority::create::{Backing, BeginCreate, EndCreate, NewFs};
-use crate::authority::drift::{StageDrift, StagedDrift};
+use crate::api::{
+    Backing, BeginCreate, EndCreate, GetReadScope, Landed, NewFs, StageDrift, StagedDrift, check_summary,
+};
+use crate::authority::commit::PLANTED;
 use crate::authority::governance::owner_grant;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
@@ -92,7 +92,7 @@ impl Client {
         let (mut paths, before): (Vec<RepoPath>, _) =
             (ignored.filter_map(LeftOut::repo_path).collect(), self.last_ignored(fs)?);
         // The list is the whole home's, and an agent that sees a part cannot tell what has left it.
-        if !self.call(GetSight(fs))?.readable.is_everything() {
+        if !self.call(GetReadScope(fs))?.readable.is_everything() {
             paths.extend_from_slice(&before);
         }
         for unseen in left_out.iter().filter(|it| matches!(it.reason, Exclusion::Unreadable | Exclusion::Changing)) {

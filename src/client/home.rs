@@ -6,12 +6,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::remote::Http;
+use crate::api::{Registered, Registration};
 use crate::authority::Authority;
-use crate::authority::identity::{Registered, Registration, new_token};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, InstallationId};
+use crate::base::ids::{AgentId, InstallationId, new_token};
 use crate::base::time::{self, Millis};
 use crate::config::Config;
 use crate::control::agents::Agent;

@@ -14,17 +14,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::create::Imported;
 use self::home::{Home, Login};
 use self::remote::Remote;
-use crate::authority::commit::{Landed, Submit};
-use crate::authority::content::{FileRange, ReadFiles};
-use crate::authority::events::{Cursor, ListEvents, PAGE};
-use crate::authority::governance::{ApplyChange, Intent, Plan, PlanChange};
-use crate::authority::identity::ListAgents;
-use crate::authority::methods::Method;
+use crate::api::{
+    ApplyChange, Cursor, EVENTS_PER_PAGE, FileRange, Intent, Landed, ListAgents, ListEvents, Method, Plan, PlanChange,
+    ReadFiles, Request, Submit,
+};
 use crate::authority::replay::Ask;
-use crate::authority::{Authority, Call, Caller, Context, access};
+use crate::authority::{Authority, Caller, Context, Handler, access};
 use crate::base::error::Context as _;
 use crate::base::ids::{AgentId, CommitId, FsId};
 use crate::base::text::check_name;
@@ -36,6 +33,8 @@ use crate::source::{NO_PROGRESS, Progress};
 use crate::staging::{Origin, StagedChange, Staging};
 use crate::wire::{self, Answer, Follow, Rpc};
 use crate::{Code, Error, Result};
+
+pub use self::create::Imported;
 
 /// Between tries at a service that did not answer.
 const PAUSE: Duration = Duration::from_millis(300);
@@ -78,7 +77,7 @@ pub fn check_authority(config: Config) -> Result<()> {
 }
 
 impl Ask for Client {
-    fn call<C: Method>(&self, call: C) -> Result<C::Reply> {
+    fn call<C: Method + Handler>(&self, call: C) -> Result<C::Reply> {
         Client::call(self, call)
     }
 
@@ -155,22 +154,22 @@ impl Client {
             .map_err(|error| access::close_if_unreachable(error, &self.caller))
     }
 
-    pub fn call<C: Method>(&self, call: C) -> Result<C::Reply> {
+    pub fn call<C: Method + Handler>(&self, call: C) -> Result<C::Reply> {
         self.call_with(call, NO_PROGRESS)
     }
 
-    fn call_with<C: Method>(&self, call: C, progress: Progress<'_>) -> Result<C::Reply> {
+    fn call_with<C: Method + Handler>(&self, call: C, progress: Progress<'_>) -> Result<C::Reply> {
         match &self.route {
-            Route::Embedded(authority) => call.answer(&self.context(authority, progress)),
+            Route::Embedded(authority) => self.context(authority, progress).answer(call),
             Route::Remote(remote) => self.ask(remote, || self.probe(call)),
         }
     }
 
     /// Like `call`, but tries even a service that has been silent, which is how its return is noticed.
-    pub fn probe<C: Method>(&self, call: C) -> Result<C::Reply> {
+    pub fn probe<C: Method + Handler>(&self, call: C) -> Result<C::Reply> {
         match &self.route {
             Route::Embedded(_) => self.call(call),
-            Route::Remote(remote) => call.ask_service(|params| {
+            Route::Remote(remote) => call.fetch_whole(|params| {
                 remote.request(wire::RPC, &self.caller, &Rpc { method: C::NAME.to_owned(), params })?.reply()
             }),
         }
@@ -244,7 +243,7 @@ impl Client {
                 *cursor = Cursor::Seq(event.seq);
             }
             limit = limit.saturating_sub(page.len() as u64);
-            if (page.len() as u64) < PAGE {
+            if (page.len() as u64) < EVENTS_PER_PAGE {
                 return Ok(());
             }
         }
@@ -310,7 +309,7 @@ impl Client {
     }
 
     /// Sending it again is safe, since it finds itself by its id. So a lost answer is simply asked for again.
-    fn upload<C: Call>(
+    fn upload<C: Request>(
         &self,
         remote: &Remote,
         route: &str,

@@ -1,9 +1,8 @@
 //! The steps of a review that need this agent's signature.
 
 use super::{Client, Draft, Route};
-use crate::authority::Call;
-use crate::authority::commit::Landed;
-use crate::authority::proposals::{Judge, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose};
+use crate::api::{Landed, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose, SubmitVerdict};
+use crate::authority::Handler;
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::policy::review::{Finding, SignedVerdict, Verdict};
@@ -50,7 +49,7 @@ impl Client {
             finding,
         };
         let signature = self.login.key.sign(Domain::Verdict, &verdict);
-        self.call(Judge { signed: SignedVerdict { verdict, signature }, output })
+        self.call(SubmitVerdict { signed: SignedVerdict { verdict, signature }, output })
     }
 
     pub fn merge(&self, fs: FsId, proposal: &str) -> Result<Landed> {

@@ -13,9 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::home::Login;
+use crate::api::{Credential, Reply};
 use crate::authority::Caller;
-use crate::authority::identity::Credential;
-use crate::authority::pages::Reply;
 use crate::base::error::Context;
 use crate::base::time::{self, Millis};
 use crate::base::{disk, net};

@@ -1,9 +1,7 @@
 //! A new commit that undoes an earlier one, merged with whatever came since.
 
 use super::{Client, Draft};
-use crate::authority::commit::Landed;
-use crate::authority::content::GetSight;
-use crate::authority::history::CommitView;
+use crate::api::{CommitView, GetReadScope, Landed};
 use crate::authority::replay::Replay;
 use crate::source::NO_PROGRESS;
 use crate::staging::Staging;
@@ -17,7 +15,7 @@ impl Client {
             return Err(Error::new(Code::GrantDenied, format!("{name} touches paths outside your scope"))
                 .with("rule", "outside-scope"));
         };
-        let (head, staging) = (self.call(GetSight(fs))?.head, Staging::create(self.home.dir(), fs)?);
+        let (head, staging) = (self.call(GetReadScope(fs))?.head, Staging::create(self.home.dir(), fs)?);
         let by_hand = format!("run `section restore PATH --from {name}~1` in a working copy");
         let with_way_on = |error: Error| match error.code() {
             Code::MergeConflict => error.next(format!("edit them by hand, or {by_hand}, and commit")),

@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Client;
 use super::home::Home;
 use super::mounts::MountRecord;
-use crate::authority::identity::new_token;
-use crate::authority::runs::{RenewRun, StartRun};
+use crate::api::{RenewRun, StartRun};
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, FsId, InstallationId, ProposalId};
+use crate::base::ids::{AgentId, FsId, InstallationId, ProposalId, new_token};
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::config::Config;
@@ -129,13 +128,13 @@ impl Run {
         self.connect_with(home, self.starter_installation_id)
     }
 
-    pub fn lend(&self, starter: &Client, may_commit: bool) -> Result<()> {
+    pub fn renew_rights(&self, starter: &Client, may_commit: bool) -> Result<()> {
         let bounds = Some(Bounds { scope: self.scope.clone(), may_commit });
         starter.call(RenewRun { run: self.installation_id, bounds })
     }
 
     /// If this cannot be said, the rights lapse by themselves.
-    pub fn take_back(&self, starter: &Client) {
+    pub fn revoke_rights(&self, starter: &Client) {
         let taken = starter.call(RenewRun { run: self.installation_id, bounds: None });
         taken.unwrap_or_else(|error| tracing::debug!("the run's rights stand until they lapse: {error}"));
     }

@@ -1,5 +1,6 @@
 //! Agents, their installations and their credential bindings.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sql::values;
@@ -14,7 +15,7 @@ use crate::{Code, Error, Result};
 /// How long a binding stays on record after it has ended.
 const BINDING_MEMORY: Millis = 30 * 24 * 60 * 60 * 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Agent {
     pub agent_id: AgentId,
     pub name: String,
@@ -30,12 +31,12 @@ pub struct Installation {
     pub created_at_ms: Millis,
     pub revoked_at_ms: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run: Option<Loan>,
+    pub run: Option<RunRights>,
 }
 
 /// What makes an installation a run's: whose rights it borrows, and how far.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Loan {
+pub struct RunRights {
     pub fs_id: FsId,
     pub starter: AgentId,
     pub starter_installation: InstallationId,
@@ -47,7 +48,7 @@ pub struct Loan {
 }
 
 /// Notes that an installation was let in to an FS, or to a service. It holds no secret.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct CredentialBinding {
     pub credential_binding_id: CredentialId,
     pub fs_id: Option<FsId>,

@@ -1,5 +1,6 @@
 //! The log of what scoped agents read and wrote.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sql::values;
@@ -10,7 +11,7 @@ use crate::base::time::Millis;
 use crate::policy::scope::Scope;
 use crate::{RepoPath, Result};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Use {
@@ -18,7 +19,7 @@ pub enum Use {
     Write,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     pub fs_id: FsId,
     pub at_ms: Millis,

@@ -1,5 +1,6 @@
 //! The row that each FS has, with its head and counters.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sql::values;
@@ -12,7 +13,7 @@ use crate::source::Location;
 use crate::{Code, Error, Result};
 
 /// What never changes.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FsDefinition {
     pub record: FsRecord,
     pub profile: String,

@@ -1,5 +1,6 @@
 //! Shares: invitations that let an agent discover an FS. They confer no rights.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sql::values;
@@ -8,7 +9,7 @@ use crate::Result;
 use crate::base::ids::{AgentId, FsId, ShareId};
 use crate::base::time::Millis;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Share {
     pub share_id: ShareId,
     pub fs_id: FsId,

@@ -1,6 +1,7 @@
 //! A room's floor: what everyone who sees an agent's output may do. Within one member rights unite; across members
 //! they intersect. The intersection of nothing would be everything, so any doubt about who is present closes the room.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::capability::Capability;
@@ -15,7 +16,7 @@ pub struct Member {
 }
 
 /// An outage, not a policy: it differs from an open floor that happens to allow nothing.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(tag = "reason", rename_all = "snake_case")]
 pub enum Closed {
     #[strum(to_string = "there is no such room")]

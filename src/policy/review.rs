@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::action::Action;
@@ -12,7 +13,7 @@ use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 
 /// The approvals and checks apply to every proposal. Protection only decides what may not land without one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReviewRules {
     pub protect: Vec<Scope>,
@@ -29,7 +30,7 @@ impl Default for ReviewRules {
 }
 
 /// Who signed something, and in whose name.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Party {
     pub agent_id: AgentId,
     pub actor_agent_id: AgentId,
@@ -42,7 +43,7 @@ impl Party {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Finding {
     Approved {
@@ -67,7 +68,7 @@ impl Finding {
 }
 
 /// A proposal never changes, so its id and its hash say exactly what was seen.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Verdict {
     pub fs_id: FsId,
@@ -77,7 +78,7 @@ pub struct Verdict {
     pub finding: Finding,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SignedVerdict {
     pub verdict: Verdict,
@@ -85,7 +86,7 @@ pub struct SignedVerdict {
 }
 
 /// What stands between a proposal and its merge.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(tag = "need", rename_all = "snake_case")]
 pub enum Unmet {
     #[strum(to_string = "it has {given} of {required} approvals")]

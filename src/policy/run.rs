@@ -1,5 +1,6 @@
 //! The bounds of a run. They only ever narrow what its starter holds.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::capability::Capability;
@@ -7,7 +8,7 @@ use super::region::{Region, Target};
 use super::rights::Rule;
 use super::scope::Scope;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Bounds {
     pub scope: Vec<Scope>,
     pub may_commit: bool,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::limits;
@@ -12,7 +13,7 @@ use crate::{Error, RepoPath, Result};
 const EVERYTHING: &str = "**";
 const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '}', '\\'];
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Scope(Arc<Parsed>);
 

@@ -1,6 +1,7 @@
 //! Ed25519 signatures. Each kind of statement has its own domain tag, so that it verifies as nothing else.
 
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::Hash;
@@ -35,11 +36,19 @@ impl Domain {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct PrivateKey(#[serde(with = "hex")] [u8; 32]);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PublicKey(#[serde(with = "hex")] [u8; 32]);
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PublicKey(
+    #[serde(with = "hex")]
+    #[schemars(with = "String")]
+    [u8; 32],
+);
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signature(#[serde(with = "hex")] [u8; 64]);
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Signature(
+    #[serde(with = "hex")]
+    #[schemars(with = "String")]
+    [u8; 64],
+);
 
 impl PrivateKey {
     pub fn generate() -> Self {

@@ -221,13 +221,13 @@ impl AsRef<[u8]> for Unsent {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::authority::methods::NAMES;
+    use crate::api::METHOD_NAMES;
 
     /// A new method lands in `Read` unless it is given a lane, so this makes someone decide.
     #[test]
     fn only_reads_are_in_the_lane_for_reads() {
         let others = ["ask_hidden_rules", "broker_file", "check_changes", "diff", "explain", "log", "lookup"];
-        for method in NAMES.iter().filter(|method| Lane::of(method) == Lane::Read) {
+        for method in METHOD_NAMES.iter().filter(|method| Lane::of(method) == Lane::Read) {
             let is_named_as_a_read =
                 ["get_", "list_", "plan_", "prepare_", "resolve_"].iter().any(|start| method.starts_with(start));
             assert!(is_named_as_a_read || others.contains(method), "{method}");

@@ -15,7 +15,8 @@ use super::admission::{Member, Visitor};
 use super::handlers::Shared;
 use super::request::{self, Received};
 use crate::Result;
-use crate::authority::content::{Delivery, ReadFiles};
+use crate::api::ReadFiles;
+use crate::authority::content::Delivery;
 use crate::base::limits;
 use crate::wire::HEARTBEAT;
 

@@ -18,9 +18,8 @@ use super::accounts::Lane;
 use super::admission::{Member, REFUSAL_PAUSE, Visitor};
 use super::reply::{self, when_ready};
 use super::request::{self, Received, parse};
-use crate::authority::commit::{self, Submit};
-use crate::authority::proposals::Propose;
-use crate::authority::{Call, methods};
+use crate::api::{Propose, Submit};
+use crate::authority::{Handler, commit, methods};
 use crate::base::error::Context;
 use crate::base::limits;
 use crate::policy::action::Action;
@@ -128,7 +127,7 @@ pub async fn propose(State(service): Shared, visitor: Visitor, headers: HeaderMa
 }
 
 /// A call on one line, and then the bytes of the files that it names.
-async fn upload<C: Call + 'static>(
+async fn upload<C: Handler + 'static>(
     service: Arc<Service>,
     visitor: Visitor,
     headers: HeaderMap,
@@ -148,7 +147,7 @@ async fn upload<C: Call + 'static>(
     .await
 }
 
-async fn receive<C: Call + 'static>(
+async fn receive<C: Handler + 'static>(
     service: Arc<Service>,
     Member { caller, account, .. }: Member,
     body: Body,

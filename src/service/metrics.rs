@@ -12,7 +12,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::handlers::{PROBE_PAUSE, Shared};
-use crate::authority::{Caller, methods};
+use crate::api::METHOD_NAMES;
+use crate::authority::Caller;
 use crate::{Result, wire};
 
 type Labels = Vec<(&'static str, String)>;
@@ -41,7 +42,7 @@ impl Metrics {
     /// Only known words become labels, so that no client can make the metrics grow.
     pub fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: Result<T>) -> Result<T> {
         let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "content", "events"];
-        let method = methods::NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
+        let method = METHOD_NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
         let (code, seconds) = (
             outcome.as_ref().map_or_else(|error| error.code().to_string(), |_| "ok".to_owned()),
             began.elapsed().as_secs_f64(),

@@ -22,7 +22,8 @@ use super::handlers::Shared;
 use super::reply::{error_line, with_heartbeats};
 use super::request::{Received, parse};
 use crate::Result;
-use crate::authority::events::{Cursor, ListEvents, News, PAGE};
+use crate::api::{Cursor, EVENTS_PER_PAGE, ListEvents};
+use crate::authority::events::News;
 use crate::authority::pages::Page;
 use crate::base::ids::FsId;
 use crate::base::time;
@@ -133,7 +134,7 @@ impl Watcher {
 
     async fn read_for_itself(&mut self) -> Result<Option<Bytes>> {
         let (service, caller, account) = (self.service.clone(), self.member.caller.clone(), &self.member.account);
-        let list = ListEvents { fs: self.fs, after: Cursor::Seq(self.after), limit: PAGE, validate: false };
+        let list = ListEvents { fs: self.fs, after: Cursor::Seq(self.after), limit: EVENTS_PER_PAGE, validate: false };
         let read = move || {
             let page = Page::of_bytes(SMALL_BYTES / 2).filled_by(&list, &service.context(&caller, &service.scratch))?;
             let mut lines = Vec::new();

@@ -12,10 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::outside_edits::{Displaced, OutsideEdits};
-pub use self::recheck::{Expected, recheck};
 use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
 use crate::base::scratch::Freed;
@@ -29,7 +28,10 @@ use crate::store::reader::Store;
 use crate::store::{Change, Entry};
 use crate::{Code, Error, RepoPath, Result};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+pub use self::outside_edits::{Displaced, OutsideEdits};
+pub use self::recheck::{Expected, recheck};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "provider", rename_all = "snake_case")]
 pub enum Location {
     Fs {
@@ -147,7 +149,7 @@ pub struct Difference {
     pub state: Option<u128>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Exclusion {
     #[strum(to_string = "ignored")]
@@ -168,7 +170,7 @@ pub enum Exclusion {
 }
 
 /// Something that a scan did not take. A directory stands for all that it holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LeftOut {
     pub path: String,
     pub reason: Exclusion,
@@ -184,7 +186,7 @@ impl LeftOut {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ScanOptions {
     pub no_ignore: bool,

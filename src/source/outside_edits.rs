@@ -1,5 +1,6 @@
 //! What became of people's own files when plain files were written.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -10,7 +11,7 @@ use crate::{Error, RepoPath};
 const NAMED: usize = 1000;
 
 /// A file that was taken from its path, and whose bytes may be in no commit.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Displaced {
     pub path: RepoPath,
     pub kept_at: String,
@@ -19,7 +20,7 @@ pub struct Displaced {
     pub open: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OutsideEdits {
     pub displaced: Vec<Displaced>,

@@ -1,21 +1,29 @@
 //! What a path holds, and how a commit changes it. This is all that a client learns of the store.
 
 use bstr::BString;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RepoPath;
 use crate::base::hash::Hash;
 
 /// A directory carries no hash, since that would tell of files outside a reader's scope.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     Dir,
-    File { hash: Hash, size: u64, executable: bool },
-    Symlink { target: BString },
+    File {
+        hash: Hash,
+        size: u64,
+        executable: bool,
+    },
+    Symlink {
+        #[schemars(with = "Vec<u8>")]
+        target: BString,
+    },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
@@ -69,7 +77,7 @@ pub fn is_dir(entry: &Option<Entry>) -> bool {
     matches!(entry, Some(Entry::Dir))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Op {
@@ -89,7 +97,7 @@ impl Op {
 }
 
 /// Lists of changes are in tree order, and name every path beneath a directory that comes or goes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub path: RepoPath,
     pub old: Option<Entry>,

@@ -4,7 +4,7 @@
 //! the head exactly when nobody has touched their paths since.
 
 use super::change::{Branch, branches};
-use super::object::{self, HEADER, ObjectRef, Place};
+use super::object::{self, HEADER, ObjectRef, Placement};
 use super::reader::Store;
 use super::tree::{Child, Node, Tree};
 use super::{Change, Entry};
@@ -78,7 +78,7 @@ impl Editor<'_> {
         let (size, offset) = (bytes.len() as u64, self.pack.len() as u64);
         let hash = object::seal(&mut bytes);
         self.pack.extend(bytes);
-        Ok(Some(ObjectRef { hash, size, place: Place::Trees { commit: self.commit, offset } }))
+        Ok(Some(ObjectRef { hash, size, place: Placement::Trees { commit: self.commit, offset } }))
     }
 
     fn edit_child(&mut self, old: Option<&Node>, branch: &Branch<'_, Edit>, depth: usize) -> Result<Option<Node>> {

@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::{Hash, Hashing};
@@ -16,16 +17,16 @@ pub const PACKED_MAX: u64 = 4 << 20;
 /// Starts every file of the store, and names the format's version.
 pub const HEADER: &[u8; 8] = b"SECTOBJ1";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectRef {
     pub hash: Hash,
     pub size: u64,
-    pub place: Place,
+    pub place: Placement,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum Placement {
     Data { commit: CommitId, offset: u64 },
     Trees { commit: CommitId, offset: u64 },
     Alone,
@@ -61,9 +62,9 @@ impl ObjectFile {
 impl ObjectRef {
     pub fn location(&self) -> (ObjectFile, u64) {
         match self.place {
-            Place::Data { commit, offset } => (ObjectFile::Data(commit), offset),
-            Place::Trees { commit, offset } => (ObjectFile::Trees(commit), offset),
-            Place::Alone => (ObjectFile::Alone(self.hash), HEADER.len() as u64),
+            Placement::Data { commit, offset } => (ObjectFile::Data(commit), offset),
+            Placement::Trees { commit, offset } => (ObjectFile::Trees(commit), offset),
+            Placement::Alone => (ObjectFile::Alone(self.hash), HEADER.len() as u64),
         }
     }
 }

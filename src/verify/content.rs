@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Audit, Kind};
+use super::{Audit, ProblemKind};
 use crate::base::hash::Hashing;
 use crate::base::ids::CommitId;
 use crate::records::{Commit, CommitRecord, HeadRecord, Materialization, key};
@@ -20,7 +20,7 @@ impl Audit {
             Err(error) if matches!(error.code(), Code::MalformedSharedMetadata | Code::MissingCommitSnapshot) => {
                 let said = error.to_string();
                 let (file, fault) = said.split_once(' ').unwrap_or_default();
-                self.find(Kind::Object, file, fault);
+                self.find(ProblemKind::Object, file, fault);
                 Ok(None)
             }
             other => other.map(Some),
@@ -69,7 +69,7 @@ impl Audit {
             } else {
                 "is in no commit"
             };
-            self.find(Kind::File, difference.path, fault);
+            self.find(ProblemKind::File, difference.path, fault);
         }
         Ok(scan.left_out)
     }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 
 use super::records::Moment;
 use super::rights::RightsAtTheTime;
-use super::{Audit, Kind};
+use super::{Audit, ProblemKind};
 use crate::Result;
 use crate::base::ids::{AgentId, CommitId, GrantId, InstallationId};
 use crate::policy::record::{Body, Generation};
@@ -87,7 +87,7 @@ impl Audit {
             let expected = std::mem::replace(&mut self.report.events, seq) + 1;
             if seq != expected {
                 self.find(
-                    Kind::Record,
+                    ProblemKind::Record,
                     "events",
                     format_args!("lack number {expected}{}", if seq > expected + 1 { " and more" } else { "" }),
                 );
@@ -118,7 +118,7 @@ impl Audit {
         self.check_settled(&replay);
         self.report.head_commit_id = replay.head.map(|(id, _)| id);
         if head.is_some_and(|head| head.height <= self.last_height && head.commit_id != self.report.head_commit_id) {
-            self.find(Kind::Record, key::HEAD, "does not name the last commit that the events announce");
+            self.find(ProblemKind::Record, key::HEAD, "does not name the last commit that the events announce");
         }
         let readable = replay.parent.as_ref().map(|commit| commit.commit_id) == self.report.head_commit_id;
         self.head_tree = readable.then(|| replay.parent.and_then(|commit| commit.root_tree));
@@ -132,9 +132,9 @@ impl Audit {
                 audit.fetch::<IgnoredAny>(&key::policy(audit.report.policy_records + 1)).map(|it| it.is_ok())
             };
             match says_revoked {
-                Some(false) if is_revoked => self.find(Kind::Record, key, "is from before its revocation"),
+                Some(false) if is_revoked => self.find(ProblemKind::Record, key, "is from before its revocation"),
                 Some(true) if !is_revoked && !has_grown(self)? => {
-                    self.find(Kind::Record, key, "tells of a revocation that is missing")
+                    self.find(ProblemKind::Record, key, "tells of a revocation that is missing")
                 }
                 _ => {}
             }
@@ -153,7 +153,7 @@ impl Audit {
             Err(_) => self.read::<IgnoredAny>(key)?.is_none(),
         };
         if !is_leftover {
-            self.find(Kind::Record, key, "is announced by no event");
+            self.find(ProblemKind::Record, key, "is announced by no event");
         }
         Ok(())
     }
@@ -163,9 +163,9 @@ impl Audit {
         let recorded =
             replay.parent.as_ref().filter(|commit| commit.commit_id == id).map(|commit| commit.materialization_state);
         if state != Materialization::Materialized {
-            self.find(Kind::Record, key::commit(id), "has no event that says its files were written");
+            self.find(ProblemKind::Record, key::commit(id), "has no event that says its files were written");
         } else if recorded.is_some_and(|recorded| recorded != state) {
-            self.find(Kind::Record, key::commit(id), "is from before its files were written");
+            self.find(ProblemKind::Record, key::commit(id), "is from before its files were written");
         }
     }
 
@@ -183,7 +183,7 @@ impl Audit {
             || record.fs_id != self.report.fs_id
             || !replay.verifies(by, Domain::Policy, &record, &signature)
         {
-            self.find(Kind::Signature, key, "is not signed by the agent that it names");
+            self.find(ProblemKind::Signature, key, "is not signed by the agent that it names");
             return Ok(());
         }
         match &record.body {
@@ -203,7 +203,7 @@ impl Audit {
         let Some(CommitRecord { commit, paths, signers }) = self.read(&key)? else { return Ok(()) };
         let parent = replay.parent.replace(commit.clone());
         if (commit.parent_commit_id, commit.height) != (parent.as_ref().map(|it| it.commit_id), self.report.commits) {
-            self.find(Kind::Record, key, "does not follow the commit before it");
+            self.find(ProblemKind::Record, key, "does not follow the commit before it");
             return Ok(());
         }
         replay.roots.insert(id, commit.root_tree);
@@ -214,13 +214,13 @@ impl Audit {
             return Ok(());
         };
         if !changes.iter().map(PathRecord::from).eq(paths) {
-            self.find(Kind::Record, &key, "does not list what its tree changes");
+            self.find(ProblemKind::Record, &key, "does not list what its tree changes");
         }
         if !replay.learn(signers) || commit.fs_id != self.report.fs_id || !replay.is_signed(&commit, &changes) {
-            self.find(Kind::Signature, &key, "is not signed by the agents that it names");
+            self.find(ProblemKind::Signature, &key, "is not signed by the agents that it names");
         }
         if let Err(fault) = rights.check(&commit, &changes) {
-            self.find(Kind::Rights, &key, fault);
+            self.find(ProblemKind::Rights, &key, fault);
         }
         Ok(())
     }

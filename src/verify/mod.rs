@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::Hash;
@@ -27,9 +28,9 @@ use crate::{Code, Error, Result};
 /// More than this are only counted.
 const LISTED_PROBLEMS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ProblemKind {
     /// Edited, removed, added or out of order.
     Record,
     Signature,
@@ -40,14 +41,14 @@ pub enum Kind {
     File,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    pub kind: Kind,
+    pub kind: ProblemKind,
     pub subject: String,
     pub message: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub fs_id: FsId,
     pub name: String,
@@ -125,17 +126,17 @@ impl Audit {
                 continue;
             }
             if self.is_tracked(&left_out)? {
-                self.find(Kind::File, &left_out.path, left_out.reason);
+                self.find(ProblemKind::File, &left_out.path, left_out.reason);
             } else if is_shared || matches!(left_out.reason, Exclusion::NotAPath | Exclusion::Changing) {
                 self.report.passed_over.push(left_out.path);
             } else {
-                self.find(Kind::File, &left_out.path, "is in no commit");
+                self.find(ProblemKind::File, &left_out.path, "is in no commit");
             }
         }
         Ok(self.report)
     }
 
-    pub fn find(&mut self, kind: Kind, subject: impl Display, message: impl Display) {
+    pub fn find(&mut self, kind: ProblemKind, subject: impl Display, message: impl Display) {
         let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
         if !self.report.problems.contains(&problem) {
             self.report.problem_count += 1;

@@ -7,7 +7,7 @@ use nix::libc::{EISDIR, ELOOP, ENXIO};
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
-use super::{Audit, Kind};
+use super::{Audit, ProblemKind};
 use crate::policy::seal::is_sealed;
 use crate::policy::signing::Domain;
 use crate::records::{Charter, CharterRecord, Event, FsRecord, HeadRecord, key};
@@ -52,12 +52,12 @@ impl Audit {
     }
 
     pub(super) fn read<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>> {
-        Ok(self.fetch(key)?.map_err(|fault| self.find(Kind::Record, key, fault)).ok())
+        Ok(self.fetch(key)?.map_err(|fault| self.find(ProblemKind::Record, key, fault)).ok())
     }
 
     pub(super) fn read_moment(&mut self, fence: Option<Box<dyn Fence>>) -> Result<Moment> {
         if self.read::<FsRecord>(key::FS)?.is_some_and(|record| record != self.charter.fs) {
-            self.find(Kind::Record, key::FS, "is not what the owner signed");
+            self.find(ProblemKind::Record, key::FS, "is not what the owner signed");
         }
         let mut moment = Moment { head: self.read(key::HEAD)?, events: BTreeMap::new(), keys: BTreeSet::new() };
         for dir in ["commits", "grants", "policy"] {
@@ -75,7 +75,7 @@ impl Audit {
                         continue;
                     }
                     Ok(event) => _ = moment.events.insert(event.seq, event),
-                    Err(fault) => self.find(Kind::Record, &key, fault),
+                    Err(fault) => self.find(ProblemKind::Record, &key, fault),
                 }
                 read.insert(key);
             }

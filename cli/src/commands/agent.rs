@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use section::Result;
-use section::authority::identity::ListAgents;
+use section::api::ListAgents;
 use section::client::home::Login;
 use serde_json::json;
 

@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use section::Result;
-use section::authority::history::GetCommit;
-use section::authority::proposals::GetProposal;
-use section::authority::trees::Lookup;
+use section::api::{GetCommit, GetProposal, Lookup};
 use section::base::text::count;
 use section::client::mounts::Mode;
 use section::records::Materialization;

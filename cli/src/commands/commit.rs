@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use section::authority::commit::{self, Landed, check_summary};
-use section::authority::history::GetCommit;
+use section::api::{self, GetCommit, Landed, check_summary};
 use section::base::error::NOTES;
 use section::base::ids::FsId;
 use section::base::text::{count, some_of};
@@ -103,7 +102,7 @@ pub fn describe_outside_edits(text: &mut Text, outside: &OutsideEdits) {
 /// A failure is only told, since the command that follows finds out by itself whether it can go on.
 pub fn finish_interrupted(client: &Client, fs: FsId) -> OutsideEdits {
     let mut text = Text::default();
-    let outside = match client.call(commit::FinishCommit(fs)) {
+    let outside = match client.call(api::FinishCommit(fs)) {
         Ok(finished) => finished.outside,
         Err(error) => {
             if error.code() == Code::MaterializationFailed || error.detail(NOTES).is_some() {
@@ -217,7 +216,7 @@ impl Repair {
         // A delegate may repair without being able to read, so a whole id is not looked up.
         let find =
             |name: String| name.parse().or_else(|_| client.call(GetCommit { fs, name }).map(|commit| commit.commit_id));
-        let repaired = client.call(commit::Repair { fs, commit: self.commit.map(find).transpose()? })?;
+        let repaired = client.call(api::Repair { fs, commit: self.commit.map(find).transpose()? })?;
         let mut report = json!(repaired);
         report["repaired"] = json!(repaired.commit_id.is_some());
         app.out.print(&report, |text| {

@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use section::authority::create::{Backing, NewFs};
-use section::authority::filesystems::{GetFsState, ListBackingDirs};
+use section::api::{Backing, GetFsState, ListBackingDirs, NewFs};
 use section::base::text::{check_name, count, is_name_char, some_of};
 use section::client::{Client, Imported};
 use section::config::LOCAL_PROFILE;
@@ -92,8 +91,7 @@ impl Init {
             .name
             .clone()
             .unwrap_or_else(|| as_name(&dir.file_name().unwrap_or_default().to_string_lossy(), "project"));
-        let taken: Vec<String> =
-            client.call(section::authority::filesystems::ListFs)?.into_iter().map(|fs| fs.record.name).collect();
+        let taken: Vec<String> = client.call(section::api::ListFs)?.into_iter().map(|fs| fs.record.name).collect();
         // Two projects often have directories of one name.
         let mut names = (1..)
             .map(|n| if n == 1 { stem.clone() } else { format!("{stem}-{n}") })

@@ -1,7 +1,7 @@
 //! `section fs drift`.
 
 use clap::Args;
-use section::authority::drift::{self, DiscardDrift, ListDrift};
+use section::api::{self, DiscardDrift, DiscardedDrift, DriftReport, ListDrift};
 use section::base::text::count;
 use section::source::{Exclusion, OutsideEdits, ScanOptions};
 use section::{Code, Error, Result};
@@ -31,7 +31,7 @@ pub struct Drift {
     no_ignore: bool,
 }
 
-fn describe(text: &mut Text, lead: &str, paths: &[drift::Drift]) {
+fn describe(text: &mut Text, lead: &str, paths: &[api::Drift]) {
     match paths.len() {
         0 => text.line("The backing source matches the head."),
         all => text.line(format_args!("{lead}{}:", count(all, "outside edit"))),
@@ -61,14 +61,14 @@ impl Drift {
                 describe_landed(text, &landed)
             })
         } else if self.discard {
-            let (paths, displaced) = client.call(DiscardDrift { fs, options })?;
+            let DiscardedDrift { paths, displaced } = client.call(DiscardDrift { fs, options })?;
             let all = [finished.displaced, displaced.clone()].concat();
             app.out.print(&json!({ "discarded": paths, "displaced": all }), |text| {
                 describe(text, "Discarded ", &paths);
                 describe_outside_edits(text, &OutsideEdits { displaced, drifted: Vec::new() });
             })
         } else {
-            let (paths, mut left_out) = client.call(ListDrift { fs, options })?;
+            let DriftReport { paths, mut left_out } = client.call(ListDrift { fs, options })?;
             left_out.retain(|it| !matches!(it.reason, Exclusion::Ignored | Exclusion::Local));
             let report = json!({ "drifted": !paths.is_empty(), "paths": paths, "left_out": left_out, "displaced": finished.displaced });
             app.out.print(&report, |text| {

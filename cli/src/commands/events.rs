@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use clap::Args;
-use section::authority::events::Cursor;
+use section::api::Cursor;
 use section::base::error::Context;
 use section::base::hash::Hash;
 use section::base::ids::{CommitId, ProposalId};

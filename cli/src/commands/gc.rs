@@ -1,7 +1,7 @@
 //! `section fs gc`.
 
 use indicatif::DecimalBytes;
-use section::authority::collect::Collect;
+use section::api::Collect;
 use section::base::ids::ProposalId;
 use section::base::text::count;
 use section::{Result, staging};

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use section::Result;
-use section::authority::governance::listing::{self, ListAudit, ListGrants, Standing};
-use section::authority::governance::{Intent, Terms};
+use section::api::{self, AuditPage, GrantSummary, Intent, ListAudit, ListGrants, Terms};
 use section::base::time::{self, Millis};
 use section::policy::capability::{Capability, words};
 use section::policy::record::Body;
@@ -64,18 +63,18 @@ pub struct DryRun {
     dry_run: bool,
 }
 
-fn scope_of(standing: &Standing) -> String {
+fn scope_of(standing: &GrantSummary) -> String {
     let shown = standing.grant.iter().flat_map(|grant| &grant.scope).map(ToString::to_string);
     let scope = words(shown.chain(standing.scope_withheld.then(|| "(not shown)".to_owned())));
     if standing.cut_down { format!("{scope} (within its grantor's)") } else { scope }
 }
 
-fn rights_of(standing: &Standing) -> String {
+fn rights_of(standing: &GrantSummary) -> String {
     let delegated = standing.delegation.iter().map(|it| format!("{} in {}", words(&it.operations), words(&it.teams)));
     words(standing.grant.iter().map(|grant| words(&grant.capabilities)).chain(delegated))
 }
 
-pub fn describe(standing: &Standing) -> String {
+pub fn describe(standing: &GrantSummary) -> String {
     let scope = Some(scope_of(standing))
         .filter(|scope| !matches!(scope.as_str(), "" | "**"))
         .map(|scope| format!(" on {scope}"));
@@ -200,8 +199,7 @@ impl Explain {
             .path
             .map(|path| app.path_in(target.root.as_deref().filter(|_| path.is_absolute()), &path))
             .transpose()?;
-        let answer =
-            target.client.call(listing::Explain { fs: target.fs, agent: self.agent.clone(), capability, path })?;
+        let answer = target.client.call(api::Explain { fs: target.fs, agent: self.agent.clone(), capability, path })?;
         app.out.print(&answer, |text| {
             let verdict = if answer.allowed { "Allowed" } else { "Refused" };
             let place = answer.path.as_ref().map(|path| format!(" on `{path}`")).unwrap_or_default();
@@ -224,7 +222,7 @@ impl Explain {
 pub fn audit(app: &App, fs: &str) -> Result<()> {
     let (target, mut after) = (app.target(fs)?, None);
     loop {
-        let (lines, cursor) = target.client.call(ListAudit { fs: target.fs, after })?;
+        let AuditPage { lines, cursor } = target.client.call(ListAudit { fs: target.fs, after })?;
         for line in &lines {
             let (entry, room) =
                 (&line.entry, line.entry.room.as_ref().map(|room| format!(", room {room}")).unwrap_or_default());

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use section::authority::history::{self, CommitView, GetCommit, SetTag};
+use section::api::{self, CommitView, GetCommit, SetTag};
 use section::base::time;
 use section::records::{Materialization, PathRecord};
 use section::workcopy::verbs;
@@ -89,7 +89,7 @@ impl Log {
         } else {
             let (target, path) = self.locate(app)?;
             let from = target.copy.as_ref().and_then(|copy| copy.at);
-            target.client.call(history::Log { fs: target.fs, from, path, agent, limit })?
+            target.client.call(api::Log { fs: target.fs, from, path, agent, limit })?
         };
         app.out.print(&app.out.json.then(|| json!({ "commits": commits })), |text| describe_log(text, &commits))
     }

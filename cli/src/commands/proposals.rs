@@ -2,8 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::Result;
-use section::authority::commit::Landed;
-use section::authority::proposals::{GetProposal, ProposalView, Withdraw};
+use section::api::{GetProposal, Landed, ProposalView, Withdraw};
 use section::base::text::count;
 use section::base::time;
 use section::policy::review::Finding;

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::Result;
-use section::authority::governance::rooms::{ListRooms, RoomStatus, SetRoom};
+use section::api::{ListRooms, RoomStatus, SetRoom};
 use section::policy::capability::words;
 use serde_json::json;
 

@@ -2,8 +2,7 @@
 
 use clap::Subcommand;
 use section::Result;
-use section::authority::governance::Intent;
-use section::authority::proposals::{GetRules, RulesView};
+use section::api::{GetRules, Intent, RulesView};
 use section::base::text::count;
 use section::policy::capability::words;
 use serde_json::json;

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use section::Result;
-use section::authority::shares::{AcceptShare, ListOffers, ShareFs, UnshareFs};
+use section::api::{AcceptShare, AcceptedShare, ListOffers, ShareFs, UnshareFs};
 use section::base::ids::ShareId;
 use section::policy::capability::words;
 use serde_json::json;
@@ -71,7 +71,8 @@ pub struct Accept {
 
 impl Accept {
     pub fn run(self, app: &App) -> Result<()> {
-        let (offer, binding) = app.client()?.call(AcceptShare(self.share_id.trim().parse::<ShareId>()?))?;
+        let AcceptedShare { offer, binding } =
+            app.client()?.call(AcceptShare(self.share_id.trim().parse::<ShareId>()?))?;
         app.out.print(&json!({ "share": offer.share, "fs": offer.fs, "credential_binding": binding }), |text| {
             text.line(format_args!("Accepted {0}. Next: section fs attach {0} DIR", offer.fs.record.name));
         })

@@ -1,7 +1,7 @@
 //! `section fs status` and `fs list`.
 
 use clap::Args;
-use section::authority::filesystems::{FsState, GetFsState, ListFs};
+use section::api::{FsState, GetFsState, ListFs};
 use section::base::ids::CommitId;
 use section::base::text::count;
 use section::policy::capability::words;

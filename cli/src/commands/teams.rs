@@ -2,8 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::Result;
-use section::authority::governance::Intent;
-use section::authority::governance::teams::{CreateTeam, ListTeams, StopSeat};
+use section::api::{CreateTeam, Intent, ListTeams, StopSeat};
 use section::policy::capability::words;
 use serde_json::json;
 

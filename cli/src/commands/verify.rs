@@ -4,11 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use section::authority::verify;
 use section::base::hash::Hash;
 use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};
-use section::{Code, Error, Result};
+use section::{Code, Error, Result, api};
 use serde_json::json;
 
 use super::commit::finish_interrupted;
@@ -58,7 +57,7 @@ impl Verify {
         let target = app.target_or_here(self.fs.as_deref())?;
         finish_interrupted(&target.client, target.fs);
         let options = project_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
-        target.client.call(verify::Verify { fs: target.fs, options })
+        target.client.call(api::Verify { fs: target.fs, options })
     }
 
     pub fn run(self, app: &App) -> Result<()> {

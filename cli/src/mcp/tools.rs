@@ -2,9 +2,9 @@
 
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, Implementation, ServerCapabilities, ServerConfig};
-use rmcp::schemars::JsonSchema;
-use rmcp::{ServerHandler, schemars, tool, tool_handler, tool_router};
-use section::authority::events::Cursor;
+use rmcp::schemars::{self, JsonSchema};
+use rmcp::{ServerHandler, tool, tool_handler, tool_router};
+use section::api::Cursor;
 use section::base::limits;
 use section::base::text::{count, printable, some_of};
 use section::store::Kind;

@@ -1,11 +1,9 @@
 //! What the page asks for. Every answer is a page's worth, however large the FS or the change.
 
-use section::authority::events::{Cursor, ListEvents};
-use section::authority::filesystems::GetFsState;
-use section::authority::governance::listing::{Explain, ListGrants};
-use section::authority::history::{GetCommit, Log};
-use section::authority::proposals::{GetProposal, GetRules, ListProposals, ProposalView, Withdraw};
-use section::authority::trees::{ListDirs, Lookup};
+use section::api::{
+    Cursor, Explain, GetCommit, GetFsState, GetProposal, GetRules, ListDirs, ListEvents, ListGrants, ListProposals,
+    Log, Lookup, ProposalView, Withdraw,
+};
 use section::base::ids::CommitId;
 use section::policy::capability::Capability;
 use section::policy::review::Finding;
@@ -218,7 +216,7 @@ impl Console {
         Ok(match entry.ok_or_else(|| path.unknown(&commit.short()))? {
             Entry::Dir => {
                 let listed = client.call(ListDirs::one(fs, commit, path))?;
-                let mut children: Vec<_> = listed.into_iter().flat_map(|(_, children)| children).collect();
+                let mut children: Vec<_> = listed.into_iter().flat_map(|dir| dir.entries).collect();
                 children.sort_by_key(|(_, entry)| !entry.is_dir());
                 let shown = children.iter().skip(skip).take(PATHS);
                 let shown: Vec<Value> =

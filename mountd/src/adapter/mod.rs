@@ -19,7 +19,7 @@ use std::time::Duration;
 use crossbeam_channel::Sender;
 use fuser::{FileAttr, FileType, Generation, INodeNo, ReplyEmpty, ReplyEntry};
 use nix::errno::Errno;
-use section::authority::content::Usage;
+use section::api::Usage;
 use section::workcopy::WorkingCopy;
 use section::workcopy::node::{Body, Ino, Node, Special};
 use section::workcopy::table::{Fault, FsResult, Table};

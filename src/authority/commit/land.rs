@@ -1,48 +1,30 @@
 //! From checked changes to an accepted commit.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::head_lock::HeadLock;
 use super::repositories;
-use super::submit::{Checked, Submit};
+use super::submit::Checked;
 use super::writer::{Writer, check_not_failed};
+use crate::api::{CommitView, Landed, Submit, stale_base};
 use crate::authority::access::Access;
-use crate::authority::history::CommitView;
-use crate::authority::{Call, Context, OpenFs, mirror, proposals};
+use crate::authority::{Context, Handler, OpenFs, mirror, proposals};
 use crate::base::failpoint::failpoint;
-use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::ids::{CommitId, ProposalId};
 use crate::base::text::some_of;
 use crate::base::time;
 use crate::control::Mode;
 use crate::policy::action::Action;
 use crate::policy::rights::Permit;
 use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion, key};
-use crate::source::{Durability, OutsideEdits};
-use crate::store::Change;
+use crate::source::Durability;
 use crate::store::diff::{Everything, NodeChange};
-use crate::store::edit;
 use crate::store::object::ObjectFile;
+use crate::store::{Change, edit};
 use crate::{Code, Error, RepoPath, Result};
 
 /// An event names this many paths; the commit has the rest.
 const PATHS_IN_EVENT: usize = 20;
-
-#[derive(Serialize, Deserialize)]
-pub struct Landed {
-    pub commit: CommitView,
-    #[serde(flatten)]
-    pub outside: OutsideEdits,
-    /// Set if the commit stands but its files could not be written.
-    pub failure: Option<Error>,
-}
-
-pub fn stale_base(fs: FsId, base: Option<CommitId>, head: Option<CommitId>) -> Error {
-    Error::new(Code::StaleBase, "the head has moved since this working copy's base")
-        .with("fs_id", fs)
-        .with("base_commit_id", base)
-        .with("head_commit_id", head)
-}
 
 pub(in crate::authority) fn describe_paths(changes: &[NodeChange]) -> Value {
     let named = changes.iter().take(PATHS_IN_EVENT).map(NodeChange::change);
@@ -245,9 +227,7 @@ impl Submit {
     }
 }
 
-impl Call for Submit {
-    type Reply = Landed;
-
+impl Handler for Submit {
     fn run(self, cx: &Context<'_>) -> Result<Landed> {
         self.land(cx, None)
     }

@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use super::Submit;
+use crate::api::Submit;
 use crate::authority::Context;
 use crate::base::error::Context as _;
 use crate::policy::action::Action;

@@ -1,12 +1,11 @@
 //! Finishing a commit whose files were not written, and rewriting damaged records. The head never moves here.
 
-use serde::{Deserialize, Serialize};
-
 use super::writer::{Writer, awaits_writer, check_not_failed, is_published};
+use crate::api::{FinishCommit, Repair, Repaired};
 use crate::authority::access::Access;
 use crate::authority::governance::mandate;
-use crate::authority::{Call, Context, OpenFs, mirror};
-use crate::base::ids::{CommitId, FsId};
+use crate::authority::{Context, Handler, OpenFs, mirror};
+use crate::base::ids::CommitId;
 use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
@@ -16,20 +15,6 @@ use crate::store::diff::NodeChange;
 use crate::store::object::ObjectFile;
 use crate::store::tree::Node;
 use crate::{Code, Result, staging};
-
-#[derive(Serialize, Deserialize)]
-pub struct Repair {
-    pub fs: FsId,
-    pub commit: Option<CommitId>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Repaired {
-    /// `None` if every commit was materialized already.
-    pub commit_id: Option<CommitId>,
-    #[serde(flatten)]
-    pub outside: OutsideEdits,
-}
 
 fn admit(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, access: &Access) -> Result<()> {
     let by_grant = access.check(Action::Commit, Target::Anywhere);
@@ -67,9 +52,7 @@ fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Ve
     Ok(changes)
 }
 
-impl Call for Repair {
-    type Reply = Repaired;
-
+impl Handler for Repair {
     fn run(self, cx: &Context<'_>) -> Result<Repaired> {
         let (fs, access) = cx.control().read(|tx| {
             let fs = cx.open(tx, self.fs)?;
@@ -114,14 +97,7 @@ impl Repair {
     }
 }
 
-/// Does what the next writer would: finishes a commit whose writer died or was cut off. It rewrites no damaged record.
-/// For a caller that may not repair, it does nothing.
-#[derive(Serialize, Deserialize)]
-pub struct FinishCommit(pub FsId);
-
-impl Call for FinishCommit {
-    type Reply = Repaired;
-
+impl Handler for FinishCommit {
     fn run(self, cx: &Context<'_>) -> Result<Repaired> {
         let (fs, access, may_repair, head, attempts) = cx.control().read(|tx| {
             let (fs, access) = cx.admit(tx, self.0, Action::Read)?;

@@ -4,42 +4,25 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use crate::api::{CheckChanges, Refusal, Submit, check_summary};
 use crate::authority::access::Access;
-use crate::authority::{Call, Context, OpenFs, content};
+use crate::authority::{Context, Handler, OpenFs, content};
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
-use crate::base::ids::{CommitId, FsId};
+use crate::base::ids::CommitId;
 use crate::base::{disk, limits};
 use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::rights::Permit;
-use crate::policy::signing::{Domain, Signature};
-use crate::records::{Authorship, StagingSnapshot, changes_hash};
+use crate::policy::signing::Domain;
+use crate::records::{Authorship, changes_hash};
 use crate::staging::{self, Content, StagedChange};
+use crate::store::Entry;
 use crate::store::edit::Edit;
-use crate::store::object::{ObjectFile, ObjectRef, Place};
-use crate::store::{Change, Entry};
-use crate::{Code, Error, RepoPath, Result};
-
-#[derive(Serialize, Deserialize)]
-pub struct Submit {
-    pub fs: FsId,
-    pub commit: CommitId,
-    pub base: Option<CommitId>,
-    pub summary: String,
-    pub changes: Vec<StagedChange>,
-    pub snapshot: StagingSnapshot,
-    /// Over [`Authorship`].
-    pub signature: Signature,
-    /// Land on a moved head too, if no path of this commit has changed since the base.
-    pub rebase: bool,
-    /// The changes were read from the backing source, which therefore needs no writing.
-    pub adopt: bool,
-}
+use crate::store::object::{ObjectFile, ObjectRef, Placement};
+use crate::{Code, Error, Result};
 
 /// Changes that are allowed, and signed by the caller.
 pub(in crate::authority) struct Checked {
@@ -50,13 +33,6 @@ pub(in crate::authority) struct Checked {
     pub edits: Vec<Edit>,
     /// What its packs are to be named after.
     pub pack: CommitId,
-}
-
-pub fn check_summary(summary: &str) -> Result<()> {
-    if summary.trim().is_empty() {
-        return Err(Error::invalid("the commit message is blank").next("say what changed, with `-m TEXT`"));
-    }
-    limits::check("bytes in a commit message", summary.len(), limits::SUMMARY_BYTES)
 }
 
 impl Submit {
@@ -129,8 +105,8 @@ impl Submit {
             let content = match (&change.new, content) {
                 (Some(Entry::File { hash, size, .. }), Some(content)) => {
                     let place = match content {
-                        Content::Packed { offset } => Place::Data { commit: pack, offset: *offset },
-                        Content::Alone => Place::Alone,
+                        Content::Packed { offset } => Placement::Data { commit: pack, offset: *offset },
+                        Content::Alone => Placement::Alone,
                         // Naming a hash proves nothing: the author must be able to read that content where it is.
                         Content::Copy(origin) => match content::locate(tx, fs, access, origin)?.0 {
                             found if (found.hash, found.size) == (*hash, *size) => found.place,
@@ -175,18 +151,7 @@ impl Submit {
     }
 }
 
-/// Which of these changes a commit or a proposal would be refused for, and why.
-#[derive(Serialize, Deserialize)]
-pub struct CheckChanges {
-    pub fs: FsId,
-    pub changes: Vec<Change>,
-    #[serde(default)]
-    pub as_proposal: bool,
-}
-
-impl Call for CheckChanges {
-    type Reply = Vec<(RepoPath, Error)>;
-
+impl Handler for CheckChanges {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         limits::check("changes to check at once", self.changes.len(), limits::CHECKED_CHANGES)?;
         let (access, fs) = cx
@@ -197,7 +162,7 @@ impl Call for CheckChanges {
         let refusals = self.changes.into_iter().zip(verdicts).filter_map(|(change, verdict)| {
             let refusal =
                 change.path.check_committable().and(verdict).and_then(|_| fs.source.check_path(&change.path)).err()?;
-            Some((change.path, refusal))
+            Some(Refusal { path: change.path, error: refusal })
         });
         Ok(refusals.collect())
     }

@@ -1,44 +1,25 @@
 //! What stands, why something is allowed, and what scoped agents did.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
-
+use crate::Result;
+use crate::api::{
+    AuditLine, AuditPage, DelegationView, Explain, Explanation, GrantSummary, GrantView, ListAudit, ListGrants,
+};
 use crate::authority::access::Access;
 use crate::authority::ledger::{self, Ledger};
-use crate::authority::{Call, Context, mirror};
-use crate::base::ids::{AgentId, FsId, GrantId, TeamId};
-use crate::base::time::{self, Millis};
+use crate::authority::{Context, Handler, mirror};
+use crate::base::ids::FsId;
+use crate::base::time;
 use crate::control::Tx;
-use crate::control::audit::{AuditCursor, AuditEntry};
+use crate::control::audit::AuditEntry;
 use crate::control::policy::StoredRecord;
 use crate::policy::action::Action;
-use crate::policy::capability::{Capabilities, Capability, Operation, Role};
-use crate::policy::record::{Generation, Record, Subject};
+use crate::policy::capability::Capability;
+use crate::policy::record::{Record, Subject};
 use crate::policy::region::Target;
 use crate::policy::rights::Rule;
-use crate::policy::scope::Scope;
 use crate::records::SchemaVersion;
-use crate::{RepoPath, Result};
-
-/// A grant and its revocation as one document: `grants/<id>.json`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GrantView {
-    pub schema_version: SchemaVersion,
-    pub grant_id: GrantId,
-    pub fs_id: FsId,
-    /// `None` for a team's envelope.
-    pub agent_id: Option<AgentId>,
-    pub team_id: Option<TeamId>,
-    pub role: Role,
-    pub capabilities: Capabilities,
-    pub scope: Vec<Scope>,
-    pub granted_by: AgentId,
-    pub actor_agent_id: AgentId,
-    pub created_at_ms: Millis,
-    pub revoked_at_ms: Option<Millis>,
-    pub revoked_by: Option<AgentId>,
-}
 
 impl GrantView {
     fn new(record: &Record, revocation: Option<&Record>) -> Option<Self> {
@@ -71,31 +52,7 @@ impl GrantView {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DelegationView {
-    pub teams: Vec<String>,
-    pub operations: BTreeSet<Operation>,
-}
-
-/// A grant or a delegation, with names for people.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Standing {
-    pub name: String,
-    pub generation: Generation,
-    pub grantee: String,
-    pub grantor: String,
-    pub expires_at_ms: Option<Millis>,
-    #[serde(flatten)]
-    pub grant: Option<GrantView>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delegation: Option<DelegationView>,
-    /// Some of its scopes were left out, because they name paths that the reader cannot see.
-    pub scope_withheld: bool,
-    /// Its grantor's scope has narrowed since, and it counts only within that.
-    pub cut_down: bool,
-}
-
-impl Standing {
+impl GrantSummary {
     pub(super) fn new(tx: &Tx<'_>, record: &Record, revocation: Option<&Record>) -> Result<Self> {
         let delegation = record.as_delegation().map(|delegation| {
             let teams = delegation.teams.iter().map(|team| tx.subject_name(record.fs_id, Subject::Team(*team)));
@@ -126,21 +83,17 @@ impl Standing {
     }
 }
 
-/// The grants and delegations that stand, oldest first.
-#[derive(Serialize, Deserialize)]
-pub struct ListGrants(pub FsId);
-
-impl Call for ListGrants {
-    type Reply = Vec<Standing>;
-
-    fn run(self, cx: &Context<'_>) -> Result<Vec<Standing>> {
+impl Handler for ListGrants {
+    fn run(self, cx: &Context<'_>) -> Result<Vec<GrantSummary>> {
         cx.overseeing(self.0, |tx, fs, access| {
             let (empty, now) = (Ledger::open(tx, fs)?, time::now());
             let rows = tx.unrevoked(fs.id)?;
             let mut standing = Vec::new();
             if let Some(owners) = rows.first().filter(|row| row.subject == Subject::Seat(empty.facts.owner)) {
                 standing.extend(
-                    ledger::verified(tx, fs.id, owners)?.map(|record| Standing::new(tx, &record, None)).transpose()?,
+                    ledger::verified(tx, fs.id, owners)?
+                        .map(|record| GrantSummary::new(tx, &record, None))
+                        .transpose()?,
                 );
             }
             for subject in rows.iter().map(|row| row.subject).collect::<HashSet<_>>() {
@@ -152,7 +105,7 @@ impl Call for ListGrants {
                     let cut_down = !stated
                         .iter()
                         .all(|scope| held.reach.as_ref().is_ok_and(|reach| reach.allows(Target::Scope(scope))));
-                    standing.push(Standing { cut_down, ..Standing::new(tx, &held.record, None)? });
+                    standing.push(GrantSummary { cut_down, ..GrantSummary::new(tx, &held.record, None)? });
                 }
             }
             standing.iter().filter_map(|it| it.grant.as_ref()).try_for_each(|view| mirror::validate_grant(fs, view))?;
@@ -162,31 +115,7 @@ impl Call for ListGrants {
     }
 }
 
-/// Anyone may ask about itself. Asking about another agent needs `manage` there.
-#[derive(Serialize, Deserialize)]
-pub struct Explain {
-    pub fs: FsId,
-    pub agent: String,
-    pub capability: Capability,
-    pub path: Option<RepoPath>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Explanation {
-    pub allowed: bool,
-    pub rule: Rule,
-    pub reason: String,
-    pub agent_id: AgentId,
-    pub capability: Capability,
-    pub path: Option<RepoPath>,
-    pub team: Option<String>,
-    pub grant: Option<Standing>,
-    pub scope: Option<Scope>,
-}
-
-impl Call for Explain {
-    type Reply = Explanation;
-
+impl Handler for Explain {
     fn run(self, cx: &Context<'_>) -> Result<Explanation> {
         cx.control().read(|tx| {
             let fs = cx.open(tx, self.fs)?;
@@ -210,8 +139,10 @@ impl Call for Explain {
                 .as_ref()
                 .map_or_else(|rule| *rule, |_| if rights.is_owner { Rule::Owner } else { Rule::Grant });
             let permit = decision.ok();
-            let grant =
-                permit.as_ref().and_then(|permit| permit.grant.as_ref()).map(|record| Standing::new(tx, record, None));
+            let grant = permit
+                .as_ref()
+                .and_then(|permit| permit.grant.as_ref())
+                .map(|record| GrantSummary::new(tx, record, None));
             Ok(Explanation {
                 allowed: permit.is_some(),
                 rule,
@@ -227,24 +158,7 @@ impl Call for Explain {
     }
 }
 
-/// A page of the audit log. Managers get what lies in their scope; others get their own entries.
-#[derive(Serialize, Deserialize)]
-pub struct ListAudit {
-    pub fs: FsId,
-    pub after: Option<AuditCursor>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct AuditLine {
-    #[serde(flatten)]
-    pub entry: AuditEntry,
-    pub agent_name: String,
-}
-
-impl Call for ListAudit {
-    /// The cursor is `None` at the end.
-    type Reply = (Vec<AuditLine>, Option<AuditCursor>);
-
+impl Handler for ListAudit {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         const PAGE: u64 = 2000;
         if self.after.is_none() {
@@ -263,7 +177,7 @@ impl Call for ListAudit {
             let lines =
                 lines.map(|entry| AuditEntry { scope: entry.scope.filter(|scope| access.may_name(scope)), ..entry });
             let lines = lines.map(|entry| Ok(AuditLine { agent_name: tx.agent_name(entry.agent_id)?, entry }));
-            Ok((lines.collect::<Result<_>>()?, cursor))
+            Ok(AuditPage { lines: lines.collect::<Result<_>>()?, cursor })
         })
     }
 }

@@ -9,10 +9,10 @@ mod plan;
 pub mod rooms;
 pub mod teams;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Call, Caller, Context, mirror};
+use super::{Caller, Context, Handler, mirror};
+use crate::api::{ApplyChange, GrantView, Plan, PlanChange};
 use crate::base::hash::Hash;
 use crate::base::ids::{FsId, GrantId};
 use crate::base::time::{self, Millis};
@@ -27,85 +27,13 @@ use crate::{Code, Error, Result};
 /// How far a record's time may be from the authority's clock.
 const CLOCK_TOLERANCE: Millis = 5 * 60 * 1000;
 
-/// The rights to give, in the words that were typed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Terms {
-    pub role: Option<String>,
-    pub capabilities: Vec<String>,
-    pub scope: Vec<String>,
-    pub expires_at_ms: Option<Millis>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Intent {
-    /// `grantee` is an agent, or a team with its `@`.
-    Grant {
-        grantee: String,
-        terms: Terms,
-        name: Option<String>,
-    },
-    /// `target` is an agent, a team, a record's name or a grant's id.
-    Revoke {
-        target: String,
-        resign: bool,
-    },
-    AddSeat {
-        team: String,
-        agent: String,
-        terms: Terms,
-    },
-    RemoveSeat {
-        team: String,
-        agent: String,
-    },
-    Delegate {
-        agent: String,
-        teams: Vec<String>,
-        operations: Vec<String>,
-        expires_at_ms: Option<Millis>,
-    },
-    SetRules {
-        protect: Vec<String>,
-        approvals: usize,
-        required_checks: Vec<String>,
-        allow_stale_checks: bool,
-    },
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct PlanChange {
-    pub fs: FsId,
-    pub intent: Intent,
-    pub issued_at_ms: Millis,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Plan {
-    /// To be signed, in order.
-    pub records: Vec<Record>,
-    pub granted: Vec<listing::Standing>,
-    pub revoked: Vec<listing::Standing>,
-    /// Granted by a manager whose `manage` this ends.
-    pub lapsed: Vec<listing::Standing>,
-}
-
-impl Call for PlanChange {
-    type Reply = Plan;
-
+impl Handler for PlanChange {
     fn run(self, cx: &Context<'_>) -> Result<Plan> {
         cx.control().read(|tx| plan::plan(cx, tx, &self))
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ApplyChange {
-    pub change: PlanChange,
-    pub signatures: Vec<Signature>,
-}
-
-impl Call for ApplyChange {
-    type Reply = ();
-
+impl Handler for ApplyChange {
     fn run(self, cx: &Context<'_>) -> Result<()> {
         let fs = cx.control().run(Mode::Announce(self.change.fs), |tx| {
             let records = plan::plan(cx, tx, &self.change)?.records;
@@ -206,7 +134,7 @@ pub(super) fn append(tx: &Tx<'_>, caller: &Caller, record: Record, signature: Si
         }
         Body::Revocation { grant, grant_generation } => {
             data["name"] = json!(grant);
-            let ended = tx.record_at(fs, *grant_generation)?.map(|row| listing::GrantView::of_row(tx, fs, &row));
+            let ended = tx.record_at(fs, *grant_generation)?.map(|row| GrantView::of_row(tx, fs, &row));
             (
                 EventKind::GrantRevoked,
                 ended.transpose()?.flatten().map_or_else(|| grant.clone(), |view| view.grant_id.to_string()),

@@ -1,19 +1,19 @@
 //! Room rosters, and what their floors allow.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use strum::IntoEnumIterator;
 
+use crate::api::{FloorLine, ListRooms, RoomState, RoomStatus, SetRoom};
 use crate::authority::access::Access;
 use crate::authority::ledger::Ledger;
-use crate::authority::{Call, Caller, Context, OpenFs, mirror};
-use crate::base::ids::{AgentId, FsId};
+use crate::authority::{Caller, Context, Handler, OpenFs, mirror};
+use crate::base::ids::AgentId;
 use crate::base::text::check_name;
 use crate::base::{limits, time};
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
 use crate::policy::capability::Capability;
-use crate::policy::floor::{Closed, Floor};
+use crate::policy::floor::Floor;
 use crate::policy::region::{Region, Target};
 use crate::policy::scope::Scope;
 use crate::records::EventKind;
@@ -23,18 +23,7 @@ fn unknown_room(name: &str) -> Error {
     Error::invalid(format!("no room is called `{name}`")).next("`section room list FS` shows the rooms")
 }
 
-/// A name that is nobody's is stored, not refused: that person is present all the same, so the room must close.
-#[derive(Serialize, Deserialize)]
-pub struct SetRoom {
-    pub fs: FsId,
-    pub name: String,
-    /// `None` removes the room.
-    pub members: Option<Vec<String>>,
-}
-
-impl Call for SetRoom {
-    type Reply = ();
-
+impl Handler for SetRoom {
     fn run(mut self, cx: &Context<'_>) -> Result<()> {
         check_name("room", &self.name)?;
         if let Some(members) = &mut self.members {
@@ -60,38 +49,6 @@ impl Call for SetRoom {
         mirror::catch_up(cx, &fs);
         Ok(())
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RoomState {
-    Open,
-    Closed,
-}
-
-/// The floor as it would be for the caller, whose own rights are part of it.
-#[derive(Serialize, Deserialize)]
-pub struct RoomStatus {
-    pub name: String,
-    pub members: Vec<String>,
-    pub state: RoomState,
-    #[serde(flatten)]
-    pub closed: Option<Closed>,
-    /// Open, and yet nothing is allowed.
-    pub empty: bool,
-    pub floor: Vec<FloorLine>,
-}
-
-/// One capability that the caller holds.
-#[derive(Serialize, Deserialize)]
-pub struct FloorLine {
-    pub capability: Capability,
-    pub allowed: bool,
-    /// Globs allowed in full.
-    pub scope: Vec<Scope>,
-    /// Globs allowed only where they overlap the other members'.
-    pub in_part: Vec<Scope>,
-    pub narrowed_by: Vec<String>,
 }
 
 /// The caller's rights outside any room, and in the one that it is in, if that is open. That one sees the answer.
@@ -143,16 +100,7 @@ fn status(tx: &Tx<'_>, fs: &OpenFs, access: Accesses<'_>, name: String) -> Resul
     })
 }
 
-/// One room, or all of them.
-#[derive(Serialize, Deserialize)]
-pub struct ListRooms {
-    pub fs: FsId,
-    pub name: Option<String>,
-}
-
-impl Call for ListRooms {
-    type Reply = Vec<RoomStatus>;
-
+impl Handler for ListRooms {
     fn run(self, cx: &Context<'_>) -> Result<Vec<RoomStatus>> {
         // An agent in a closed room must still be able to find out why.
         let outside = Context { caller: &Caller { room: None, ..cx.caller.clone() }, ..*cx };

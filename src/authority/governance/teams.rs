@@ -2,32 +2,22 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::listing::Standing;
 use super::plan::Planner;
+use crate::api::{CreateTeam, GrantSummary, ListTeams, SeatView, StopSeat, TeamView};
 use crate::authority::ledger::Ledger;
-use crate::authority::{Call, Context, mirror};
-use crate::base::ids::{AgentId, FsId, TeamId};
+use crate::authority::{Context, Handler, mirror};
+use crate::base::ids::{AgentId, TeamId};
 use crate::base::text::check_name;
 use crate::base::time;
 use crate::control::Mode;
 use crate::policy::action::Action;
-use crate::policy::capability::{Capabilities, Role};
 use crate::policy::record::Subject;
 use crate::records::EventKind;
 use crate::{Code, Error, Result};
 
-#[derive(Serialize, Deserialize)]
-pub struct CreateTeam {
-    pub fs: FsId,
-    pub name: String,
-}
-
-impl Call for CreateTeam {
-    type Reply = TeamId;
-
+impl Handler for CreateTeam {
     fn run(self, cx: &Context<'_>) -> Result<TeamId> {
         let (name, team) = (self.name.trim_start_matches('@'), TeamId::random());
         check_name("team", name)?;
@@ -44,18 +34,7 @@ impl Call for CreateTeam {
     }
 }
 
-/// A stopped seat keeps its place and its grants, but none of them counts until it is resumed.
-#[derive(Serialize, Deserialize)]
-pub struct StopSeat {
-    pub fs: FsId,
-    pub team: String,
-    pub agent: String,
-    pub stopped: bool,
-}
-
-impl Call for StopSeat {
-    type Reply = AgentId;
-
+impl Handler for StopSeat {
     fn run(self, cx: &Context<'_>) -> Result<AgentId> {
         let (fs, agent) = cx.control().run(Mode::Announce(self.fs), |tx| {
             let (agent, principal) =
@@ -71,30 +50,7 @@ impl Call for StopSeat {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ListTeams(pub FsId);
-
-#[derive(Serialize, Deserialize)]
-pub struct TeamView {
-    pub team_id: TeamId,
-    pub name: String,
-    pub envelope: Vec<Standing>,
-    pub seats: Vec<SeatView>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct SeatView {
-    pub agent_id: AgentId,
-    pub name: String,
-    pub role: Option<Role>,
-    /// What is left within the envelope.
-    pub capabilities: Capabilities,
-    pub stopped: bool,
-}
-
-impl Call for ListTeams {
-    type Reply = Vec<TeamView>;
-
+impl Handler for ListTeams {
     fn run(self, cx: &Context<'_>) -> Result<Vec<TeamView>> {
         cx.overseeing(self.0, |tx, fs, access| {
             let (empty, now) = (Ledger::open(tx, fs)?, time::now());
@@ -104,7 +60,7 @@ impl Call for ListTeams {
                 ledger.include(Subject::Team(team_id))?;
                 let standing =
                     ledger.facts.held_by(Subject::Team(team_id), now).into_iter().filter(|held| held.reach.is_ok());
-                let envelope = standing.map(|held| Ok(Standing::new(tx, &held.record, None)?.shown_to(access)));
+                let envelope = standing.map(|held| Ok(GrantSummary::new(tx, &held.record, None)?.shown_to(access)));
                 teams.push(TeamView { team_id, name, envelope: envelope.collect::<Result<_>>()?, seats: Vec::new() });
             }
             let mut seen = HashSet::new();

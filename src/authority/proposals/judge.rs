@@ -1,33 +1,24 @@
 //! Approving, rejecting, reporting a check, and taking one's own proposal back.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::standing::{Standing, Step};
-use super::{ProposalView, check_open, refuse, view};
-use crate::authority::{Call, Context, OpenFs, mirror};
+use super::standing::Assessment;
+use super::{check_open, refuse, view};
+use crate::api::{ProposalView, Step, SubmitVerdict, Withdraw};
+use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::hash::Hash;
-use crate::base::ids::FsId;
 use crate::base::text::check_name;
 use crate::base::{limits, time};
 use crate::control::proposals::StoredVerdict;
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
-use crate::policy::review::{Finding, SignedVerdict};
+use crate::policy::review::Finding;
 use crate::policy::rights::Rule;
 use crate::policy::signing::Domain;
 use crate::records::{EventKind, ProposalState};
 use crate::{Error, Result};
 
-#[derive(Serialize, Deserialize)]
-pub struct Judge {
-    pub signed: SignedVerdict,
-    /// For a check: the end of its output.
-    #[serde(default)]
-    pub output: String,
-}
-
-impl Judge {
+impl SubmitVerdict {
     fn check_form(&self) -> Result<()> {
         limits::check("bytes in a check's output", self.output.len(), limits::CHECK_OUTPUT_BYTES)?;
         match &self.signed.verdict.finding {
@@ -42,9 +33,7 @@ impl Judge {
     }
 }
 
-impl Call for Judge {
-    type Reply = ProposalView;
-
+impl Handler for SubmitVerdict {
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
         self.check_form()?;
         let stored = StoredVerdict { signed: self.signed, at_ms: time::now(), output: self.output };
@@ -59,7 +48,7 @@ impl Call for Judge {
                 Finding::Rejected { .. } => Step::Reject,
                 Finding::Checked { .. } => Step::Check,
             };
-            Standing::new(tx, &fs, &row.proposal).check_step(&access, step)?;
+            Assessment::new(tx, &fs, &row.proposal).check_step(&access, step)?;
             if (verdict.by, verdict.changes_hash) != (cx.caller.party(), row.proposal.changes_hash) {
                 return Err(Error::invalid("that verdict names another signer, or other content"));
             }
@@ -100,15 +89,7 @@ pub(super) fn close_own(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, word: &str, 
     tx.append_event(fs.id, EventKind::ProposalWithdrawn, cx.caller.agent, row.proposal.proposal_id, data)
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Withdraw {
-    pub fs: FsId,
-    pub proposal: String,
-}
-
-impl Call for Withdraw {
-    type Reply = ProposalView;
-
+impl Handler for Withdraw {
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
         let (fs, view) = cx.control().run(Mode::Announce(self.fs), |tx| {
             let (fs, access) = cx.admit(tx, self.fs, Action::Propose)?;

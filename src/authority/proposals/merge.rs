@@ -1,24 +1,20 @@
 //! Landing a proposal. The authority works out the changes, so whoever merges can add none, and signs only for them.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::check_open;
-use super::standing::{Standing, Step};
+use super::standing::Assessment;
+use crate::api::{Landed, ListLanded, Merge, MergePlan, MergedProposal, PlanMerge, Step, Submit, stale_base};
 use crate::authority::access::Access;
-use crate::authority::commit::{Landed, Submit, stale_base};
-use crate::authority::pages::{List, Page};
+use crate::authority::pages::{Page, PagedHandler};
 use crate::authority::replay::Replay;
-use crate::authority::{Call, Context, OpenFs};
-use crate::base::hash::Hash;
-use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::authority::{Context, Handler, OpenFs};
+use crate::base::ids::{CommitId, ProposalId};
 use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::review::Unmet;
-use crate::policy::signing::Signature;
 use crate::records::{Commit, EventKind, Proposal, ProposalState, Review, changes_hash};
 use crate::staging::{StagedChange, Staging};
-use crate::store::Change;
 use crate::{Code, Error, RepoPath, Result};
 
 /// What lets a proposal land on `head`, or why it may not.
@@ -31,7 +27,7 @@ pub(in crate::authority) fn review(
 ) -> Result<Review> {
     let row = tx.proposal(fs.id, &id.to_string())?;
     check_open(&row)?;
-    let standing = Standing::new(tx, fs, &row.proposal);
+    let standing = Assessment::new(tx, fs, &row.proposal);
     standing.check_step(access, Step::Merge)?;
     let (verdicts, unmet) = standing.assess(access.rules()?, head)?;
     let (code, next) = match unmet.first() {
@@ -100,24 +96,7 @@ fn prepare(cx: &Context<'_>, staging: &Staging, word: &str) -> Result<(Proposal,
     Ok((proposal, head, changes))
 }
 
-/// Refuses what a merge would, and otherwise gives what there is to sign.
-#[derive(Serialize, Deserialize)]
-pub struct PlanMerge {
-    pub fs: FsId,
-    pub proposal: String,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct MergePlan {
-    pub proposal_id: ProposalId,
-    pub base_commit_id: Option<CommitId>,
-    pub summary: String,
-    pub changes_hash: Hash,
-}
-
-impl Call for PlanMerge {
-    type Reply = MergePlan;
-
+impl Handler for PlanMerge {
     fn run(self, cx: &Context<'_>) -> Result<MergePlan> {
         cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         let (proposal, _, changes) = prepare(cx, &Staging::create(cx.home, self.fs)?, &self.proposal)?;
@@ -131,20 +110,7 @@ impl Call for PlanMerge {
     }
 }
 
-/// `stale_base` means that the plan is no longer what merging gives.
-#[derive(Serialize, Deserialize)]
-pub struct Merge {
-    pub fs: FsId,
-    pub proposal: ProposalId,
-    pub commit: CommitId,
-    pub changes_hash: Hash,
-    /// As for any commit.
-    pub signature: Signature,
-}
-
-impl Call for Merge {
-    type Reply = Landed;
-
+impl Handler for Merge {
     fn run(self, cx: &Context<'_>) -> Result<Landed> {
         cx.control().read(|tx| cx.admit(tx, self.fs, Action::Read))?;
         let Self { fs, commit, signature, .. } = self;
@@ -160,22 +126,7 @@ impl Call for Merge {
     }
 }
 
-/// The commits that merged the caller's own proposals, after one commit and up to another, oldest first. Each comes with
-/// what was proposed, so that a sync can let go of local work that is still the same.
-#[derive(Serialize, Deserialize)]
-pub struct ListLanded {
-    pub fs: FsId,
-    pub after: Option<CommitId>,
-    pub up_to: CommitId,
-}
-
-impl List for ListLanded {
-    type Item = (CommitId, Vec<Change>);
-
-    fn skip(&mut self, landed: &[Self::Item]) {
-        self.after = landed.last().map(|(commit, _)| *commit);
-    }
-
+impl PagedHandler for ListLanded {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<Self::Item>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let height = |commit| tx.commit(fs.id, commit).map(|commit| commit.height);
@@ -184,7 +135,9 @@ impl List for ListLanded {
                 let ProposalState::Merged { commit_id } = row.state else { continue };
                 let base = fs.root(tx, row.proposal.base_commit_id)?;
                 let changes = fs.store.diff(access, base, row.proposal.root_tree, &RepoPath::root())?;
-                if !page.push((commit_id, changes.iter().map(|it| it.change()).collect())) {
+                if !page
+                    .push(MergedProposal { commit: commit_id, changes: changes.iter().map(|it| it.change()).collect() })
+                {
                     break;
                 }
             }

@@ -6,13 +6,8 @@ mod propose;
 mod standing;
 mod view;
 
-pub use self::judge::{Judge, Withdraw};
-pub use self::merge::{ListLanded, Merge, MergePlan, PlanMerge};
 pub(super) use self::merge::{conclude, review};
-pub use self::propose::Propose;
-pub use self::standing::Step;
 pub(super) use self::view::sees_all_of;
-pub use self::view::{CheckView, GetProposal, GetRules, ListProposals, ProposalView, ReviewLine, RulesView};
 use crate::control::proposals::ProposalRow;
 use crate::policy::rights::Rule;
 use crate::records::{Proposal, ProposalState};

@@ -1,12 +1,12 @@
 //! Storing a proposal: its files, and the tree that its base would have with them.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::judge::close_own;
-use super::{ProposalView, view};
-use crate::authority::commit::{Submit, Writer, describe_paths, repositories};
-use crate::authority::{Call, Context, OpenFs, mirror};
+use super::view;
+use crate::api::{ProposalView, Propose};
+use crate::authority::commit::{Writer, describe_paths, repositories};
+use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::ids::{AgentId, ProposalId};
 use crate::base::time;
 use crate::control::{Mode, Tx};
@@ -15,14 +15,6 @@ use crate::records::{EventKind, Proposal, ProposalState, SchemaVersion};
 use crate::store::diff::Everything;
 use crate::store::edit;
 use crate::{Code, Error, RepoPath, Result};
-
-/// The proposal's id has the digits of `submit.commit`.
-#[derive(Serialize, Deserialize)]
-pub struct Propose {
-    pub submit: Submit,
-    /// An open proposal of the same author's, which this closes.
-    pub replaces: Option<String>,
-}
 
 /// Whoever could have made the caller write what it did. The owner may review the runs that it starts.
 fn authors(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<Vec<AgentId>> {
@@ -33,9 +25,7 @@ fn authors(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<Vec<AgentId>> {
     Ok(authors)
 }
 
-impl Call for Propose {
-    type Reply = ProposalView;
-
+impl Handler for Propose {
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
         let Self { submit, replaces } = self;
         let (checked, id) = (submit.check(cx, Action::Propose)?, ProposalId(submit.commit.0));

@@ -2,8 +2,7 @@
 
 use std::cell::OnceCell;
 
-use serde::{Deserialize, Serialize};
-
+use crate::api::Step;
 use crate::authority::access::Access;
 use crate::authority::{Caller, OpenFs};
 use crate::base::ids::CommitId;
@@ -19,20 +18,10 @@ use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
 use crate::{Code, Error, RepoPath, Result};
 
-/// What another agent can do to an open proposal.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::EnumIter)]
-#[serde(rename_all = "snake_case")]
-pub enum Step {
-    Approve,
-    Reject,
-    Check,
-    Merge,
-}
-
 /// A verdict, and whether it counts.
 type Weighed = (StoredVerdict, bool);
 
-pub(super) struct Standing<'a> {
+pub(super) struct Assessment<'a> {
     tx: &'a Tx<'a>,
     fs: &'a OpenFs,
     proposal: &'a Proposal,
@@ -44,7 +33,7 @@ fn allowed(outcome: Result<()>) -> Result<bool> {
     outcome.map(|()| true).or_else(|error| if error.is_denial() { Ok(false) } else { Err(error) })
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Assessment<'a> {
     pub fn new(tx: &'a Tx<'a>, fs: &'a OpenFs, proposal: &'a Proposal) -> Self {
         Self { tx, fs, proposal, changes: OnceCell::new() }
     }

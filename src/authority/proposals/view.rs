@@ -1,19 +1,16 @@
 //! Proposals and the review rules, as a reader may see them.
 
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
-use super::standing::{Standing, Step};
+use super::standing::Assessment;
+use crate::api::{
+    CheckView, GetProposal, GetRules, ListProposals, PROPOSALS_PER_PAGE, ProposalView, ReviewLine, RulesView, Step,
+};
 use crate::authority::access::Access;
-use crate::authority::pages::{List, Page, ROWS_AT_ONCE};
+use crate::authority::pages::{Page, PagedHandler, ROWS_AT_ONCE};
 use crate::authority::replay::Replay;
-use crate::authority::{Call, Context, OpenFs, history};
-use crate::base::hash::Hash;
-use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
+use crate::authority::{Context, Handler, OpenFs, history};
 use crate::base::text::some_of;
-use crate::base::time::Millis;
 use crate::control::Tx;
 use crate::control::proposals::{ProposalRow, StoredVerdict};
 use crate::policy::review::{Finding, Unmet};
@@ -21,60 +18,6 @@ use crate::policy::scope::Scope;
 use crate::records::ProposalState;
 use crate::staging::Staging;
 use crate::{Code, Result};
-
-const PAGE: u64 = 500;
-
-/// The optional fields are withheld when the proposal touches a path that the reader cannot see.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ProposalView {
-    pub proposal_id: ProposalId,
-    pub fs_id: FsId,
-    #[serde(flatten)]
-    pub state: ProposalState,
-    /// That of the event that announced it.
-    pub seq: u64,
-    pub agent_id: AgentId,
-    pub agent_name: String,
-    pub actor_agent_id: AgentId,
-    pub actor_name: String,
-    pub base_commit_id: Option<CommitId>,
-    pub created_at_ms: Millis,
-    pub replaces: Option<ProposalId>,
-    pub summary: Option<String>,
-    pub path_count: Option<usize>,
-    pub changes_hash: Option<Hash>,
-    /// Its files can no longer be read.
-    pub freed: bool,
-    pub reviews: Vec<ReviewLine>,
-    pub checks: Vec<CheckView>,
-    /// Empty once it is closed. Only [`GetProposal`] looks for conflicts.
-    pub waiting_for: Vec<Unmet>,
-    /// What the reader has the right to do to it.
-    pub allows: Vec<Step>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ReviewLine {
-    pub agent_id: AgentId,
-    pub agent_name: String,
-    pub approved: bool,
-    pub comment: Option<String>,
-    pub at_ms: Millis,
-    /// Its signer has since lost the right to it.
-    pub lapsed: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CheckView {
-    pub name: String,
-    pub agent_name: String,
-    pub passed: bool,
-    pub onto_commit_id: Option<CommitId>,
-    /// Proposed code can print any file, so this is only for those who may read them all.
-    pub output: Option<String>,
-    pub at_ms: Millis,
-    pub lapsed: bool,
-}
 
 pub(in crate::authority) fn sees_all_of(tx: &Tx<'_>, fs: &OpenFs, access: &Access, row: &ProposalRow) -> Result<bool> {
     if row.is_freed {
@@ -85,7 +28,7 @@ pub(in crate::authority) fn sees_all_of(tx: &Tx<'_>, fs: &OpenFs, access: &Acces
 
 pub(super) fn describe(tx: &Tx<'_>, fs: &OpenFs, access: &Access, row: &ProposalRow) -> Result<ProposalView> {
     let (proposal, whole) = (&row.proposal, sees_all_of(tx, fs, access, row)?);
-    let (standing, mut allows) = (Standing::new(tx, fs, proposal), Vec::new());
+    let (standing, mut allows) = (Assessment::new(tx, fs, proposal), Vec::new());
     for step in Step::iter().filter(|_| row.state == ProposalState::Open) {
         allows.extend(standing.allows(access, step)?.then_some(step));
     }
@@ -138,15 +81,7 @@ pub(super) fn describe(tx: &Tx<'_>, fs: &OpenFs, access: &Access, row: &Proposal
     })
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct GetProposal {
-    pub fs: FsId,
-    pub proposal: String,
-}
-
-impl Call for GetProposal {
-    type Reply = ProposalView;
-
+impl Handler for GetProposal {
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
         let (mut view, head) = cx.reading(self.fs, |tx, fs, access| {
             Ok((describe(tx, fs, access, &tx.proposal(fs.id, &self.proposal)?)?, tx.fs(fs.id)?.head))
@@ -167,25 +102,12 @@ impl Call for GetProposal {
     }
 }
 
-/// Newest first, and at most a page of them.
-#[derive(Serialize, Deserialize)]
-pub struct ListProposals {
-    pub fs: FsId,
-    /// Closed ones too.
-    pub all: bool,
-    /// The `seq` of the last one that was listed.
-    pub before: Option<u64>,
-    pub limit: u64,
-}
-
-impl List for ListProposals {
-    type Item = ProposalView;
-
+impl PagedHandler for ListProposals {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<ProposalView>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let mut before = self.before.unwrap_or(u64::MAX);
             loop {
-                let wanted = ROWS_AT_ONCE.min(self.limit.min(PAGE) - page.len());
+                let wanted = ROWS_AT_ONCE.min(self.limit.min(PROPOSALS_PER_PAGE) - page.len());
                 let rows = tx.proposals_before(fs.id, before, !self.all, wanted)?;
                 for row in &rows {
                     before = row.seq;
@@ -199,29 +121,9 @@ impl List for ListProposals {
             }
         })
     }
-
-    fn skip(&mut self, proposals: &[ProposalView]) {
-        self.before = proposals.last().map(|last| last.seq);
-        self.limit = self.limit.min(PAGE).saturating_sub(proposals.len() as u64);
-    }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct GetRules(pub FsId);
-
-#[derive(Serialize, Deserialize)]
-pub struct RulesView {
-    pub protect: Vec<Scope>,
-    /// Some globs were left out, because they name paths that the reader cannot see.
-    pub protect_withheld: bool,
-    pub approvals: usize,
-    pub required_checks: BTreeSet<String>,
-    pub allow_stale_checks: bool,
-}
-
-impl Call for GetRules {
-    type Reply = RulesView;
-
+impl Handler for GetRules {
     fn run(self, cx: &Context<'_>) -> Result<RulesView> {
         cx.overseeing(self.0, |_, _, access| {
             let rules = access.rules()?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::{Fault, FsResult, SLACK, Stale, Table};
-use crate::authority::trees::Lookup;
+use crate::api::Lookup;
 use crate::base::limits::TEXT_BYTES;
 use crate::staging::Origin;
 use crate::store::Entry;

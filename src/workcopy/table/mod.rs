@@ -18,17 +18,12 @@ use std::path::Path;
 use foldhash::HashMap;
 use nix::errno::Errno;
 
-pub use self::conflicts::{Conflict, ConflictKind, Take, in_the_way};
-pub use self::data::{Allocation, CHUNK, Durable};
-pub use self::metadata::{AttrChange, XattrMode};
-pub use self::namespace::Rename;
 use self::record::Record;
-pub use self::survey::{Current, Survey, Tolerance, Work, drop_new};
 use super::host_files::{HostFiles, set_aside};
 use super::journal::Journal;
 use super::node::{Anchor, Attr, Body, Data, Dir, Extra, Ino, Name, Node, Time};
 use super::upstream::Upstream;
-use crate::authority::content::Stamp;
+use crate::api::PolicyStamp;
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
@@ -37,6 +32,12 @@ use crate::policy::region::Region;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::{Error, RepoPath, Result};
+
+pub use self::conflicts::{Conflict, ConflictKind, Take, in_the_way};
+pub use self::data::{Allocation, CHUNK, Durable};
+pub use self::metadata::{AttrChange, XattrMode};
+pub use self::namespace::Rename;
+pub use self::survey::{Current, Survey, Tolerance, Work, drop_new};
 
 /// Journal space that only removals may use, so that a full disk can be cleared from inside the mount.
 const SLACK: u64 = 256 << 10;
@@ -119,7 +120,7 @@ pub struct Table {
     /// older than any file's last change, so that a build tool never takes a stale product for a fresh one.
     defaults: Attr,
     /// The part of the FS that the loaded directories show.
-    sight: Option<(Stamp, Region)>,
+    sight: Option<(PolicyStamp, Region)>,
     stale: Vec<Stale>,
     upstream: Upstream,
     host: HostFiles,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nix::errno::Errno;
 
 use super::{FsResult, Table};
-use crate::authority::content::{Guard, Sight, Usage};
+use crate::api::{Guard, ReadScope, Usage};
 use crate::base::limits::PATH_DEPTH;
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
@@ -17,9 +17,11 @@ use crate::{RepoPath, Result};
 impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
     /// An agent that lost `read` altogether keeps what it has; the authority refuses it the rest.
-    pub fn follow_rights(&mut self, sight: Result<Sight>) -> Result<()> {
+    pub fn follow_rights(&mut self, sight: Result<ReadScope>) -> Result<()> {
         let sight = match sight {
-            Ok(sight) if self.sight.as_ref().is_some_and(|((known, _), _)| *known > sight.stamp.0) => return Ok(()),
+            Ok(sight) if self.sight.as_ref().is_some_and(|(known, _)| known.version > sight.stamp.version) => {
+                return Ok(());
+            }
             Err(error) if error.is_denial() => return Ok(()),
             other => other?,
         };

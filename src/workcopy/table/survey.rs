@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use super::{Fault, FsResult, Table};
 use crate::RepoPath;
-use crate::authority::content::AskHiddenRules;
-use crate::authority::trees::Diff;
+use crate::api::{AskHiddenRules, Diff};
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::path::{bytes_are_beneath, is_git_dir, join_bytes};
 use crate::ignore_rules::{RULE_FILES, Rules};

@@ -8,8 +8,7 @@ use std::sync::Arc;
 
 use self::prefetch::Prefetcher;
 use crate::Result;
-use crate::authority::content::{FileRange, GetSight, Sight};
-use crate::authority::trees::{ListDirs, Listing};
+use crate::api::{FileRange, GetReadScope, ListDirs, Listing, ReadScope};
 use crate::base::hash::Hash;
 use crate::base::ids::FsId;
 use crate::client::Client;
@@ -41,8 +40,8 @@ impl Upstream {
     }
 
     /// Asks what the agent may read now. What was fetched ahead is served only while the answer stands.
-    pub fn sight(&self) -> Result<Sight> {
-        let sight = self.client.probe(GetSight(self.fs));
+    pub fn sight(&self) -> Result<ReadScope> {
+        let sight = self.client.probe(GetReadScope(self.fs));
         self.prefetcher.iter().for_each(|prefetcher| prefetcher.note(&sight));
         sight
     }
@@ -54,7 +53,7 @@ impl Upstream {
             (Some(at), Some(prefetcher)) if !whole => prefetcher.list(&at),
             (Some(Origin { commit, path }), _) => {
                 let mut listed = self.client.call(ListDirs { whole, ..ListDirs::one(self.fs, commit, path) })?;
-                Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
+                Ok(listed.pop().map(|dir| dir.entries).unwrap_or_default())
             }
         }
     }

@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 
 use super::Committed;
 use super::blocks::{Blocks, Key};
-use crate::authority::content::{BrokerFile, Brokered, FileRange, Sight, Stamp};
-use crate::authority::trees::{ListDirs, Listing};
+use crate::api::{DirListing, FileRange, ListDirs, Listing, PolicyStamp, PresignFile, PresignedFile, ReadScope};
 use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::base::time;
@@ -45,7 +44,7 @@ pub struct Prefetcher {
 #[derive(Default)]
 struct State {
     /// What the agent could read when last asked. `None` once it is refused.
-    rights: Option<(Stamp, Region)>,
+    rights: Option<(PolicyStamp, Region)>,
     listings: HashMap<Origin, Listing>,
     listed_entries: usize,
     /// Directories that are named in a listing and not listed themselves.
@@ -53,7 +52,7 @@ struct State {
     listing_misses: Streak,
     content_misses: Streak,
     /// The last large file that was asked about, and its URL if the agent may have one.
-    brokered: Option<(Hash, Instant, Option<Arc<Brokered>>)>,
+    brokered: Option<(Hash, Instant, Option<Arc<PresignedFile>>)>,
 }
 
 #[derive(Default)]
@@ -74,7 +73,9 @@ impl State {
     fn readable(&self) -> Option<&Region> {
         self.rights
             .as_ref()
-            .filter(|((_, valid_until), _)| valid_until.is_none_or(|end| time::now() < end))
+            .filter(|(PolicyStamp { valid_until_ms: valid_until, .. }, _)| {
+                valid_until.is_none_or(|end| time::now() < end)
+            })
             .map(|(_, readable)| readable)
     }
 
@@ -95,10 +96,10 @@ impl Prefetcher {
     }
 
     /// An outage changes nothing: what is here stays usable.
-    pub fn note(&self, sight: &Result<Sight>) {
+    pub fn note(&self, sight: &Result<ReadScope>) {
         let mut state = self.state.lock();
         let rights = match sight {
-            Ok(sight) if state.rights.as_ref().is_some_and(|((known, _), _)| *known > sight.stamp.0) => return,
+            Ok(sight) if state.rights.as_ref().is_some_and(|(known, _)| known.version > sight.stamp.version) => return,
             Ok(sight) => Some((sight.stamp, sight.readable.clone())),
             Err(error) if error.is_denial() => None,
             Err(_) => return,
@@ -122,13 +123,13 @@ impl Prefetcher {
 
         let listed =
             self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more, whole: false, after: None })?;
-        let wanted = listed.first().map(|(_, listing)| listing.clone()).unwrap_or_default();
+        let wanted = listed.first().map(|first| first.entries.clone()).unwrap_or_default();
         let mut state = self.state.lock();
         if state.listed_entries > LISTED_ENTRIES {
             state.forget_listings();
         }
         let origin = |path| Origin { commit: at.commit, path };
-        for (path, listing) in if state.rights == asked_with { listed } else { Vec::new() } {
+        for DirListing { path, entries: listing } in if state.rights == asked_with { listed } else { Vec::new() } {
             state.listed_entries += listing.len() + 1;
             state
                 .frontier
@@ -206,7 +207,7 @@ impl Prefetcher {
             (
                 file.hash,
                 Instant::now(),
-                self.client.call(BrokerFile { fs: self.fs, at: file.at.clone() }).ok().flatten().map(Arc::new),
+                self.client.call(PresignFile { fs: self.fs, at: file.at.clone() }).ok().flatten().map(Arc::new),
             )
         });
         self.state.lock().brokered = Some((hash, at, link.clone()));

@@ -6,11 +6,10 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, HeldWork, Verb};
-use crate::authority::commit::{Landed, Repair, Repaired, check_summary, stale_base};
-use crate::authority::content::GetSight;
-use crate::authority::history::{CommitView, GetCommit};
-use crate::authority::proposals::ListLanded;
-use crate::authority::trees::Diff;
+use crate::api::{
+    CommitView, Diff, GetCommit, GetReadScope, Landed, ListLanded, MergedProposal, Repair, Repaired, check_summary,
+    stale_base,
+};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
@@ -18,8 +17,7 @@ use crate::base::limits;
 use crate::base::text::{count, printable, some_of};
 use crate::client::Draft;
 use crate::records::{Materialization, PathRecord};
-use crate::source::Displaced;
-use crate::source::NO_PROGRESS;
+use crate::source::{Displaced, NO_PROGRESS};
 use crate::staging::{Content, StagedChange, Staging};
 use crate::store::change::is_dir;
 use crate::store::{Change, Kind};
@@ -137,7 +135,7 @@ impl WorkingCopy {
 impl Commit {
     fn attempt(&self, copy: &WorkingCopy) -> Result<Committed> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
-        let head = client.call(GetSight(fs))?.head;
+        let head = client.call(GetReadScope(fs))?.head;
         let interrupted = copy.finish_submitted()?;
         if !copy.landed_up_to(head)?.is_empty() {
             return Err(stale_base(fs, copy.table().base(), head));
@@ -228,13 +226,13 @@ impl Verb for Sync {
 
     fn run(self, copy: &WorkingCopy) -> Result<Synced> {
         copy.check_writable()?;
-        let head = copy.upstream.client.call(GetSight(copy.record.fs_id))?.head;
+        let head = copy.upstream.client.call(GetReadScope(copy.record.fs_id))?.head;
         copy.finish_submitted()?;
         if head != copy.table().base() {
             copy.check_no_conflicts()?;
         }
         // Each merge is a stop on the way, so that what later commits did to its changes is not undone from here.
-        let stops = copy.landed_up_to(head)?.into_iter().map(|(commit, proposed)| (Some(commit), proposed));
+        let stops = copy.landed_up_to(head)?.into_iter().map(|merged| (Some(merged.commit), merged.changes));
         let mut all = Synced { from: copy.table().base(), ..Synced::default() };
         for (to, proposed) in stops.chain([(head, Vec::new())]) {
             copy.check_not_cancelled()?;
@@ -279,7 +277,7 @@ impl WorkingCopy {
     }
 
     /// This working copy's own proposals that have been merged since its base, if it still holds any work.
-    fn landed_up_to(&self, head: Option<CommitId>) -> Result<Vec<(CommitId, Vec<Change>)>> {
+    fn landed_up_to(&self, head: Option<CommitId>) -> Result<Vec<MergedProposal>> {
         let (after, may_hold_work) = {
             let table = self.table();
             (table.base(), table.may_hold_work())

@@ -126,7 +126,7 @@ impl Verb for ReadLocal {
             let path = table.path_of(self.ino).or_else(|| {
                 table.conflicts().find(|(_, it)| it.ours == Some(self.ino)).map(|(path, _)| path.as_str().into())
             });
-            table.guard(&path.unwrap_or_default(), crate::authority::content::Usage::Read)?;
+            table.guard(&path.unwrap_or_default(), crate::api::Usage::Read)?;
         }
         Ok(hex::encode(table.read(self.ino, self.offset, super::PART)?))
     }

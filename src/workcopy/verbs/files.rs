@@ -4,7 +4,7 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
-use crate::authority::content::Usage;
+use crate::api::Usage;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::text::printable;
 use crate::staging::Origin;

@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Verb;
-use crate::authority::events::{Cursor, ListEvents};
-use crate::authority::filesystems::GetFsState;
-use crate::authority::history::{self, CommitView};
+use crate::api::{self, CommitView, Cursor, GetFsState, ListEvents};
 use crate::base::ids::CommitId;
 use crate::base::text::printable;
 use crate::records::Event;
@@ -50,7 +48,7 @@ impl Verb for Log {
 
     fn run(self, copy: &WorkingCopy) -> Result<Vec<CommitView>> {
         let Self { path, agent, limit } = self;
-        copy.upstream.client.call(history::Log { fs: copy.record.fs_id, from: copy.record.at, path, agent, limit })
+        copy.upstream.client.call(api::Log { fs: copy.record.fs_id, from: copy.record.at, path, agent, limit })
     }
 }
 

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
-use crate::authority::commit::check_summary;
-use crate::authority::proposals::ProposalView;
+use crate::api::{ProposalView, check_summary};
 use crate::authority::replay::Replay;
 use crate::base::error::Context;
 use crate::base::ids::{CommitId, ProposalId};

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, ListChanges, Verb};
-use crate::authority::history::GetCommit;
-use crate::authority::trees::Lookup;
+use crate::api::{GetCommit, Lookup};
 use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::change::compose;

@@ -9,7 +9,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::Verb;
-use crate::authority::content::Usage;
+use crate::api::Usage;
 use crate::base::limits::TEXT_BYTES;
 use crate::store::Kind;
 use crate::store::merge::is_binary;

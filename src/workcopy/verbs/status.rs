@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{HeldWork, Verb};
-use crate::authority::commit::CheckChanges;
-use crate::authority::content::GetSight;
+use crate::api::{CheckChanges, GetReadScope};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
@@ -110,7 +109,7 @@ impl HeldWork<'_> {
         if self.copy.record.room.is_none() {
             return Ok(0);
         }
-        self.copy.upstream.client.call(GetSight(self.copy.record.fs_id))?;
+        self.copy.upstream.client.call(GetReadScope(self.copy.record.fs_id))?;
         let (table, all) = (self.copy.table(), self.work.len());
         let mut seen: Vec<Work> = Vec::new();
         for work in std::mem::take(&mut self.work).into_iter().rev() {
@@ -139,7 +138,7 @@ impl WorkingCopy {
         };
         for part in changes.chunk_by(goes_on) {
             let question = CheckChanges { fs: self.record.fs_id, changes: part.to_vec(), as_proposal };
-            refusals.extend(self.upstream.client.call(question)?);
+            refusals.extend(self.upstream.client.call(question)?.into_iter().map(|it| (it.path, it.error)));
         }
         Ok(refusals)
     }
@@ -162,7 +161,7 @@ impl Verb for Status {
 
     fn run(self, copy: &WorkingCopy) -> Result<StatusReport> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
-        let head = match client.call(GetSight(fs)) {
+        let head = match client.call(GetReadScope(fs)) {
             Ok(sight) => copy.try_finish_submitted().map(|_| Some(sight.head))?,
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),

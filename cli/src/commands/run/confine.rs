@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::authority::content::GetSight;
-use section::authority::filesystems::ListBackingDirs;
+use section::api::{GetReadScope, ListBackingDirs};
 use section::base::beneath::Dir;
 use section::base::disk;
 use section::base::error::Context;
@@ -213,7 +212,7 @@ impl LetIn {
         self.expose.iter().try_for_each(|typed| confined.expose(typed, &here, project, true))?;
 
         // History holds every file, so it is only for a run that may read them all.
-        let sees_all = run.room.is_none() && client.call(GetSight(run.fs_id))?.readable.is_everything();
+        let sees_all = run.room.is_none() && client.call(GetReadScope(run.fs_id))?.readable.is_everything();
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
             let (private, objects) = (open.git().dir, "git-objects");
             let repository = fork::Repository::of(project)?;

@@ -5,10 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use section::authority::events::Cursor;
-use section::authority::filesystems::GetFsState;
-use section::authority::governance::listing::Explain;
-use section::authority::proposals::{GetProposal, GetRules, ProposalView, Step};
+use section::api::{Cursor, Explain, GetFsState, GetProposal, GetRules, ProposalView, Step};
 use section::base::hash::Hash;
 use section::base::ids::CommitId;
 use section::base::limits::CHECK_OUTPUT_BYTES;

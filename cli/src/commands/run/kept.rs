@@ -1,7 +1,7 @@
 //! `section runs`: the work that runs have left.
 
 use clap::{Args, Subcommand};
-use section::authority::commit::check_summary;
+use section::api::check_summary;
 use section::base::ids::{FsId, InstallationId, ProposalId};
 use section::base::time::{self, Millis};
 use section::policy::scope::Scope;
@@ -79,7 +79,7 @@ pub fn compare<T>(app: &App, run: &str, look: impl FnOnce(Comparison<'_>) -> Res
         Err(error) if error.code() == Code::MountBusy => None,
         other => Some(other?),
     };
-    open.iter().try_for_each(|open| open.run.lend(&open.starter, false))?;
+    open.iter().try_for_each(|open| open.run.renew_rights(&open.starter, false))?;
     let copy = find(app, run)?.working_copy(&app.home)?;
     let copy =
         copy.ok_or_else(|| Error::new(Code::NotAttached, "the run has no working copy yet").next("try again"))?;
@@ -89,7 +89,7 @@ pub fn compare<T>(app: &App, run: &str, look: impl FnOnce(Comparison<'_>) -> Res
 pub fn share(app: &App, run: &str, how: Sharing, summary: String) -> Result<(Value, Text)> {
     check_summary(&summary)?;
     let open = OpenRun::claim(app, run)?;
-    open.run.lend(&open.starter, how == Sharing::Commit)?;
+    open.run.renew_rights(&open.starter, how == Sharing::Commit)?;
     let nothing =
         || Error::new(Code::EmptyCommit, "the run holds nothing to share").next(format!("section runs discard {run}"));
     let (shared, mut text) = (open.share(how, summary)?.ok_or_else(nothing)?, Text::default());
@@ -101,7 +101,7 @@ pub fn share(app: &App, run: &str, how: Sharing, summary: String) -> Result<(Val
 
 pub fn discard(app: &App, name: &str) -> Result<()> {
     let (run, _claim) = (find(app, name)?, app.home.claim_run(name)?);
-    run.connect_starter(&app.home).iter().for_each(|starter| run.take_back(starter));
+    run.connect_starter(&app.home).iter().for_each(|starter| run.revoke_rights(starter));
     remove(app, &run)
 }
 

@@ -10,12 +10,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Args;
-use section::authority::commit::check_summary;
-use section::authority::filesystems::GetFsState;
-
+use section::api::{GetFsState, check_summary};
 use section::base::ids::random_bytes;
 use section::client::Client;
-
 use section::client::runs::Run;
 use section::policy::run::Bounds;
 use section::policy::scope::Scope;
@@ -24,10 +21,11 @@ use section::{Code, Error, Result};
 use section_mountd::{Attachment, Handle};
 
 use self::confine::LetIn;
-pub use self::confine::{RUN_VARIABLE, hidden_paths};
 use self::open::OpenRun;
-pub use self::open::Sharing;
 use crate::app::{App, Target};
+
+pub use self::confine::{RUN_VARIABLE, hidden_paths};
+pub use self::open::Sharing;
 
 #[derive(Args)]
 pub struct Start {
@@ -103,7 +101,7 @@ impl Start {
             return Err(Error::new(Code::NameTaken, format!("the run `{name}` is another agent's, or of another FS")));
         }
         (run.scope, run.room) = (scope, caller.room.clone().map(|(_, room)| room));
-        run.lend(&client, self.commit).and_then(|()| run.save(&app.home)).map(|()| (run, client))
+        run.renew_rights(&client, self.commit).and_then(|()| run.save(&app.home)).map(|()| (run, client))
     }
 
     fn supervise(&self, open: &OpenRun<'_>) -> Result<u8> {

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
-use section::authority::proposals::GetProposal;
-use section::authority::runs::LOAN_LIFE;
+use section::api::{GetProposal, RUN_RIGHTS_LIFE};
 use section::base::disk;
 use section::base::text::{count, some_of};
 use section::client::Client;
@@ -17,8 +18,6 @@ use section::workcopy::verbs::{self, Committed, Proposed, Status, StatusReport};
 use section::{Code, Error, Result};
 use section_mountd::{AttachOptions, Attachment, Handle, NO_FUSE};
 use serde_json::{Value, json};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use super::fork::Fork;
 use crate::app::{App, project_of};
@@ -79,7 +78,7 @@ pub struct OpenRun<'a> {
 
 impl Drop for OpenRun<'_> {
     fn drop(&mut self) {
-        self.run.take_back(&self.starter);
+        self.run.revoke_rights(&self.starter);
     }
 }
 
@@ -166,10 +165,11 @@ impl<'a> OpenRun<'a> {
         let (going, ended) = mpsc::channel::<()>();
         std::thread::scope(|threads| {
             threads.spawn(move || {
-                while ended.recv_timeout(Duration::from_millis(LOAN_LIFE as u64 / 5)) == Err(RecvTimeoutError::Timeout)
+                while ended.recv_timeout(Duration::from_millis(RUN_RIGHTS_LIFE as u64 / 5))
+                    == Err(RecvTimeoutError::Timeout)
                 {
                     // A later try may do, and the mount refuses by itself if none does.
-                    let _ = self.run.lend(&self.starter, may_commit);
+                    let _ = self.run.renew_rights(&self.starter, may_commit);
                 }
             });
             let _going = going;
@@ -215,7 +215,7 @@ impl<'a> OpenRun<'a> {
     /// Ends a run whose proposal has been merged, unless it holds more than that.
     pub fn finish_if_merged(&self) -> Result<()> {
         if matches!(self.proposal_state(), Some(ProposalState::Merged { .. })) {
-            self.run.lend(&self.starter, false)?;
+            self.run.renew_rights(&self.starter, false)?;
             self.handle()?.map(|mut handle| handle.perform(verbs::Sync)).transpose()?;
             self.run.note_proposal(&self.app.home, None)?;
             self.tidy()?;

@@ -5,9 +5,9 @@ mod seats;
 
 use std::sync::Arc;
 
-use super::listing::Standing;
 use super::mandate::{self, Mandate};
-use super::{Intent, Plan, PlanChange, Terms, grant_id, record};
+use super::{grant_id, record};
+use crate::api::{GrantSummary, Intent, Plan, PlanChange, Terms};
 use crate::authority::access::Access;
 use crate::authority::ledger::Ledger;
 use crate::authority::{Context, OpenFs};
@@ -161,7 +161,7 @@ impl<'a> Planner<'a> {
         let own = record(self.fs.id, self.cx.caller, (self.generation, self.issued_at_ms), name, subject, body);
         let record = Record { principal: mandate.principal, via: mandate.via, delegation: mandate.delegation, ..own };
         if record.confers() {
-            self.plan.granted.push(Standing::new(self.tx, &record, None)?);
+            self.plan.granted.push(GrantSummary::new(self.tx, &record, None)?);
         }
         self.ledger.facts.records.push(Arc::new(record.clone()));
         self.plan.records.push(record);
@@ -169,10 +169,10 @@ impl<'a> Planner<'a> {
     }
 
     /// Appends the revocation, and describes what it ends.
-    fn push_revocation(&mut self, mandate: &Mandate, target: &Unrevoked) -> Result<Option<Standing>> {
+    fn push_revocation(&mut self, mandate: &Mandate, target: &Unrevoked) -> Result<Option<GrantSummary>> {
         let body = Body::Revocation { grant: target.name.clone(), grant_generation: target.generation };
         self.push(mandate, format!("revoke-{}", target.generation), target.subject, body)?;
-        let ended = target.record.as_ref().map(|record| Standing::new(self.tx, record, self.plan.records.last()));
+        let ended = target.record.as_ref().map(|record| GrantSummary::new(self.tx, record, self.plan.records.last()));
         Ok(ended.transpose()?.map(|ended| ended.shown_to(&self.access)))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Planner, Unrevoked};
-use crate::authority::governance::Terms;
+use crate::api::Terms;
 use crate::authority::governance::mandate::Mandate;
 use crate::base::ids::{AgentId, TeamId};
 use crate::base::time::Millis;

@@ -1,0 +1,46 @@
+//! Verifying an FS, and collecting its garbage.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Request;
+use crate::base::ids::{FsId, ProposalId};
+use crate::base::scratch::Freed;
+use crate::source::ScanOptions;
+use crate::verify::Report;
+
+/// Frees what no commit and no open proposal needs.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Collect {
+    pub fs: FsId,
+    /// Closed proposals that someone has mounted.
+    #[serde(default)]
+    pub spare: Vec<ProposalId>,
+}
+
+impl Request for Collect {
+    type Reply = Collected;
+}
+
+/// What a collection freed.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Collected {
+    pub staging: Freed,
+    /// Of commits and proposals that were never accepted.
+    pub uploads: Freed,
+    /// The files of those that were closed without a merge.
+    pub proposals: Freed,
+    pub cache: Freed,
+}
+
+/// Checks an FS's records, signatures, objects and plain files.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Verify {
+    pub fs: FsId,
+    /// For a directory that was taken over, which holds files that are not the FS's.
+    pub options: Option<ScanOptions>,
+}
+
+impl Request for Verify {
+    type Reply = Report;
+}

@@ -68,12 +68,12 @@ impl fmt::Debug for Secret {
 
 #[derive(Clone, Debug)]
 pub struct Profile {
-    pub storage: Storage,
+    pub provider: Provider,
     pub creators: Option<Vec<Creator>>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Storage {
+pub enum Provider {
     Directory(PathBuf),
     S3(S3Options),
 }
@@ -177,7 +177,7 @@ impl Config {
             (Ok(rest), Some(user_home)) => user_home.join(rest),
             _ => file.with_file_name("").join(path),
         };
-        let local = Profile { storage: Storage::Directory(home.join("sources")), creators: None };
+        let local = Profile { provider: Provider::Directory(home.join("sources")), creators: None };
         let mut profiles = BTreeMap::from([(LOCAL_PROFILE.to_owned(), local)]);
         for (name, profile) in table.source_profiles {
             check_name("source profile", &name).map_err(|cause| cause.to_string())?;
@@ -219,11 +219,13 @@ fn read_endpoint(text: &str, allow_http: bool) -> Result<Url, String> {
 impl ProfileTable {
     fn read(self, beside_file: impl Fn(PathBuf) -> PathBuf) -> Result<Profile, String> {
         let message = |cause: toml::de::Error| cause.message().to_owned();
-        let storage = match self.provider.to_lowercase().as_str() {
-            "fs" => Storage::Directory(beside_file(self.options.try_into::<DirectoryOptions>().map_err(message)?.root)),
+        let provider = match self.provider.to_lowercase().as_str() {
+            "fs" => {
+                Provider::Directory(beside_file(self.options.try_into::<DirectoryOptions>().map_err(message)?.root))
+            }
             "s3" => match self.options.try_into().map_err(message)? {
                 options @ (S3Options { access_key_id: Some(_), secret_access_key: Some(_), .. }
-                | S3Options { ambient_credentials: true, .. }) => Storage::S3(options),
+                | S3Options { ambient_credentials: true, .. }) => Provider::S3(options),
                 _ => {
                     return Err(
                         "give `access_key_id` and `secret_access_key`, or `ambient_credentials = true`".to_owned()
@@ -242,7 +244,7 @@ impl ProfileTable {
             }
         };
         Ok(Profile {
-            storage,
+            provider,
             creators: self
                 .creators
                 .map(|all| all.into_iter().map(creator).collect::<Result<_, String>>())

@@ -16,6 +16,8 @@ pub mod service;
 pub mod source;
 pub mod staging;
 pub mod store;
+#[cfg(test)]
+mod test_support;
 pub mod verify;
 mod wire;
 pub mod workcopy;

@@ -12,7 +12,7 @@ use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
 use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
-use crate::config::{Creator, Profile, Storage};
+use crate::config::{Creator, Profile, Provider};
 use crate::control::Mode;
 use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
 use crate::control::leases::Lease;
@@ -65,12 +65,12 @@ impl BeginCreate {
             .with("rule", "not-a-creator")
             .next(next));
         }
-        let location = match &profile.storage {
-            Storage::Directory(root) => {
+        let location = match &profile.provider {
+            Provider::Directory(root) => {
                 let root = std::fs::create_dir_all(root).and_then(|()| root.canonicalize()).at(root)?;
                 Location::Fs { root: root.join(&self.name), records: None }
             }
-            Storage::S3(options) => {
+            Provider::S3(options) => {
                 let prefix =
                     format!("{}/{}", options.prefix.trim_matches('/'), self.name).trim_start_matches('/').to_owned();
                 Location::S3 { profile: name.clone(), bucket: options.bucket.clone(), prefix }

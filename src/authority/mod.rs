@@ -21,6 +21,8 @@ pub mod proposals;
 pub mod replay;
 pub mod runs;
 pub mod shares;
+#[cfg(test)]
+mod tests;
 pub mod trees;
 pub mod verify;
 

@@ -33,7 +33,7 @@ pub struct Login {
     authority: PathBuf,
     created_at_ms: Millis,
     pub(super) token: String,
-    pub(super) key: PrivateKey,
+    pub(crate) key: PrivateKey,
 }
 
 impl Login {

@@ -282,7 +282,7 @@ impl Client {
         }
     }
 
-    fn sign(&self, draft: Draft<'_>, domain: Domain) -> Result<(Submit, Staging)> {
+    pub(crate) fn sign(&self, draft: Draft<'_>, domain: Domain) -> Result<(Submit, Staging)> {
         let Draft { staging, base, summary, changes, rebase, adopt } = draft;
         let (fs, commit) = (staging.fs, staging.commit);
         let snapshot = staging.write_manifest(base, &changes)?;

@@ -20,7 +20,7 @@ use crate::base::ids::CommitId;
 use crate::base::scratch::Freed;
 use crate::base::text::printable;
 use crate::base::time::Millis;
-use crate::config::{Config, Storage};
+use crate::config::{Config, Provider};
 use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
 use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
@@ -48,8 +48,8 @@ impl Location {
         match self {
             Self::Fs { root, records } => Ok(Arc::new(directory::Directory::new(root.clone(), records.clone()))),
             Self::S3 { profile, bucket, prefix } => {
-                match config.profiles.get(profile).map(|profile| &profile.storage) {
-                    Some(Storage::S3(options)) => Ok(Arc::new(s3::S3::open(options, bucket, prefix)?)),
+                match config.profiles.get(profile).map(|profile| &profile.provider) {
+                    Some(Provider::S3(options)) => Ok(Arc::new(s3::S3::open(options, bucket, prefix)?)),
                     _ => Err(Error::new(
                         Code::InvalidConfig,
                         format!("the S3 source profile `{profile}` is no longer configured"),

@@ -11,7 +11,7 @@ use section::base::text::printable;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
-use section::config::{Config, RunTable, Storage};
+use section::config::{Config, Provider, RunTable};
 use section::policy::scope::Scope;
 use section::workcopy::verbs::SetMountPoints;
 use section::{Code, Error, RepoPath, Result};
@@ -35,7 +35,7 @@ pub fn hidden_paths(app: &App, config: &Config, client: Option<&Client>) -> Resu
         config
             .profiles
             .values()
-            .filter_map(|it| if let Storage::Directory(root) = &it.storage { Some(root.clone()) } else { None }),
+            .filter_map(|it| if let Provider::Directory(root) = &it.provider { Some(root.clone()) } else { None }),
     );
     for source in client.map(|client| client.call(ListBackingDirs)).transpose()?.into_iter().flatten() {
         // A repository around a project has all of its files too.

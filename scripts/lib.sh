@@ -35,15 +35,22 @@ need_build_tools() {
     fi
 }
 
-# Installs the conda-forge package $1, which has the program $2, in $target/$2.
+need_python() {
+    need python3:python3 'python3-venv:/usr/lib/python3*/ensurepip' ca-certificates:/etc/ssl/certs/ca-certificates.crt
+}
+
+# Installs the conda-forge package $1, which has the program $2, in $target/$2. The library that fetches it and all that
+# it downloads are thrown away afterwards.
 need_conda() {
     [ ! -x "$target/$2/bin/$2" ] || return 0
-    local conda
-    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        echo "$2 comes from conda-forge. Install micromamba, mamba or conda, then run this again." >&2
-        exit 1
-    fi
-    "$conda" create -q -y -p "$target/$2" -c conda-forge "$1" > /dev/null
+    need_python
+    echo "Installing $1, from conda-forge"
+    local scratch=$target/conda-scratch
+    rm -rf "$scratch" "${target:?}/$2"
+    python3 -m venv "$scratch"
+    "$scratch/bin/pip" install -q 'py-rattler~=0.30.2'
+    "$scratch/bin/python" scripts/conda_install.py "$1" "$target/$2" "$scratch/cache"
+    rm -rf "$scratch"
 }
 
 need_crate() {

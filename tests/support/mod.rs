@@ -131,11 +131,23 @@ impl World {
         Output { status, stdout, stderr }
     }
 
-    /// The standard output of a script that must succeed.
+    /// Like `run`, and it also says which commands failed, and on which lines of the script. The trap writes to a file of
+    /// its own. It also keeps bash from replacing itself with the last command, after which bash would report a killed
+    /// one on stderr, so tests that look at stderr use `run`.
+    fn run_traced(&self, script: &str) -> (Output, String) {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let note = r#"printf "line %s: status %s from: %s\n" "$LINENO" "$?" "$BASH_COMMAND""#;
+        // The trap shares the script's first line, so the lines keep their numbers.
+        let trap = format!(r#"set -E; trap '{note} 2> /dev/null >> "{}" || true' ERR"#, log.path().display());
+        let output = self.run(&format!("{trap}; {script}"));
+        (output, String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned())
+    }
+
+    /// Gives the standard output of a script that must succeed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let output = self.run(script);
-        assert!(output.status.success(), "`{script}` failed: {}\n{}", output.status, all_text(&output));
+        let (output, failed) = self.run_traced(script);
+        assert!(output.status.success(), "`{script}` failed: {}\n{failed}{}", output.status, all_text(&output));
         String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
     }
 
@@ -165,9 +177,12 @@ impl World {
     /// Checks the exit status, the code and the error's shape, and gives the error.
     #[track_caller]
     pub fn error(&self, script: &str, exit: i32, code: &str) -> Value {
-        let output = self.run(&format!("{script} --json"));
-        assert_eq!(output.status.code(), Some(exit), "`{script}`:\n{}", all_text(&output));
-        let error = serde_json::from_slice::<Value>(&output.stdout).unwrap()["error"].take();
+        let (output, failed) = self.run_traced(&format!("{script} --json"));
+        assert_eq!(output.status.code(), Some(exit), "`{script}`:\n{failed}{}", all_text(&output));
+        let error = match serde_json::from_slice::<Value>(&output.stdout) {
+            Ok(mut answer) => answer["error"].take(),
+            Err(_) => panic!("`{script}` printed no error in JSON:\n{failed}{}", all_text(&output)),
+        };
         assert_eq!(error["code"], code, "`{script}`: {error}");
         assert_eq!(keys(&error), ["code", "message", "retryable", "details"]);
         assert!(error["details"]["next_step"].as_str().is_some_and(|step| !step.is_empty()));
@@ -372,4 +387,12 @@ pub fn snapshot(root: &Path) -> BTreeMap<String, Item> {
 #[track_caller]
 pub fn drift(w: &World) -> Vec<String> {
     op_paths(&w.json("section fs drift p")["paths"])
+}
+
+#[test]
+fn a_failing_script_names_its_line_and_command_but_not_on_stderr() {
+    let script = "echo one >&2\nif false; then :; fi\n(true; test 1 = 2)\necho never";
+    let (output, failed) = World::embedded().run_traced(script);
+    assert_eq!(failed.lines().next(), Some("line 3: status 1 from: test 1 = 2"), "{failed}");
+    assert_eq!((output.status.code(), all_text(&output).as_str()), (Some(1), "one\n"));
 }

@@ -19,7 +19,7 @@ pub(crate) struct TestFs {
     pub owner: Client,
     pub home: Home,
     pub config: Config,
-    dir: tempfile::TempDir,
+    _dir: tempfile::TempDir,
 }
 
 /// What a test puts at a path.
@@ -56,12 +56,7 @@ impl TestFs {
         let owner = log_in(&home, &config, "alice");
         let backing = Backing::Profile(LOCAL_PROFILE.to_owned());
         let (created, _) = owner.create("p", backing, Some(&seed), &ScanOptions::default(), NO_PROGRESS).unwrap();
-        Self { fs: created.definition.record.fs_id, owner, home, config, dir }
-    }
-
-    /// Gives a place in the temporary directory, outside the home.
-    pub fn scratch(&self, name: &str) -> PathBuf {
-        self.dir.path().join(name)
+        Self { fs: created.definition.record.fs_id, owner, home, config, _dir: dir }
     }
 
     pub fn backing_dir(&self) -> PathBuf {

@@ -16,17 +16,17 @@ use crate::control::audit::{AuditEntry, Use};
 use crate::policy::action::Action;
 use crate::policy::capability::Capability;
 use crate::policy::floor::{Closed, Floor};
+use crate::policy::landing::{self, ChangeList, Denial};
 use crate::policy::region::{Region, Target};
 use crate::policy::review::{Party, ReviewRules};
 use crate::policy::rights::{Permit, Rights, Rule};
 use crate::policy::run::Bounds;
 use crate::policy::scope::Scope;
 use crate::staging::Origin;
-use crate::store::change::is_dir;
+use crate::store::Change;
 use crate::store::diff::View;
 use crate::store::reader::Store;
 use crate::store::tree::Node;
-use crate::store::{Change, Kind};
 use crate::{Code, Error, RepoPath, Result};
 
 pub struct Access {
@@ -234,10 +234,6 @@ impl Access {
             .with("narrowed_by", lacking)
     }
 
-    pub(super) fn check_in_sight(&self, action: Action, target: Target<'_>) -> Result<Permit> {
-        self.check(action, target).and_then(|permit| self.check(Action::Read, target).and(Ok(permit)))
-    }
-
     pub(super) fn party(&self) -> Party {
         self.caller.party()
     }
@@ -255,54 +251,44 @@ impl Access {
         })
     }
 
-    /// Like `check_changes`, for what is about to be stored. A commit that no proposal is behind must also keep off the
-    /// protected paths.
-    pub(super) fn check_submitted<T: AsRef<Change>>(&self, action: Action, changes: &[T]) -> Vec<Result<Permit>> {
-        let verdicts = self.check_changes(action, changes);
+    /// Gives the grant behind each change that is about to be stored, or the reason that it is refused.
+    pub(super) fn check_submitted(&self, action: Action, changes: &[impl AsRef<Change>]) -> Vec<Result<Permit>> {
         if action != Action::Commit || self.is_owner() {
-            return verdicts;
+            return self.check_changes(action, changes);
         }
-        let unprotected = |change: &Change| {
-            let (path, is_symlink) = (&change.path, change.new.as_ref().is_some_and(|new| new.kind() == Kind::Symlink));
-            self.rules()?.protecting(path, change.is_dir_only(), is_symlink).map_or(Ok(()), |glob| {
-                Err(Error::new(Code::ReviewRequired, format!("`{path}` is protected, so a change to it needs review"))
-                    .with("path", path)
-                    .with("protected_by", self.may_name(glob).then_some(glob))
-                    .to_be_proposed())
-            })
-        };
-        let both = |(verdict, change): (Result<Permit>, &T)| {
-            verdict.and_then(|permit| unprotected(change.as_ref()).and(Ok(permit)))
-        };
-        verdicts.into_iter().zip(changes).map(both).collect()
+        match self.rules() {
+            Ok(rules) => self.check_landing(action, changes, Some(rules)),
+            // Nobody can say what is protected, so even the changes that the grants allow are refused.
+            Err(unknown) => {
+                self.check_changes(action, changes).into_iter().map(|it| it.and(Err(unknown.clone()))).collect()
+            }
+        }
     }
 
-    /// The grant behind each change, or why it is refused.
-    ///
-    /// Changing a path needs `read` on it too: what an agent cannot see, it cannot replace. A directory may also be
-    /// made or removed for the sake of an allowed change beneath it.
-    pub(super) fn check_changes<T: AsRef<Change>>(&self, action: Action, changes: &[T]) -> Vec<Result<Permit>> {
-        let both = |target| self.check_in_sight(action, target);
-        let root = RepoPath::root();
-        if let Ok(permit) = both(Target::Beneath(&root)) {
-            return vec![Ok(permit); changes.len()];
-        }
-        let mut verdicts: Vec<Result<Permit>> = Vec::with_capacity(changes.len());
-        let mut following: Option<&RepoPath> = None;
-        for change in changes.iter().rev().map(AsRef::as_ref) {
-            let path = &change.path;
-            let own = both(Target::Path(path));
-            verdicts.push(match verdicts.last() {
-                // A file may take a directory's place only where nothing unseen could be lost with it.
-                _ if is_dir(&change.old) && change.new.is_some() => own.and_then(|_| both(Target::Beneath(path))),
-                _ if own.is_ok() || !change.is_dir_only() => own,
-                Some(Ok(inner)) if following.is_some_and(|next| next.is_beneath(path)) => Ok(inner.clone()),
-                _ => both(Target::Beneath(path)),
-            });
-            following = Some(path);
-        }
-        verdicts.reverse();
-        verdicts
+    /// Like [`Self::check_submitted`], but it asks only the grants, and not whether a path is protected.
+    pub(super) fn check_changes(&self, action: Action, changes: &[impl AsRef<Change>]) -> Vec<Result<Permit>> {
+        self.check_landing(action, changes, None)
+    }
+
+    fn check_landing(
+        &self,
+        action: Action,
+        changes: &[impl AsRef<Change>],
+        protection: Option<&ReviewRules>,
+    ) -> Vec<Result<Permit>> {
+        let decide = |action, target: Target<'_>| self.check(action, target);
+        let decisions = landing::check_changes(action, changes, ChangeList::Submitted, protection, decide);
+        let explain = |path: &RepoPath, denial| match denial {
+            Denial::NoRight(error) => error,
+            Denial::Protected(glob) => {
+                Error::new(Code::ReviewRequired, format!("`{path}` is protected, so a change to it needs review"))
+                    .with("path", path)
+                    .with("protected_by", self.may_name(glob).then_some(glob))
+                    .to_be_proposed()
+            }
+        };
+        let paths = changes.iter().map(|change| &change.as_ref().path);
+        paths.zip(decisions).map(|(path, decision)| decision.map_err(|denial| explain(path, denial))).collect()
     }
 
     /// A glob spells out names, so one that points outside the caller's own reach is not shown to it.

@@ -68,7 +68,10 @@ impl Marks {
 }
 
 fn remove(fs: &OpenFs, key: &str, freed: &mut Freed) -> Result<()> {
-    fs.source.record_size(key)?.map_or(Ok(()), |bytes| fs.source.delete_record(key).map(|()| freed.note(bytes)))
+    fs.source
+        .storage
+        .record_size(key)?
+        .map_or(Ok(()), |bytes| fs.source.storage.delete_record(key).map(|()| freed.note(bytes)))
 }
 
 impl Handler for Collect {
@@ -99,7 +102,7 @@ impl Handler for Collect {
         closed.iter().for_each(|row| _ = of_closed.mark_proposal(cx, &fs, &row.proposal));
 
         for dir in ["commits", "packs", "objects"] {
-            for key in fs.source.list_records(dir)?.into_iter().filter(|key| !marks.keys.contains(key)) {
+            for key in fs.source.storage.list_records(dir)?.into_iter().filter(|key| !marks.keys.contains(key)) {
                 writer.check_still_held()?;
                 remove(
                     &fs,
@@ -109,7 +112,7 @@ impl Handler for Collect {
                 failpoint("gc.object_removed");
             }
         }
-        collected.uploads = collected.uploads + fs.source.sweep()?;
+        collected.uploads = collected.uploads + fs.source.storage.sweep()?;
         remove(&fs, stat_cache::KEY, &mut collected.cache)?;
         failpoint("gc.swept");
 

@@ -15,7 +15,7 @@ use crate::base::ids::FsId;
 use crate::base::limits;
 use crate::control::Tx;
 use crate::control::audit::AuditEntry;
-use crate::ignore_rules::{RULE_FILES, Rules};
+use crate::ignore_rules::Rules;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::rights::Permit;
@@ -111,7 +111,8 @@ impl Handler for PresignFile {
             access.check(Action::Broker, Target::Path(&self.at.path))?;
             let (object, permit) = locate(tx, fs, access, &self.at)?;
             let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
-            let link = fs.source.presign(file, LINK_LIFE)?.map(|url| PresignedFile { url, offset, size: object.size });
+            let link =
+                fs.source.storage.presign(file, LINK_LIFE)?.map(|url| PresignedFile { url, offset, size: object.size });
             audit.extend(link.as_ref().and_then(|_| access.audit_read(&self.at.path, &permit, Some(self.at.commit))));
             Ok(link)
         })
@@ -123,19 +124,20 @@ impl Handler for AskHiddenRules {
         self.dir.path.check_size()?;
         cx.reading(self.fs, |tx, fs, access| {
             let (root, mut rules, mut bytes) = (fs.root(tx, Some(self.dir.commit))?, Rules::default(), 0);
-            let way = [RepoPath::root()].into_iter().chain(self.dir.path.join("_").ancestors().collect::<Vec<_>>());
-            for (dir, file) in way.flat_map(|dir| RULE_FILES.map(|name| (dir.clone(), dir.join(name)))) {
-                if !dir.is_root() && file.name() == RULE_FILES[0] && rules.ignores(dir.as_str().as_bytes(), true) {
-                    rules = Rules::everything();
+            let mut read_if_hidden = |file: RepoPath| {
+                let Some(Node::File { content, .. }) = fs.store.find(root, &file)? else { return Ok(None) };
+                if access.readable.allows(Target::Path(&file)) {
+                    return Ok(None);
                 }
-                if let Some(Node::File { content, .. }) =
-                    fs.store.find(root, &file)?.filter(|_| !access.readable.allows(Target::Path(&file)))
-                {
-                    bytes += content.size as usize;
-                    limits::check("bytes in the ignore files outside the scope", bytes, limits::HIDDEN_RULE_BYTES)?;
-                    let text = fs.store.read(&content, 0, content.size)?;
-                    rules = rules.with(dir.as_str().as_bytes(), file.name(), &text)?;
-                }
+                bytes += content.size as usize;
+                limits::check("bytes in the ignore files outside the scope", bytes, limits::HIDDEN_RULE_BYTES)?;
+                fs.store.read(&content, 0, content.size).map(Some)
+            };
+            let mut dir = RepoPath::root();
+            rules = rules.enter(b"", |name| read_if_hidden(dir.join(name)))?;
+            for segment in self.dir.path.segments() {
+                dir = dir.join(segment);
+                rules = rules.enter(dir.as_str().as_bytes(), |name| read_if_hidden(dir.join(name)))?;
             }
             let verdict = |(name, is_dir): &(String, bool)| {
                 let path = self.dir.path.join(name);

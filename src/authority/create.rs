@@ -127,7 +127,7 @@ impl Handler for BeginCreate {
         }
 
         let fs = OpenFs::new(definition.clone(), notary, &cx.authority.config)?;
-        let warnings = fs.source.initialize()?;
+        let warnings = fs.source.storage.initialize()?;
         failpoint("create.source_claimed");
         let registered = cx.control().run(Mode::Write, |tx| {
             tx.insert_fs(&definition, &fs.notary)?;
@@ -145,7 +145,7 @@ impl Handler for BeginCreate {
 
 /// The row goes last, so that a later attempt can finish an undo that was cut short.
 fn undo(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
-    fs.source.destroy()?;
+    fs.source.storage.destroy()?;
     cx.control().run(Mode::Write, |tx| tx.delete_unfinished_fs(fs.id))
 }
 

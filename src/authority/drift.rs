@@ -57,8 +57,8 @@ fn head_now(cx: &Context<'_>, fs: &OpenFs) -> Result<(Option<Commit>, Expected)>
 fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -> Result<(Option<Commit>, Scan)> {
     mirror::validate(cx, fs)?;
     let (head, scanned) = head_now(cx, fs)?;
-    let mut scan = fs.source.scan(&fs.store, scanned.tree, options)?;
-    recheck(&*fs.source, &fs.store, &mut scan, scanned, || Ok(head_now(cx, fs)?.1))?;
+    let mut scan = fs.source.checkout.scan(&fs.store, scanned.tree, options)?;
+    recheck(&*fs.source.checkout, &fs.store, &mut scan, scanned, || Ok(head_now(cx, fs)?.1))?;
     if !access.reads_everything {
         let mut seen: Vec<Difference> = Vec::new();
         for difference in scan.differences.into_iter().rev() {
@@ -103,7 +103,7 @@ impl Handler for StageDrift {
             true => Staging::create(cx.home, fs.id)?,
             false => Staging::join(cx.home, fs.id, self.commit)?,
         };
-        let changes = fs.source.stage(differences, &staging, cx.progress)?;
+        let changes = fs.source.checkout.stage(differences, &staging, cx.progress)?;
         Ok(StagedDrift { base: head.map(|head| head.commit_id), changes, left_out })
     }
 }
@@ -149,7 +149,7 @@ impl DiscardDrift {
             let change = |it: &Difference| {
                 Ok(NodeChange { path: it.path.clone(), old: None, new: fs.store.find(root, &it.path)? })
             };
-            fs.source.materialize(&differences.iter().map(change).collect::<Result<Vec<_>>>()?, &writing)
+            fs.source.checkout.materialize(&differences.iter().map(change).collect::<Result<Vec<_>>>()?, &writing)
         };
         let mut undo_all = || {
             // What shows only because an ignore file was edited is not an outside edit, so those files go back first.

@@ -29,7 +29,7 @@ fn sealed(fs: &OpenFs, key: &str, record: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 pub(super) fn write(fs: &OpenFs, key: &str, record: &impl Serialize, durability: Durability) -> Result<()> {
-    fs.source.write_record(key, &sealed(fs, key, record)?, durability)
+    fs.source.storage.write_record(key, &sealed(fs, key, record)?, durability)
 }
 
 fn signers(tx: &Tx<'_>, installations: impl IntoIterator<Item = InstallationId>) -> Result<Vec<Signer>> {
@@ -62,13 +62,13 @@ pub(super) fn parse<T: DeserializeOwned>(fs: &OpenFs, key: &str, bytes: &[u8]) -
 }
 
 fn require<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -> Result<bool>) -> Result<()> {
-    let bytes = fs.source.read_record(key)?.ok_or_else(|| malformed(fs, key, "is missing"))?;
+    let bytes = fs.source.storage.read_record(key)?.ok_or_else(|| malformed(fs, key, "is missing"))?;
     if agrees(parse(fs, key, &bytes)?)? { Ok(()) } else { Err(malformed(fs, key, "disagrees with the control store")) }
 }
 
 /// For copies that may lag, or be lost with the power.
 fn require_if_present<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -> bool) -> Result<()> {
-    match fs.source.read_record(key)? {
+    match fs.source.storage.read_record(key)? {
         Some(bytes) if !bytes.is_empty() => require(fs, key, |record| Ok(agrees(record))),
         _ => Ok(()),
     }
@@ -86,6 +86,7 @@ pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         let key = key::commit(head.commit_id);
         if fs
             .source
+            .storage
             .record_stamp(&key)?
             .is_some_and(|stamp| tx.record_stamp(head.commit_id).is_ok_and(|known| known == Some(stamp)))
         {
@@ -121,14 +122,14 @@ fn head_record(fs: &OpenFs, head: Option<&Commit>) -> Result<Vec<u8>> {
 
 pub(super) fn write_fs_and_head(fs: &OpenFs, head: Option<&Commit>) -> Result<()> {
     write(fs, key::FS, &fs.definition.record, Durability::Synced)?;
-    fs.source.write_record(key::HEAD, &head_record(fs, head)?, Durability::Synced)
+    fs.source.storage.write_record(key::HEAD, &head_record(fs, head)?, Durability::Synced)
 }
 
 /// The file only ever moves forward.
 pub(super) fn advance_head(fs: &OpenFs, head: &Commit) -> Result<()> {
     let is_behind =
         |found: &[u8]| serde_json::from_slice(found).map_or(true, |found: HeadRecord| found.height < head.height);
-    fs.source.advance_record(key::HEAD, &head_record(fs, Some(head))?, &is_behind)
+    fs.source.storage.advance_record(key::HEAD, &head_record(fs, Some(head))?, &is_behind)
 }
 
 pub(super) fn changes_of(tx: &Tx<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {
@@ -163,13 +164,13 @@ pub(super) fn catch_up(cx: &Context<'_>, fs: &OpenFs) {
 pub(super) fn copy_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     let from = last_whole_event(cx, fs)?;
     each_event(cx, fs, from, |_, key, bytes| {
-        if fs.source.create_record(key, bytes)? {
+        if fs.source.storage.create_record(key, bytes)? {
             failpoint("materialize.event_copied");
             return Ok(());
         }
-        match fs.source.read_record(key)? {
+        match fs.source.storage.read_record(key)? {
             Some(found) if found == bytes => Ok(()),
-            Some(found) if found.is_empty() => fs.source.write_record(key, bytes, Durability::Lazy),
+            Some(found) if found.is_empty() => fs.source.storage.write_record(key, bytes, Durability::Lazy),
             _ => Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already, with other content"))),
         }
     })
@@ -179,13 +180,13 @@ pub(super) fn copy_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
 fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     cx.control().read(|tx| {
         let mut seq = tx.fs(fs.id)?.mirrored_seq;
-        while fs.source.keeps_paused_writers_out()
+        while fs.source.storage.keeps_paused_writers_out()
             && let Some(event) = seq
                 .checked_sub(1)
                 .map(|before| tx.events_after(fs.id, before, 1))
                 .transpose()?
                 .and_then(|mut it| it.pop())
-            && fs.source.record_size(&key::event(&event.event_id))? == Some(0)
+            && fs.source.storage.record_size(&key::event(&event.event_id))? == Some(0)
         {
             seq -= 1;
         }
@@ -201,7 +202,10 @@ pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     charter.iter().try_for_each(|charter| write(fs, key::CHARTER, charter, Durability::Synced))?;
     // One that is too large to read is as wrong as any.
     let read = |key: &str| {
-        fs.source.read_record(key).or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
+        fs.source
+            .storage
+            .read_record(key)
+            .or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
     };
     each_event(cx, fs, 0, |event, key, bytes| {
         if let Some(id) = event.subject_id.parse().ok().filter(|_| event.kind == EventKind::CommitAccepted) {
@@ -223,7 +227,7 @@ pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         if read(key)?.is_some_and(|found| found == bytes) {
             Ok(())
         } else {
-            fs.source.write_record(key, bytes, Durability::Lazy)
+            fs.source.storage.write_record(key, bytes, Durability::Lazy)
         }
     })
 }

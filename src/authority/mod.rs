@@ -138,7 +138,7 @@ pub(crate) struct OpenFs {
     id: FsId,
     definition: FsDefinition,
     notary: PrivateKey,
-    source: Arc<dyn Source>,
+    source: Source,
     store: Store,
     /// Each with whether it is a commit's, and not a proposal's.
     roots: Cache<CommitId, (Option<ObjectRef>, bool)>,
@@ -149,7 +149,7 @@ pub(crate) struct OpenFs {
 impl OpenFs {
     fn new(definition: FsDefinition, notary: PrivateKey, config: &Config) -> Result<Self> {
         let source = definition.location.open(config)?;
-        let (id, store) = (definition.record.fs_id, Store::new(source.clone()));
+        let (id, store) = (definition.record.fs_id, Store::new(source.storage.clone()));
         Ok(Self {
             id,
             definition,
@@ -213,7 +213,7 @@ impl Context<'_> {
     fn fence(&self, fs: &OpenFs, patience: Duration) -> Result<Option<Box<dyn Fence>>> {
         let lease =
             || Ok(self.control().lease(fs.id.to_string(), patience)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
-        fs.source.fence(patience, &lease)
+        fs.source.storage.fence(patience, &lease)
     }
 
     /// Whether the caller's own key made a signature.

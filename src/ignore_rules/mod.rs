@@ -1,5 +1,6 @@
 //! `.gitignore` and `.sectionignore`, stacked as a walk descends. A rule means what it means to git.
 
+use std::io::{self, Read};
 use std::sync::{Arc, LazyLock};
 
 use bstr::ByteSlice;
@@ -43,6 +44,26 @@ pub struct Rules {
     everything: bool,
 }
 
+/// A rule file that cannot be read or parsed.
+#[derive(Debug)]
+pub struct UnusableRuleFile {
+    pub name: &'static str,
+    pub error: Error,
+}
+
+impl From<UnusableRuleFile> for Error {
+    fn from(file: UnusableRuleFile) -> Self {
+        file.error
+    }
+}
+
+/// Reads one byte more than a rule file may hold, so that a larger one is refused and not cut short.
+pub fn read_rule_file(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    file.take(limits::TEXT_BYTES + 1).read_to_end(&mut text)?;
+    Ok(text)
+}
+
 struct Layer {
     file: Arc<RuleFile>,
     prefix_len: usize,
@@ -52,6 +73,28 @@ struct Layer {
 impl Rules {
     pub fn everything() -> Self {
         Self { innermost: None, everything: true }
+    }
+
+    /// Gives the rules in force inside `dir`, from these of its parent. Every walk enters a directory this way.
+    ///
+    /// `read` gives the text of one of the directory's rule files, if it has that one. As in git, the rule files of an
+    /// ignored directory are never read.
+    pub fn enter(
+        &self,
+        dir: &[u8],
+        mut read: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Self, UnusableRuleFile> {
+        if self.everything || (!dir.is_empty() && self.ignores(dir, true)) {
+            return Ok(Self::everything());
+        }
+        let mut rules = self.clone();
+        for name in RULE_FILES {
+            let unusable = |error| UnusableRuleFile { name, error };
+            if let Some(text) = read(name).map_err(unusable)? {
+                rules = rules.with(dir, name, &text).map_err(unusable)?;
+            }
+        }
+        Ok(rules)
     }
 
     /// Adds the rule file `name`, which lies in `dir`. A file that is not lines of text is refused, because its author

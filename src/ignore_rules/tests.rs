@@ -173,3 +173,18 @@ fn random_rules_ignore_what_git_check_ignore_does() {
         assert_eq!(is_ignored, by_git.contains(path.as_str()), "{path:?}, under {:?} from the inside", rule_files());
     }
 }
+
+#[test]
+fn entering_a_directory_reads_its_rule_files_unless_it_is_ignored() {
+    let texts = |git: &'static str, section: &'static str| {
+        move |name: &str| Ok(Some(if name == ".gitignore" { git } else { section }.as_bytes().to_vec()))
+    };
+    let root = Rules::default().enter(b"", texts("*.log\nbuild/\n", "!keep.log\n")).unwrap();
+    assert!(root.ignores(b"a.log", false), "a rule of .gitignore counts");
+    assert!(!root.ignores(b"keep.log", false), ".sectionignore has the last word");
+
+    let build = root.enter(b"build", |name| panic!("the ignored directory's {name} was read")).unwrap();
+    assert!(build.ignores(b"build/keep.log", false), "nothing comes back beneath an ignored directory");
+    let unusable = root.enter(b"src", texts("", "\0")).err().map(|file| (file.name, file.error.code()));
+    assert_eq!(unusable, Some((".sectionignore", Code::InvalidIgnoreFile)), "an unusable file is named");
+}

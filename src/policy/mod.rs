@@ -3,6 +3,7 @@
 pub mod action;
 pub mod capability;
 pub mod floor;
+pub(crate) mod landing;
 pub mod record;
 pub mod region;
 pub mod resolve;

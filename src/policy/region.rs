@@ -16,6 +16,8 @@ pub enum Target<'a> {
     Path(&'a RepoPath),
     /// All that is or could be beneath a directory.
     Beneath(&'a RepoPath),
+    /// Any path at or beneath a directory. This is refused only if no such path can be inside.
+    SomewhereIn(&'a RepoPath),
     /// Every path of a scope.
     Scope(&'a Scope),
 }
@@ -68,6 +70,7 @@ impl Region {
             Target::Anywhere => self.scopes().iter().any(|scope| self.may_span(scope)),
             Target::Path(path) => self.holds(&|scope| scope.matches(path)),
             Target::Beneath(dir) => self.holds(&|scope| scope.covers(dir)),
+            Target::SomewhereIn(dir) => self.may_reach(dir),
             Target::Scope(wanted) => self.holds(&|scope| scope.includes(wanted)),
         }
     }

@@ -1,35 +1,28 @@
 //! Backing sources: where an FS's plain files, records and objects lie. Only the authority touches one.
 
-pub mod directory;
+mod checkout;
+pub(crate) mod directory;
 mod outside_edits;
 mod recheck;
 mod s3;
 mod scan;
 pub(crate) mod stat_cache;
+mod storage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::base::hash::Hash;
-use crate::base::ids::CommitId;
-use crate::base::scratch::Freed;
 use crate::base::text::printable;
-use crate::base::time::Millis;
 use crate::config::{Config, Provider};
-use crate::staging::{StagedChange, Staging};
-use crate::store::diff::NodeChange;
-use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
-use crate::store::reader::Store;
-use crate::store::{Change, Entry};
 use crate::{Code, Error, RepoPath, Result};
 
+pub(crate) use self::checkout::{Checkout, Difference, Found, Purpose, Scan, Writing};
 pub use self::outside_edits::{Displaced, OutsideEdits};
-pub use self::recheck::{Expected, recheck};
+pub(crate) use self::recheck::{Expected, recheck};
+pub(crate) use self::storage::{Durability, Fence, Storage};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "provider", rename_all = "snake_case")]
@@ -44,18 +37,16 @@ pub enum Location {
 }
 
 impl Location {
-    pub fn open(&self, config: &Config) -> Result<Arc<dyn Source>> {
+    pub(crate) fn open(&self, config: &Config) -> Result<Source> {
         match self {
-            Self::Fs { root, records } => Ok(Arc::new(directory::Directory::new(root.clone(), records.clone()))),
-            Self::S3 { profile, bucket, prefix } => {
-                match config.profiles.get(profile).map(|profile| &profile.provider) {
-                    Some(Provider::S3(options)) => Ok(Arc::new(s3::S3::open(options, bucket, prefix)?)),
-                    _ => Err(Error::new(
-                        Code::InvalidConfig,
-                        format!("the S3 source profile `{profile}` is no longer configured"),
-                    )),
-                }
-            }
+            Self::Fs { root, records } => Ok(Source::new(directory::Directory::new(root.clone(), records.clone()))),
+            Self::S3 { profile, bucket, prefix } => match config.profiles.get(profile).map(|it| &it.provider) {
+                Some(Provider::S3(options)) => Ok(Source::new(s3::S3::open(options, bucket, prefix)?)),
+                _ => Err(Error::new(
+                    Code::InvalidConfig,
+                    format!("the S3 source profile `{profile}` is no longer configured"),
+                )),
+            },
         }
     }
 
@@ -72,82 +63,25 @@ impl Location {
     }
 }
 
+/// An open backing source.
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub storage: Arc<dyn Storage>,
+    pub checkout: Arc<dyn Checkout>,
+}
+
+impl Source {
+    pub fn new(both: impl Storage + Checkout + 'static) -> Self {
+        let both = Arc::new(both);
+        Self { storage: both.clone(), checkout: both }
+    }
+}
+
 const RECORDS: &str = ".section/agentfs";
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Durability {
-    Synced,
-    /// After power loss it is the old record or the new, never part of one.
-    Whole,
-    /// For copies that the control store can rebuild.
-    Lazy,
-}
-
-/// Keeps other writers out until it is dropped, or its process dies.
-pub trait Fence: Send + Sync {
-    fn is_held(&self) -> bool;
-}
-
-/// What it takes to write plain files.
-pub struct Writing<'a> {
-    pub store: &'a Store,
-    pub progress: Progress<'a>,
-    /// False once another writer may have taken over.
-    pub is_current: &'a (dyn Fn() -> bool + Sync),
-    pub purpose: Purpose,
-    /// This is filled as the write goes, so that it is true after a failure too.
-    pub outside: &'a Mutex<OutsideEdits>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    /// A path is changed only while it holds what the change replaces. A retry may find an earlier attempt's traces.
-    Commit { commit: CommitId, is_retry: bool },
-    /// Whatever is in the way is moved aside. The discard began at this time.
-    Discard(Millis),
-}
-
-impl Purpose {
-    /// Where, among the records, it keeps what it displaces.
-    fn displaced_dir(self) -> String {
-        match self {
-            Self::Commit { commit, .. } => format!("displaced/{commit}"),
-            Self::Discard(began) => format!("displaced/{began}"),
-        }
-    }
-}
-
-/// Told how many files are done, and of how many.
+/// Reports progress as the number of files done, and their total.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 pub const NO_PROGRESS: Progress<'static> = &|_, _| {};
-
-/// What lies at a path of the source. A file is not hashed until its bytes are wanted.
-#[derive(Clone, Debug)]
-pub enum Found {
-    Dir,
-    File { size: u64, executable: bool, hash: Option<Hash> },
-    Symlink(bstr::BString),
-}
-
-impl From<&Entry> for Found {
-    fn from(entry: &Entry) -> Self {
-        match *entry {
-            Entry::Dir => Self::Dir,
-            Entry::File { hash, size, executable } => Self::File { size, executable, hash: Some(hash) },
-            Entry::Symlink { ref target } => Self::Symlink(target.clone()),
-        }
-    }
-}
-
-/// A path at which the plain files are not what a commit says.
-#[derive(Clone, Debug)]
-pub struct Difference {
-    pub path: RepoPath,
-    pub expected: Option<Entry>,
-    pub found: Option<Found>,
-    /// Identifies the state that it was found in, for the stat cache.
-    pub state: Option<u128>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -198,81 +132,4 @@ pub struct ScanOptions {
     pub withhold: Vec<RepoPath>,
     /// Hash every file, whatever the stat cache or its labels say, and write nothing.
     pub distrust: bool,
-}
-
-#[derive(Default)]
-pub struct Scan {
-    pub differences: Vec<Difference>,
-    pub left_out: Vec<LeftOut>,
-}
-
-/// Record keys are relative to `.section/agentfs/`.
-pub trait Source: ObjectFiles {
-    /// Claims the place for a new FS, or refuses if it is in use. Gives what its creator should be warned of.
-    fn initialize(&self) -> Result<Vec<String>>;
-    /// Undoes `initialize` and whatever a creation wrote after it.
-    fn destroy(&self) -> Result<()>;
-    /// `None` if another writer kept it for longer than `patience`. A source with no lock of its own takes `lease`.
-    fn fence(
-        &self,
-        patience: Duration,
-        lease: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
-    ) -> Result<Option<Box<dyn Fence>>>;
-    /// If not, a writer that lost the fence while paused may still write when it goes on.
-    fn keeps_paused_writers_out(&self) -> bool;
-    /// Refuses a path that this source in particular cannot hold.
-    fn check_path(&self, _path: &RepoPath) -> Result<()> {
-        Ok(())
-    }
-
-    /// Whether a local program would find anything at this path, tracked or not.
-    fn is_on_disk(&self, _path: &RepoPath) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>>;
-    /// Changes whenever the record does.
-    fn record_stamp(&self, key: &str) -> Result<Option<String>>;
-    fn record_size(&self, key: &str) -> Result<Option<u64>>;
-    fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()>;
-    /// Writes only if the key is absent, and says whether it did.
-    fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool>;
-    /// Replaces a record, whole, unless a later writer already has.
-    fn advance_record(&self, key: &str, bytes: &[u8], _is_behind: &dyn Fn(&[u8]) -> bool) -> Result<()> {
-        self.write_record(key, bytes, Durability::Whole)
-    }
-    fn delete_record(&self, key: &str) -> Result<()>;
-    /// The keys directly under `dir`.
-    fn list_records(&self, dir: &str) -> Result<Vec<String>>;
-
-    /// Removes records that were never finished. The caller holds the fence.
-    fn sweep(&self) -> Result<Freed> {
-        Ok(Freed::default())
-    }
-    /// Makes the next reads come from the source itself.
-    fn forget_cached(&self) {}
-    /// Makes objects, and records that were written lazily, survive power loss.
-    fn sync_records(&self, _keys: &[String]) -> Result<()> {
-        Ok(())
-    }
-    /// Stores staged files, replacing any of the same name. They are durable after `sync_records`.
-    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()>;
-
-    /// A URL that reads one file of the store and nothing else, if the source has such a thing.
-    fn presign(&self, _file: ObjectFile, _life: Duration) -> Result<Option<String>> {
-        Ok(None)
-    }
-
-    /// The paths of `changes` that hold neither their old nor their new content.
-    fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>>;
-    /// Makes each path hold its new content, durably. Safe to repeat.
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()>;
-    /// Drops what was kept for another attempt, once a commit is on record as written.
-    fn end_attempts(&self) -> Result<()> {
-        Ok(())
-    }
-    /// Compares all the plain files with a tree.
-    fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan>;
-    /// Copies what a scan found into a snapshot.
-    fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>>;
 }

@@ -1,6 +1,6 @@
 //! Tells outside edits from commits that were written during a scan, so that a scan need not keep writers out.
 
-use super::{Scan, Source};
+use super::{Checkout, Scan};
 use crate::Result;
 use crate::base::path::{TEMPORARY, split};
 use crate::store::Change;
@@ -27,7 +27,7 @@ impl Expected {
 
 /// Takes out of a scan, which began at `scanned`, the differences that commits account for.
 pub fn recheck(
-    source: &dyn Source,
+    checkout: &dyn Checkout,
     store: &Store,
     scan: &mut Scan,
     scanned: Expected,
@@ -49,7 +49,7 @@ pub fn recheck(
                 new: entry(now.tree)?,
             });
         }
-        let drifted = source.drifted(&changes)?;
+        let drifted = checkout.drifted(&changes)?;
         scan.differences.retain(|difference| drifted.binary_search(&difference.path).is_ok());
         scan.left_out.retain(|left_out| !split(&left_out.path).1.starts_with(TEMPORARY));
         checked = Some(now);

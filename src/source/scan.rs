@@ -12,13 +12,13 @@ use nix::errno::Errno;
 use rayon::prelude::*;
 
 use super::stat_cache::{StatCache, claim};
-use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
+use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Storage};
 use crate::base::beneath::errno;
 use crate::base::hash::Hash;
-use crate::base::limits::{self, TEXT_BYTES};
+use crate::base::limits;
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
 use crate::base::text::printable;
-use crate::ignore_rules::{RULE_FILES, Rules};
+use crate::ignore_rules::{Rules, read_rule_file};
 use crate::staging::{StagedChange, Staging};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -111,15 +111,15 @@ struct Scanner<'a> {
 impl<F: Folder> Top<F> {
     pub fn compare(
         &self,
-        source: &dyn Source,
+        storage: &dyn Storage,
         store: &Store,
         tree: Option<ObjectRef>,
         options: &ScanOptions,
     ) -> Result<Scan> {
-        let cache = if options.distrust { StatCache::default() } else { StatCache::load(source)? };
+        let cache = if options.distrust { StatCache::default() } else { StatCache::load(storage)? };
         let found = Scanner { label: &self.label, known: Some((store, &cache)), options }.run(&self.folder, tree)?;
         if !options.distrust {
-            cache.replace(found.confirmed, source);
+            cache.replace(found.confirmed, storage);
         }
         Ok(found.scan)
     }
@@ -128,10 +128,10 @@ impl<F: Folder> Top<F> {
         Ok(Scanner { label: &self.label, known: None, options }.run(&self.folder, None)?.scan)
     }
 
-    /// With a `source`, its next scan need not read these files again.
+    /// With a `storage`, its next scan need not read these files again.
     pub fn stage(
         &self,
-        source: Option<&dyn Source>,
+        storage: Option<&dyn Storage>,
         found: Vec<Difference>,
         staging: &Staging,
         progress: Progress<'_>,
@@ -144,8 +144,8 @@ impl<F: Folder> Top<F> {
         };
         let (staged, confirmed): (Vec<_>, Vec<_>) =
             found.into_par_iter().filter_map(stage_one).collect::<Result<_>>()?;
-        if let Some(source) = source {
-            StatCache::load(source)?.extend(confirmed.into_iter().flatten().collect(), source);
+        if let Some(storage) = storage {
+            StatCache::load(storage)?.extend(confirmed.into_iter().flatten().collect(), storage);
         }
         Ok(staged)
     }
@@ -213,14 +213,16 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn with_rule_file(&self, rules: Rules, dir: &impl Folder, name: &str, path: &RepoPath) -> Result<Rules> {
-        let (mut text, file) = (Vec::new(), path.join(name));
-        let failed = self.failed(file.as_str().as_bytes());
-        let Some(input) = (if self.options.no_ignore { None } else { dir.read(name).map_err(&failed)? }) else {
-            return Ok(rules);
+    /// Gives the rules in force inside `dir`, which holds `names`.
+    fn enter(&self, rules: &Rules, dir: &impl Folder, path: &RepoPath, names: &BTreeSet<Vec<u8>>) -> Result<Rules> {
+        let read = |name: &str| {
+            if self.options.no_ignore || !names.contains(name.as_bytes()) {
+                return Ok(None);
+            }
+            let text = dir.read(name).and_then(|file| file.map(read_rule_file).transpose());
+            text.map_err(self.failed(path.join(name).as_str().as_bytes()))
         };
-        input.take(TEXT_BYTES + 1).read_to_end(&mut text).map_err(&failed)?;
-        rules.with(path.as_str().as_bytes(), name, &text)
+        Ok(rules.enter(path.as_str().as_bytes(), read)?)
     }
 
     /// `dir` is `None` where the tree has a directory and the source does not.
@@ -237,9 +239,7 @@ impl Scanner<'_> {
         let mut names: BTreeSet<Vec<u8>> = tree.0.iter().map(|child| child.name.clone().into_bytes()).collect();
         names.extend(listed);
         if let Some(dir) = dir {
-            for name in RULE_FILES.iter().filter(|name| names.contains(name.as_bytes())) {
-                rules = self.with_rule_file(rules, dir, name, path)?;
-            }
+            rules = self.enter(&rules, dir, path, &names)?;
         }
         let names: Vec<Vec<u8>> = names.into_iter().collect();
         let parts = names.par_iter().try_fold(Findings::default, |mut found, name| {
@@ -302,6 +302,7 @@ impl Scanner<'_> {
         let subtree = old.and_then(Node::subtree);
         if is_dir || subtree.is_some() {
             let left_out = out.scan.left_out.len();
+            // The options can leave out a directory that no rule does.
             let rules = if ignored { Rules::everything() } else { rules.clone() };
             self.walk(inner.as_ref(), names, &path, subtree, rules, out)?;
             // A new directory that holds only what is left out is no more wanted than its content.

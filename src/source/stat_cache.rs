@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Durability, Source};
+use super::{Durability, Storage};
 use crate::Result;
 use crate::store::Entry;
 
@@ -20,8 +20,8 @@ pub struct StatCache(HashSet<u128, foldhash::fast::RandomState>);
 
 impl StatCache {
     /// A damaged cache only claims less.
-    pub fn load(source: &dyn Source) -> Result<Self> {
-        let bytes = source.read_record(KEY)?.unwrap_or_default();
+    pub fn load(storage: &dyn Storage) -> Result<Self> {
+        let bytes = storage.read_record(KEY)?.unwrap_or_default();
         let claims = bytes.strip_prefix(HEADER).unwrap_or_default().as_chunks().0;
         Ok(Self(claims.iter().copied().map(u128::from_le_bytes).collect()))
     }
@@ -30,17 +30,17 @@ impl StatCache {
         self.0.contains(&claim)
     }
 
-    pub fn replace(self, claims: Vec<u128>, source: &dyn Source) {
+    pub fn replace(self, claims: Vec<u128>, storage: &dyn Storage) {
         if !claims.iter().all(|claim| self.contains(*claim)) {
-            Self::default().extend(claims, source);
+            Self::default().extend(claims, storage);
         }
     }
 
-    pub fn extend(mut self, claims: Vec<u128>, source: &dyn Source) {
+    pub fn extend(mut self, claims: Vec<u128>, storage: &dyn Storage) {
         self.0.extend(claims);
         let bytes: Vec<u8> =
             HEADER.iter().copied().chain(self.0.iter().flat_map(|claim| claim.to_le_bytes())).collect();
-        if let Err(error) = source.write_record(KEY, &bytes, Durability::Lazy) {
+        if let Err(error) = storage.write_record(KEY, &bytes, Durability::Lazy) {
             tracing::warn!("the next scan will be slower: {error}");
         }
     }

@@ -6,6 +6,8 @@ pub mod edit;
 pub mod merge;
 pub mod object;
 pub mod reader;
+#[cfg(test)]
+mod tests;
 pub mod tree;
 
 pub use change::{Change, Entry, Kind, Op};

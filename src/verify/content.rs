@@ -49,7 +49,7 @@ impl Audit {
         for (file, _) in
             objects.iter().chain(&to).map(ObjectRef::location).filter(|(file, _)| self.seen_files.insert(*file))
         {
-            let header = self.source.read_range(file, 0, HEADER.len());
+            let header = self.source.storage.read_range(file, 0, HEADER.len());
             faults.extend(header.and_then(|found| if found == HEADER { Ok(()) } else { Err(file.damaged()) }).err());
         }
         faults.into_iter().try_for_each(|fault| self.unless_damaged::<()>(Err(fault)).map(drop))?;
@@ -59,10 +59,10 @@ impl Audit {
     /// Gives what the scan left out.
     pub(super) fn check_files(&mut self, options: &ScanOptions) -> Result<Vec<LeftOut>> {
         let Some(tree) = self.head_tree else { return Ok(Vec::new()) };
-        let scanned = self.source.scan(&self.store, tree, options);
+        let scanned = self.source.checkout.scan(&self.store, tree, options);
         let mut scan = self.unless_damaged(scanned)?.unwrap_or_default();
         let audited = Expected::settled(self.report.commits, tree);
-        recheck(&*self.source, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
+        recheck(&*self.source.checkout, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
         for difference in scan.differences {
             let fault = if difference.expected.is_some() {
                 "is missing, or is not what the head has"

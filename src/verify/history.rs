@@ -149,7 +149,7 @@ impl Audit {
                 commit.materialization_state == Materialization::Pending || commit.height > self.last_height
             }
             // It was collected meanwhile, or the power failed before it was synced.
-            Err(_) if key.starts_with("commits/") && self.source.record_size(key)?.unwrap_or(0) == 0 => true,
+            Err(_) if key.starts_with("commits/") && self.source.storage.record_size(key)?.unwrap_or(0) == 0 => true,
             Err(_) => self.read::<IgnoredAny>(key)?.is_none(),
         };
         if !is_leftover {

@@ -9,7 +9,6 @@ mod rights;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -68,17 +67,17 @@ pub struct Report {
 }
 
 /// How an audit avoids taking a commit in progress for damage.
-pub enum Extent {
+pub(crate) enum Extent {
     /// An authority knows that the commits up to this height are at rest. Later ones are left for the next audit.
     UpTo(u64),
     /// Everything is checked. Writers are kept out, if they can be, until the records have been listed.
     Whole(Option<Box<dyn Fence>>),
 }
 
-pub struct Audit {
+pub(crate) struct Audit {
     pub charter: Charter,
     pub report: Report,
-    source: Arc<dyn Source>,
+    source: Source,
     store: Store,
     last_height: u64,
     /// `None` if the history breaks off before the head.
@@ -89,13 +88,13 @@ pub struct Audit {
 
 impl Audit {
     /// Checks the records, the history and its objects.
-    pub fn begin(source: Arc<dyn Source>, extent: Extent) -> Result<Self> {
+    pub fn begin(source: Source, extent: Extent) -> Result<Self> {
         let (last_height, fence) = match extent {
             Extent::UpTo(height) => (height, None),
             Extent::Whole(fence) => (u64::MAX, fence),
         };
-        source.forget_cached();
-        let charter = records::read_charter(&*source)?;
+        source.storage.forget_cached();
+        let charter = records::read_charter(&*source.storage)?;
         let report = Report {
             fs_id: charter.fs.fs_id,
             name: charter.fs.name.clone(),
@@ -111,7 +110,7 @@ impl Audit {
             problem_count: 0,
             problems: Vec::new(),
         };
-        let (store, seen_objects, seen_files) = (Store::new(source.clone()), HashSet::new(), HashSet::new());
+        let (store, seen_objects, seen_files) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
         let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
         let moment = audit.read_moment(fence)?;
         audit.replay(moment).map(|()| audit)
@@ -151,7 +150,7 @@ pub fn verify_directory(root: &Path) -> Result<Report> {
         return Err(Error::new(Code::VerificationFailed, format!("{} holds no records of an FS", root.display()))
             .next("name a backing directory; one that `init` governs is verified without `--source`"));
     }
-    let source = Arc::new(Directory::new(root.to_owned(), None));
-    let fence = source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
+    let source = Source::new(Directory::new(root.to_owned(), None));
+    let fence = source.storage.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
     Audit::begin(source, Extent::Whole(fence))?.finish(None)
 }

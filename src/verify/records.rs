@@ -11,7 +11,7 @@ use super::{Audit, ProblemKind};
 use crate::policy::seal::is_sealed;
 use crate::policy::signing::Domain;
 use crate::records::{Charter, CharterRecord, Event, FsRecord, HeadRecord, key};
-use crate::source::{Fence, Source};
+use crate::source::{Fence, Storage};
 use crate::{Code, Error, Result};
 
 const LISTINGS: usize = 3;
@@ -23,8 +23,8 @@ pub(super) struct Moment {
     pub keys: BTreeSet<String>,
 }
 
-pub(super) fn read_charter(source: &dyn Source) -> Result<Charter> {
-    let bytes = source.read_record(key::CHARTER)?.unwrap_or_default();
+pub(super) fn read_charter(storage: &dyn Storage) -> Result<Charter> {
+    let bytes = storage.read_record(key::CHARTER)?.unwrap_or_default();
     let is_genuine = |CharterRecord { charter, signature, .. }: &CharterRecord| {
         charter.owner_key.verifies(Domain::Charter, charter, signature)
             && is_sealed(&charter.notary_key, key::CHARTER, &bytes)
@@ -40,7 +40,7 @@ pub(super) fn read_charter(source: &dyn Source) -> Result<Charter> {
 impl Audit {
     /// The record, or what is wrong with it.
     pub(super) fn fetch<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, &'static str>> {
-        Ok(match self.source.read_record(key) {
+        Ok(match self.source.storage.read_record(key) {
             Ok(None) => Err("is missing"),
             Ok(Some(bytes)) if is_sealed(&self.charter.notary_key, key, &bytes) => {
                 serde_json::from_slice(&bytes).map_err(|_| "is of a version that this release does not know")
@@ -61,9 +61,9 @@ impl Audit {
         }
         let mut moment = Moment { head: self.read(key::HEAD)?, events: BTreeMap::new(), keys: BTreeSet::new() };
         for dir in ["commits", "grants", "policy"] {
-            moment.keys.extend(self.source.list_records(dir)?);
+            moment.keys.extend(self.source.storage.list_records(dir)?);
         }
-        let (mut listed, mut read) = (self.source.list_records("events")?, BTreeSet::new());
+        let (mut listed, mut read) = (self.source.storage.list_records("events")?, BTreeSet::new());
         drop(fence);
         // Others go on meanwhile. A listing may pass over an event that is being written, and catch the next.
         for round in 1..=LISTINGS {
@@ -83,7 +83,8 @@ impl Audit {
                 break;
             }
             std::thread::sleep(Duration::from_millis(200));
-            listed = self.source.list_records("events")?.into_iter().filter(|key| !read.contains(key)).collect();
+            listed =
+                self.source.storage.list_records("events")?.into_iter().filter(|key| !read.contains(key)).collect();
         }
         Ok(moment)
     }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use crate::base::ids::AgentId;
 use crate::base::time::Millis;
 use crate::policy::action::Action;
-use crate::policy::capability::Capability;
+use crate::policy::landing::{self, ChangeList, Denial};
 use crate::policy::record::{Body, Record};
 use crate::policy::region::Target;
 use crate::policy::resolve::Facts;
 use crate::policy::review::ReviewRules;
 use crate::policy::rights::Rights;
 use crate::records::{AuthorizedBy, Commit, Review};
-use crate::store::{Change, Kind};
+use crate::store::Change;
 
 pub(super) struct RightsAtTheTime {
     facts: Facts,
@@ -50,62 +50,74 @@ impl RightsAtTheTime {
         rights
     }
 
-    /// Directories are left out: one may be made or removed for the sake of what is beneath it.
-    fn holds(&mut self, agent: AgentId, capability: Capability, at: Millis, changes: &[Change]) -> Result<(), String> {
-        let region = self.of(agent, at).region(capability);
-        match changes.iter().find(|change| !change.is_dir_only() && !region.allows(Target::Path(&change.path))) {
-            Some(change) => Err(format!("changes `{}`, on which {agent} had no `{capability}`", change.path)),
+    /// Says what is wrong with the first change that `agent` could not have made.
+    fn check_changes(
+        &mut self,
+        agent: AgentId,
+        action: Action,
+        at: Millis,
+        changes: &[Change],
+        is_protected: bool,
+    ) -> Result<(), String> {
+        let rights = self.of(agent, at);
+        let (changeable, readable) = (rights.region(action.needs()), rights.region(Action::Read.needs()));
+        let decide = |asked: Action, target: Target<'_>| {
+            let region = if asked == action { &changeable } else { &readable };
+            if region.allows(target) { Ok(()) } else { Err(asked.needs()) }
+        };
+        let protection = is_protected.then_some(&self.rules);
+        let decisions = landing::check_changes(action, changes, ChangeList::Recorded, protection, decide);
+        let mut denied: Vec<_> =
+            changes.iter().zip(decisions).filter_map(|(change, it)| Some((change, it.err()?))).collect();
+        // A file says more than the directory that leads to it, and a missing right more than a missing review.
+        denied.sort_by_key(|(change, denial)| (matches!(denial, Denial::Protected(_)), change.is_dir_only()));
+        match denied.first() {
+            None => Ok(()),
+            Some((change, Denial::NoRight(capability))) => {
+                Err(format!("changes `{}`, on which {agent} had no `{capability}`", change.path))
+            }
+            Some((change, Denial::Protected(_))) => {
+                Err(format!("changes the protected `{}` without review", change.path))
+            }
+        }
+    }
+
+    /// Finds the agent whose grant the commit names, if that grant then allowed `action`.
+    fn grant_holder(&self, commit: &Commit, action: Action) -> Option<AgentId> {
+        let grant_id = match commit.authorized_by {
+            AuthorizedBy::Owner { agent_id } => return (agent_id == self.facts.owner).then_some(agent_id),
+            AuthorizedBy::Grant { grant_id, .. } => grant_id,
+        };
+        let record = self.facts.records.iter().find(|it| it.grant().is_some_and(|grant| grant.grant_id == grant_id))?;
+        let was_in_force = self.facts.reach_of(record, commit.created_at_ms).is_ok();
+        if was_in_force && action.needs().is_in(&record.grant()?.capabilities) { record.subject.agent() } else { None }
+    }
+
+    pub fn check(&mut self, commit: &Commit, changes: &[Change]) -> Result<(), String> {
+        let is_merge = commit.review.is_some();
+        let action = if is_merge { Action::Merge } else { Action::Commit };
+        let holder = self.grant_holder(commit, action).filter(|holder| is_merge || *holder == commit.agent_id);
+        let Some(holder) = holder else {
+            return Err(format!("names a grant that did not then give its author `{}`", action.needs()));
+        };
+        let is_protected = !is_merge && commit.actor_agent_id != self.facts.owner;
+        self.check_changes(holder, action, commit.created_at_ms, changes, is_protected)?;
+        match &commit.review {
+            Some(review) => self.check_review(review, commit, changes),
             None => Ok(()),
         }
     }
 
-    pub fn check(&mut self, commit: &Commit, changes: &[Change]) -> Result<(), String> {
-        let (at, needed) =
-            (commit.created_at_ms, if commit.review.is_some() { Action::Merge } else { Action::Commit }.needs());
-        let holder = match &commit.authorized_by {
-            AuthorizedBy::Owner { agent_id } if *agent_id == self.facts.owner => Some(*agent_id),
-            AuthorizedBy::Owner { .. } => None,
-            AuthorizedBy::Grant { grant_id, .. } => {
-                let named =
-                    self.facts.records.iter().find(|it| it.grant().is_some_and(|grant| grant.grant_id == *grant_id));
-                let stands = |it: &&Arc<Record>| {
-                    self.facts.reach_of(it, at).is_ok()
-                        && it.grant().is_some_and(|grant| needed.is_in(&grant.capabilities))
-                };
-                named.filter(stands).and_then(|record| record.subject.agent())
-            }
-        };
-        let holder = holder.filter(|holder| commit.review.is_some() || *holder == commit.agent_id);
-        self.holds(
-            holder.ok_or(format!("names a grant that did not then give its author `{needed}`"))?,
-            needed,
-            at,
-            changes,
-        )?;
-        match &commit.review {
-            Some(review) => self.check_review(review, commit, changes),
-            None if commit.actor_agent_id == self.facts.owner => Ok(()),
-            None => changes.iter().try_for_each(|change| {
-                let is_symlink = change.new.as_ref().is_some_and(|new| new.kind() == Kind::Symlink);
-                let protected = self.rules.protecting(&change.path, change.is_dir_only(), is_symlink);
-                protected.map_or(Ok(()), |_| Err(format!("changes the protected `{}` without review", change.path)))
-            }),
+    fn check_review(&mut self, review: &Review, commit: &Commit, changes: &[Change]) -> Result<(), String> {
+        let (proposal, at) = (&review.proposal, commit.created_at_ms);
+        let verdicts: Vec<_> = review.verdicts.iter().map(|signed| &signed.verdict).collect();
+        for verdict in &verdicts {
+            self.check_changes(verdict.by.agent_id, verdict.finding.action(), at, changes, false)?;
         }
-    }
-
-    fn check_review(
-        &mut self,
-        Review { proposal, verdicts }: &Review,
-        commit: &Commit,
-        changes: &[Change],
-    ) -> Result<(), String> {
-        let verdicts: Vec<_> = verdicts.iter().map(|signed| &signed.verdict).collect();
-        let parties =
-            verdicts.iter().map(|it| (it.by, it.finding.action())).chain([(proposal.author, Action::Propose)]);
-        for (party, action) in parties {
-            self.holds(party.agent_id, action.needs(), commit.created_at_ms, changes)?;
+        self.check_changes(proposal.author.agent_id, Action::Propose, at, changes, false)?;
+        match self.rules.unmet(&proposal.authors, &verdicts, commit.parent_commit_id).first() {
+            Some(unmet) => Err(format!("was merged although {unmet}")),
+            None => Ok(()),
         }
-        let unmet = self.rules.unmet(&proposal.authors, &verdicts, commit.parent_commit_id);
-        unmet.first().map_or(Ok(()), |unmet| Err(format!("was merged although {unmet}")))
     }
 }

@@ -36,7 +36,7 @@ impl<'a> HeadLock<'a> {
             fenced: true,
         };
         let key = format!("{DIR}/{lock_token}.json");
-        if !fs.source.create_record(&key, &serde_json::to_vec_pretty(&own).doing("encoding a record")?)? {
+        if !fs.source.storage.create_record(&key, &serde_json::to_vec_pretty(&own).doing("encoding a record")?)? {
             return Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already")));
         }
         let lock = Self { fs, key };
@@ -55,18 +55,18 @@ impl<'a> HeadLock<'a> {
     }
 
     fn ahead_of(&self, own: &LockRecord) -> Result<Option<LockRecord>> {
-        let source = &self.fs.source;
-        let others = source.list_records(DIR)?.into_iter().filter(|key| *key != self.key && key.ends_with(".json"));
+        let storage = &self.fs.source.storage;
+        let others = storage.list_records(DIR)?.into_iter().filter(|key| *key != self.key && key.ends_with(".json"));
         for key in others.chain([SINGLE_FILE_LOCK.to_owned()]) {
             // An empty record is what power loss leaves of one, and its writer is gone with the power.
-            let Some(bytes) = source.read_record(&key)?.filter(|bytes| !bytes.is_empty()) else { continue };
+            let Some(bytes) = storage.read_record(&key)?.filter(|bytes| !bytes.is_empty()) else { continue };
             let other: LockRecord =
                 mirror::parse(self.fs, &key, &bytes).map_err(|error| error.next("remove that file"))?;
             let is_earlier = (other.created_at_ms, other.lock_token) < (own.created_at_ms, own.lock_token);
             if other.fs_id != own.fs_id {
                 return Err(Error::malformed(format!("{key} belongs to another FS")).next("remove that file"));
             } else if other.fenced {
-                source.delete_record(&key)?;
+                storage.delete_record(&key)?;
             } else if other.expires_at_ms > time::now() && (is_earlier || key == SINGLE_FILE_LOCK) {
                 return Ok(Some(other));
             }
@@ -77,7 +77,7 @@ impl<'a> HeadLock<'a> {
 
 impl Drop for HeadLock<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.fs.source.delete_record(&self.key) {
+        if let Err(error) = self.fs.source.storage.delete_record(&self.key) {
             tracing::warn!("the next writer will clear the head lock: {error}");
         }
     }

@@ -51,7 +51,7 @@ impl Submit {
 
     fn check_drift(&self, fs: &OpenFs) -> Result<()> {
         let changes: Vec<Change> = self.changes.iter().map(|staged| staged.change.clone()).collect();
-        let drifted = fs.source.drifted(&changes)?;
+        let drifted = fs.source.checkout.drifted(&changes)?;
         if drifted.is_empty() {
             return Ok(());
         }
@@ -122,7 +122,7 @@ impl Submit {
             Err(_) => None,
         };
         for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
-            if let Err(error) = fs.source.delete_record(&key) {
+            if let Err(error) = fs.source.storage.delete_record(&key) {
                 tracing::warn!("a refused commit leaves {key} behind: {error}");
             }
         }
@@ -209,7 +209,7 @@ impl Submit {
                 review,
             };
             mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
-            fs.source.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
+            fs.source.storage.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
             failpoint("commit.recorded");
             self.accept(cx, writer, &commit, &changes).map(|()| (commit, changes))
         });

@@ -32,9 +32,9 @@ pub fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes:
             found: change.new.as_ref().map(Found::from),
             state: None,
         });
-        let staged = fs.source.stage(found.collect(), &staging, cx.progress)?;
+        let staged = fs.source.checkout.stage(found.collect(), &staging, cx.progress)?;
         if !staged.iter().map(|it| &it.change).eq(submit.changes.iter().map(|it| &it.change))
-            || !fs.source.drifted(&unread(&staged))?.is_empty()
+            || !fs.source.checkout.drifted(&unread(&staged))?.is_empty()
         {
             return Err(Error::new(
                 Code::MetadataWriteConflict,

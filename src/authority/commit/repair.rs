@@ -30,7 +30,10 @@ fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Ve
     let restore = |file| {
         let staged = dir.join(staging::staged_path(file));
         if staged.exists() {
-            fs.source.put_objects(&[(file, staged)]).and_then(|()| fs.source.sync_records(&[file.key()]))
+            fs.source
+                .storage
+                .put_objects(&[(file, staged)])
+                .and_then(|()| fs.source.storage.sync_records(&[file.key()]))
         } else {
             Ok(())
         }

@@ -118,7 +118,7 @@ fn is_repository(fs: &OpenFs, dir: &RepoPath, roots: &[Option<ObjectRef>]) -> Re
                 return Ok(true);
             }
         }
-        fs.source.is_on_disk(&dir.join(name))
+        fs.source.checkout.is_on_disk(&dir.join(name))
     };
     Ok(has("HEAD")? && (has("commondir")? || (has("objects")? && has("refs")?)))
 }

@@ -67,7 +67,7 @@ impl Submit {
         action: Action,
     ) -> Result<(Arc<OpenFs>, Arc<Access>, Vec<Permit>)> {
         let (fs, access) = cx.admit(tx, self.fs, action)?;
-        self.changes.iter().try_for_each(|staged| fs.source.check_path(&staged.change.path))?;
+        self.changes.iter().try_for_each(|staged| fs.source.checkout.check_path(&staged.change.path))?;
         let permits = access.check_submitted(action, &self.changes).into_iter().collect::<Result<_>>()?;
         Ok((fs, access, permits))
     }
@@ -94,7 +94,7 @@ impl Submit {
                 });
             copied.chain(self.base).try_for_each(|commit| fs.check_accepted(tx, commit))?;
             // A paused first try at this commit must not overwrite the packs of a second that has landed.
-            let pack = if fs.source.keeps_paused_writers_out() { self.commit } else { CommitId::random() };
+            let pack = if fs.source.storage.keeps_paused_writers_out() { self.commit } else { CommitId::random() };
             let edits = self.edits(tx, &fs, &access, pack)?;
             Ok(Checked { fs, access, permits, changes_hash, edits, pack })
         })
@@ -145,7 +145,7 @@ impl Submit {
             self.changes.iter().filter_map(|staged| staged.file(pack)).chain([trees_file]).collect();
         let files: Vec<(ObjectFile, PathBuf)> =
             files.into_iter().map(|file| (file, dir.join(staging::staged_path(file)))).collect();
-        fs.source.put_objects(&files)?;
+        fs.source.storage.put_objects(&files)?;
         failpoint("commit.objects_stored");
         Ok(files.iter().map(|(file, _)| file.key()).collect())
     }
@@ -160,8 +160,12 @@ impl Handler for CheckChanges {
         let verdicts =
             access.check_submitted(if self.as_proposal { Action::Propose } else { Action::Commit }, &self.changes);
         let refusals = self.changes.into_iter().zip(verdicts).filter_map(|(change, verdict)| {
-            let refusal =
-                change.path.check_committable().and(verdict).and_then(|_| fs.source.check_path(&change.path)).err()?;
+            let refusal = change
+                .path
+                .check_committable()
+                .and(verdict)
+                .and_then(|_| fs.source.checkout.check_path(&change.path))
+                .err()?;
             Some(Refusal { path: change.path, error: refusal })
         });
         Ok(refusals.collect())

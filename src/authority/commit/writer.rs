@@ -50,7 +50,7 @@ pub(in crate::authority) fn awaits_writer(commit: &Commit) -> bool {
 /// Whether the commit's record file is known to be up to date.
 pub(in crate::authority) fn is_published(cx: &Context<'_>, fs: &OpenFs, commit: CommitId) -> Result<bool> {
     let known = cx.control().read(|tx| tx.record_stamp(commit))?;
-    Ok(known.is_some() && known == fs.source.record_stamp(&key::commit(commit))?)
+    Ok(known.is_some() && known == fs.source.storage.record_stamp(&key::commit(commit))?)
 }
 
 /// The cause may name a path, so only those who may read everything are told it.
@@ -75,7 +75,7 @@ pub(in crate::authority) fn check_not_failed(fs: &OpenFs, access: &Access, head:
 
 impl<'a> Writer<'a> {
     pub fn acquire(cx: &'a Context<'a>, fs: &'a OpenFs) -> Result<Self> {
-        let patience = if fs.source.keeps_paused_writers_out() { PATIENCE } else { LEASE_PATIENCE };
+        let patience = if fs.source.storage.keeps_paused_writers_out() { PATIENCE } else { LEASE_PATIENCE };
         let busy = || {
             Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {patience:?}", fs.name()))
         };
@@ -165,7 +165,7 @@ impl<'a> Writer<'a> {
         }
         if commit.materialization_state == Materialization::Materialized
             && let Err(error) =
-                disk::remove_tree(&staging::dir_of(self.cx.home, fs.id, id)).and(fs.source.end_attempts())
+                disk::remove_tree(&staging::dir_of(self.cx.home, fs.id, id)).and(fs.source.checkout.end_attempts())
         {
             tracing::warn!("leaving scratch files behind: {error}");
         }
@@ -189,12 +189,12 @@ impl<'a> Writer<'a> {
         let is_current = || self.fence.is_held() || self.is_head(id);
         let purpose = Purpose::Commit { commit: id, is_retry };
         let writing = Writing { store: &store, progress: self.cx.progress, is_current: &is_current, purpose, outside };
-        if fs.source.keeps_paused_writers_out() {
-            return fs.source.materialize(changes, &writing);
+        if fs.source.storage.keeps_paused_writers_out() {
+            return fs.source.checkout.materialize(changes, &writing);
         }
         let attempt = LockToken::random();
         self.cx.control().run(Mode::Hint, |tx| tx.open_attempt(attempt, fs.id, id))?;
-        let written = fs.source.materialize(changes, &writing);
+        let written = fs.source.checkout.materialize(changes, &writing);
         if self.head()?.is_some_and(|head| head.commit_id == id) {
             written?;
         } else {
@@ -229,7 +229,7 @@ impl<'a> Writer<'a> {
                         corrections.push(NodeChange { path: change.path.clone(), old: old.clone(), new: new.clone() });
                     }
                 }
-                if let Err(error) = fs.source.materialize(&corrections, &writing)
+                if let Err(error) = fs.source.checkout.materialize(&corrections, &writing)
                     && self.is_head(shown)
                 {
                     return Err(error);
@@ -271,7 +271,7 @@ impl<'a> Writer<'a> {
     /// Brings the commit's record file up to date.
     pub fn publish(&self, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
         mirror::write_commit(self.cx, self.fs, commit, changes, Durability::Whole)?;
-        let stamp = self.fs.source.record_stamp(&key::commit(commit.commit_id))?;
+        let stamp = self.fs.source.storage.record_stamp(&key::commit(commit.commit_id))?;
         failpoint("materialize.published");
         self.cx.control().run(Mode::Hint, |tx| tx.set_record_stamp(commit.commit_id, stamp))
     }

@@ -50,7 +50,7 @@ impl Handler for Propose {
         if edited.root == base {
             return Err(Error::new(Code::EmptyCommit, "these changes change nothing"));
         }
-        fs.source.sync_records(&submit.store_objects(cx, fs, checked.pack, &edited.pack)?)?;
+        fs.source.storage.sync_records(&submit.store_objects(cx, fs, checked.pack, &edited.pack)?)?;
         let changes = fs.store.diff(&Everything, base, edited.root, &RepoPath::root())?;
         repositories::check(fs, base, edited.root, &changes)?;
         let proposal = Proposal {

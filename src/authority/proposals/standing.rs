@@ -49,7 +49,7 @@ impl<'a> Assessment<'a> {
 
     /// The refusal names no path that the caller cannot read.
     fn check(&self, access: &Access, action: Action) -> Result<()> {
-        if access.check_in_sight(action, Target::Beneath(&RepoPath::root())).is_ok() {
+        if access.reads_everything && access.check(action, Target::Beneath(&RepoPath::root())).is_ok() {
             return Ok(());
         }
         access.check(action, Target::Anywhere)?;

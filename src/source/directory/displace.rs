@@ -1,4 +1,4 @@
-//! Deals with a file that has just been taken from its path and given a temporary name.
+//! Keeps the files that a commit takes from a backing directory, when their bytes may be in no commit.
 
 use std::io;
 
@@ -7,13 +7,12 @@ use nix::fcntl::RenameFlags;
 use nix::sys::stat::SFlag;
 
 use super::Directory;
+use super::exchange::{Taken, under_free_name};
 use crate::RepoPath;
 use crate::base::beneath::{Dir, errno, file_type};
 use crate::base::hash::Hash;
 use crate::base::path::{KEPT, split};
-use crate::source::scan::Folder;
 use crate::source::{Displaced, Writing};
-use crate::store::Change;
 
 /// Each attempt at one commit keeps files under the same names, so it finds what an attempt that died had kept.
 pub struct Displacer<'a> {
@@ -26,36 +25,18 @@ fn numbered(name: &str, number: usize) -> String {
     if number == 1 { name.to_owned() } else { format!("{}.{number}", &name[..name.floor_char_boundary(240)]) }
 }
 
-/// Gives `put` one name after another until it finds a free one, and returns that.
-fn under_free_name(name: &str, put: impl Fn(&str) -> io::Result<()>) -> io::Result<String> {
-    let mut number = 1;
-    loop {
-        match put(&numbered(name, number)) {
-            Err(error) if errno(&error) == Errno::EEXIST => number += 1,
-            outcome => return outcome.map(|()| numbered(name, number)),
-        }
-    }
-}
-
 impl Displacer<'_> {
-    /// Removes the file if the store has its bytes and nobody can add to them. Anything else is kept, and reported.
-    pub fn dispose(&self, dir: &Dir, temporary: &str, change: &Change) -> io::Result<()> {
-        let Some(kind) = dir.stat(temporary.as_bytes())?.as_ref().map(file_type) else { return Ok(()) };
-        // Writers are asked after first: with none left, what is hashed is final.
-        let open = kind == SFlag::S_IFREG && dir.may_be_open_for_writing(temporary);
-        if kind == SFlag::S_IFDIR {
-            if dir.remove_dir(temporary)? {
-                return Ok(());
-            }
-        } else if !open && dir.holds(temporary, [change.old.as_ref(), change.new.as_ref()]).unwrap_or(false) {
-            return dir.unlink(temporary);
+    /// Moves the file at `temporary`, which was taken from `path`, to where it will stay, and reports it.
+    pub fn keep(&self, dir: &Dir, temporary: &str, path: &RepoPath, taken: Taken) -> io::Result<()> {
+        let Taken { kind, is_open: open } = taken;
+        if kind == SFlag::S_IFDIR && dir.remove_dir(temporary)? {
+            return Ok(());
         }
-        let path = change.path.clone();
-        let kept_at = match self.keep_with_records(dir, temporary, &path, kind, open) {
+        let kept_at = match self.keep_with_records(dir, temporary, path, kind, open) {
             Ok(kept_at) => kept_at,
-            Err(_) => self.keep_beside(dir, temporary, &path)?,
+            Err(_) => self.keep_beside(dir, temporary, path)?,
         };
-        self.writing.outside.lock().displaced.push(Displaced { path, kept_at, open });
+        self.writing.outside.lock().displaced.push(Displaced { path: path.clone(), kept_at, open });
         Ok(())
     }
 
@@ -115,14 +96,14 @@ impl Displacer<'_> {
             }
             moved => moved,
         };
-        let name = under_free_name(path.name(), put)?;
+        let name = under_free_name(|number| numbered(path.name(), number), put)?;
         Ok(self.source.records_path().join(key).with_file_name(name).display().to_string())
     }
 
     /// The name is one that no commit can hold, so the file is never adopted by accident.
     fn keep_beside(&self, dir: &Dir, temporary: &str, path: &RepoPath) -> io::Result<String> {
         let put = |name: &str| dir.rename(temporary, dir, name, RenameFlags::RENAME_NOREPLACE);
-        let name = under_free_name(&self.name_beside(path), put)?;
+        let name = under_free_name(|number| numbered(&self.name_beside(path), number), put)?;
         Ok(self.source.root.join(path.parent().join(&name).as_str()).display().to_string())
     }
 }

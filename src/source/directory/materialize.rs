@@ -20,15 +20,16 @@ use rayon::prelude::*;
 
 use super::Directory;
 use super::displace::Displacer;
+use super::exchange::{Exchange, Taken};
 use super::progress_log::ProgressLog;
 use crate::base::beneath::{Dir, errno, file_type, with_executable};
-use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::path::TEMPORARY;
 use crate::source::scan::Folder;
 use crate::source::{Purpose, Writing};
+use crate::store::Change;
 use crate::store::diff::NodeChange;
 use crate::store::tree::Node;
 use crate::{Error, RepoPath, Result};
@@ -132,7 +133,19 @@ impl FileWriter<'_> {
         if dir.stat(incoming_name(&change.path).as_bytes())?.is_some() {
             dir.unlink(&incoming_name(&change.path))?;
         }
-        self.displacer.dispose(&dir, &outgoing_name(&change.path), &change.change())
+        self.with_exchange(&dir, change, |exchange, keep| exchange.dispose(keep))
+    }
+
+    /// Calls `work` with the change's outgoing name, and with the way to keep a person's file that turns up there.
+    fn with_exchange<T>(
+        &self,
+        dir: &Dir,
+        change: &NodeChange,
+        work: impl FnOnce(&Exchange<'_>, &dyn Fn(Taken) -> io::Result<()>) -> T,
+    ) -> T {
+        let (outgoing, Change { path, old, new }) = (outgoing_name(&change.path), change.change());
+        let exchange = Exchange { scratch: dir, temporary: &outgoing, expected: [old.as_ref(), new.as_ref()] };
+        work(&exchange, &|taken| self.displacer.keep(dir, &outgoing, &path, taken))
     }
 
     /// Takes away what cannot be exchanged with its successor: a directory, or a file that no file follows.
@@ -150,9 +163,7 @@ impl FileWriter<'_> {
                 dir.remove_dir(name)?;
             }
             Some(_) if self.may_replace(&dir, step)? => {
-                let outgoing = outgoing_name(&change.path);
-                if_exists(dir.rename(name, &dir, &outgoing, RenameFlags::RENAME_NOREPLACE))?;
-                self.displacer.dispose(&dir, &outgoing, &change.change())?;
+                self.with_exchange(&dir, change, |exchange, keep| exchange.remove(&dir, name, keep))?;
             }
             Some(_) if change.new.is_none() => self.leave(&change.path),
             Some(_) => {}
@@ -281,15 +292,14 @@ impl FileWriter<'_> {
             }
             return dir.unlink(&incoming);
         }
-        let (outgoing, change) = (outgoing_name(&change.path), change.change());
-        // A discard that died may have left a person's file under that name.
-        self.displacer.dispose(dir, &outgoing, &change)?;
-        dir.rename(&incoming, dir, &outgoing, RenameFlags::RENAME_NOREPLACE)?;
-        failpoint("materialize.file_checked");
-        let exchanged = dir.rename(&outgoing, dir, name, RenameFlags::RENAME_EXCHANGE);
-        failpoint("materialize.file_exchanged");
-        self.displacer.dispose(dir, &outgoing, &change)?;
-        if if_exists(exchanged)?.is_none() {
+        let is_replaced = self.with_exchange(dir, change, |exchange, keep| {
+            // A discard that died may have left a person's file under the outgoing name.
+            exchange.dispose(keep)?;
+            dir.rename(&incoming, dir, exchange.temporary, RenameFlags::RENAME_NOREPLACE)?;
+            failpoint("materialize.file_checked");
+            exchange.replace(dir, name, keep)
+        })?;
+        if !is_replaced {
             self.leave(&change.path);
         }
         Ok(())

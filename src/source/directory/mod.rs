@@ -1,7 +1,9 @@
-//! A backing source in a directory.
+//! A backing source in a directory. This file stores its records and objects, and `checkout` has its plain files.
 
+mod checkout;
 mod displace;
 mod drift;
+pub(crate) mod exchange;
 mod folder;
 mod materialize;
 mod progress_log;
@@ -17,8 +19,8 @@ use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 use parking_lot::Mutex;
 
-use super::scan::Top;
-use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+pub(crate) use self::checkout::import;
+use super::{Durability, Fence, RECORDS, Storage};
 use crate::base::beneath::{Dir, errno};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
@@ -28,12 +30,8 @@ use crate::base::limits;
 use crate::base::path::{RESERVED, TEMPORARY, split};
 use crate::base::scratch::Freed;
 use crate::base::time::{self, Millis};
-use crate::staging::{StagedChange, Staging};
-use crate::store::Change;
-use crate::store::diff::NodeChange;
-use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
-use crate::store::reader::Store;
-use crate::{Code, Error, RepoPath, Result};
+use crate::store::object::{ObjectFile, ObjectFiles};
+use crate::{Code, Error, Result};
 
 const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
 const FENCE: &str = "locks/writer";
@@ -143,7 +141,7 @@ impl Fence for File {
     }
 }
 
-impl Source for Directory {
+impl Storage for Directory {
     fn initialize(&self) -> Result<Vec<String>> {
         match &self.records_elsewhere {
             Some(records) => disk::create_private_dir(records)?,
@@ -182,12 +180,6 @@ impl Source for Directory {
 
     fn keeps_paused_writers_out(&self) -> bool {
         true
-    }
-
-    fn is_on_disk(&self, path: &RepoPath) -> Result<bool> {
-        let at = self.root.join(path.as_str());
-        let Some(dir) = self.root_dir()?.dir_if_real(path.parent().as_str()).at(&at)? else { return Ok(false) };
-        Ok(dir.stat(path.name().as_bytes()).at(&at)?.is_some())
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -281,42 +273,6 @@ impl Source for Directory {
                 .try_for_each(|dir| records.dir(dir)?.sync())
         })
     }
-
-    fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {
-        drift::drifted(self, changes)
-    }
-
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
-        materialize::run(self, changes, writing)
-    }
-
-    fn end_attempts(&self) -> Result<()> {
-        self.delete_record(progress_log::KEY)
-    }
-
-    fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
-        top(&self.root)?.compare(self, store, tree, options)
-    }
-
-    fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
-        top(&self.root)?.stage(Some(self), found, staging, progress)
-    }
-}
-
-fn top(root: &Path) -> Result<Top<Dir>> {
-    Ok(Top { folder: Dir::open(root).at(root)?, label: root.display().to_string() })
-}
-
-/// Stages a tree that is not a backing source, and says what was left out.
-pub fn import(
-    root: &Path,
-    options: &ScanOptions,
-    staging: &Staging,
-    progress: Progress<'_>,
-) -> Result<(Vec<StagedChange>, Vec<super::LeftOut>)> {
-    let top = top(root)?;
-    let Scan { differences, left_out } = top.everything(options)?;
-    Ok((top.stage(None, differences, staging, progress)?, left_out))
 }
 
 /// Staged files never change, so on one filesystem the store can share them.

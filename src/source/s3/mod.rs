@@ -22,7 +22,7 @@ use self::bucket::Bucket;
 use self::files::Prefix;
 use self::transport::Condition;
 use super::scan::Top;
-use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use super::{Checkout, Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Storage, Writing};
 use crate::base::error::Context;
 use crate::base::limits;
 use crate::base::path::RESERVED;
@@ -98,7 +98,7 @@ impl ObjectFiles for S3 {
     }
 }
 
-impl Source for S3 {
+impl Storage for S3 {
     fn initialize(&self) -> Result<Vec<String>> {
         let top = self.0.list_from("", false)?;
         if top.objects.iter().any(|object| !object.key.is_empty())
@@ -121,10 +121,6 @@ impl Source for S3 {
 
     fn keeps_paused_writers_out(&self) -> bool {
         false
-    }
-
-    fn check_path(&self, path: &RepoPath) -> Result<()> {
-        self.0.path(path.as_str()).map(drop)
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -195,6 +191,12 @@ impl Source for S3 {
 
     fn presign(&self, file: ObjectFile, life: Duration) -> Result<Option<String>> {
         self.0.presign(&record_key(&file.key()), life).map(Some)
+    }
+}
+
+impl Checkout for S3 {
+    fn check_path(&self, path: &RepoPath) -> Result<()> {
+        self.0.path(path.as_str()).map(drop)
     }
 
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {

@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use self::inspect::{Found, inspect};
 use self::watch::Watch;
 use super::table::{Current, Survey, Table, Tolerance, Work, drop_new};
 use super::verbs::Effect;
@@ -93,14 +92,6 @@ pub struct Mirror {
     watch: Watch,
     /// Files that were kept, and that nobody has been told of yet.
     displaced: Vec<Displaced>,
-}
-
-/// What is at a name now. `None` for nothing, for a socket or the like, and for what cannot be read.
-fn observe(dir: &Dir, name: &str, known: Option<&Item>) -> io::Result<Option<Item>> {
-    match inspect(dir, name, known)? {
-        Found::Is(item) => Ok(Some(item)),
-        Found::Nothing | Found::Unreadable | Found::Replaced => Ok(None),
-    }
 }
 
 impl Mirror {

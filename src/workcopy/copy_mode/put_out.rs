@@ -8,13 +8,14 @@ use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 use nix::sys::stat::SFlag;
 
-use super::{Item, Mirror, observe};
+use super::{Item, Mirror};
 use crate::base::beneath::{self, Dir, errno};
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;
 use crate::base::path::{RESERVED, is_git_dir};
 use crate::source::Displaced;
+use crate::source::directory::exchange::{Exchange, Taken, under_free_name};
 use crate::store::Entry;
 use crate::workcopy::node::{Attr, Ino};
 use crate::workcopy::table::{CHUNK, Table};
@@ -27,7 +28,7 @@ struct Disk<'a> {
     root: &'a Dir,
     root_path: PathBuf,
     /// Where files are written before they are put in place.
-    scratch: Dir,
+    scratch: &'a Dir,
     changed: bool,
     displaced: Vec<Displaced>,
 }
@@ -35,14 +36,8 @@ struct Disk<'a> {
 /// Moves a file to `NAME.ours`, or the like where that is taken, and gives its new name.
 fn set_aside(from: &Dir, old_name: &str, dir: &Dir, name: &str) -> io::Result<String> {
     let stem = &name[..name.floor_char_boundary(240)];
-    let mut nth = 1;
-    loop {
-        let aside = if nth == 1 { format!("{stem}.ours") } else { format!("{stem}.ours{nth}") };
-        match from.rename(old_name, dir, &aside, RenameFlags::RENAME_NOREPLACE) {
-            Err(error) if errno(&error) == Errno::EEXIST => nth += 1,
-            moved => return moved.map(|()| aside),
-        }
-    }
+    let numbered = |number| if number == 1 { format!("{stem}.ours") } else { format!("{stem}.ours{number}") };
+    under_free_name(numbered, |aside| from.rename(old_name, dir, aside, RenameFlags::RENAME_NOREPLACE))
 }
 
 impl Disk<'_> {
@@ -62,26 +57,14 @@ impl Disk<'_> {
         self.displaced.push(Displaced { path: path.clone(), kept_at, open });
     }
 
-    /// Drops the file that was taken from `path`, if it is one of `expected` and nobody can write to it any more.
-    fn dispose(
-        &mut self,
-        temporary: &str,
-        dir: &Dir,
-        path: &RepoPath,
-        expected: [Option<&Entry>; 2],
-    ) -> io::Result<()> {
-        // This is asked first, since a program could write and close the file after its content was read.
-        let may_be_open = self.scratch.may_be_open_for_writing(temporary);
-        match observe(&self.scratch, temporary, None)?.map(|found| found.entry) {
-            Some(found @ Entry::File { .. }) if may_be_open && expected.contains(&Some(&found)) => {
-                let aside = set_aside(&self.scratch, temporary, &self.scratch.make_dirs(STILL_OPEN)?, path.name())?;
-                self.note(path, &format!("{RESERVED}/{STILL_OPEN}/{aside}"), true);
-            }
-            Some(found) if expected.contains(&Some(&found)) => self.scratch.unlink(temporary)?,
-            _ => {
-                let aside = set_aside(&self.scratch, temporary, dir, path.name())?;
-                self.note(path, path.parent().join(&aside).as_str(), false);
-            }
+    /// Keeps an edited file beside `path`. One that is only still open is no work yet, so it stays out of the way.
+    fn keep(&mut self, exchange: &Exchange<'_>, taken: Taken, dir: &Dir, path: &RepoPath) -> io::Result<()> {
+        if taken.is_open && exchange.holds_expected() {
+            let aside = set_aside(self.scratch, exchange.temporary, &self.scratch.make_dirs(STILL_OPEN)?, path.name())?;
+            self.note(path, &format!("{RESERVED}/{STILL_OPEN}/{aside}"), true);
+        } else {
+            let aside = set_aside(self.scratch, exchange.temporary, dir, path.name())?;
+            self.note(path, path.parent().join(&aside).as_str(), false);
         }
         Ok(())
     }
@@ -110,8 +93,9 @@ impl Disk<'_> {
         }
         match self.scratch.rename(&temporary, &dir, name, RenameFlags::RENAME_NOREPLACE) {
             Err(error) if errno(&error) == Errno::EEXIST => {
-                self.scratch.rename(&temporary, &dir, name, RenameFlags::RENAME_EXCHANGE)?;
-                self.dispose(&temporary, &dir, path, [old, Some(entry)])
+                let exchange = Exchange { scratch: self.scratch, temporary: &temporary, expected: [old, Some(entry)] };
+                let is_replaced = exchange.replace(&dir, name, |taken| self.keep(&exchange, taken, &dir, path))?;
+                if is_replaced { Ok(()) } else { Err(Errno::ENOENT.into()) }
             }
             moved => moved,
         }
@@ -120,18 +104,21 @@ impl Disk<'_> {
     fn remove(&mut self, path: &RepoPath, old: &Entry) -> io::Result<()> {
         let Some(dir) = self.root.dir_if_real(path.parent().as_str())? else { return Ok(()) };
         if old.is_dir() {
-            return dir.dir_if_real(path.name())?.map_or(Ok(()), |_| dir.remove_dir(path.name()).map(drop));
+            if dir.dir_if_real(path.name())?.is_some() {
+                dir.remove_dir(path.name())?;
+            }
+            return Ok(());
         }
         let temporary = hex::encode(random_bytes::<8>());
-        if_exists(dir.rename(path.name(), &self.scratch, &temporary, RenameFlags::RENAME_NOREPLACE))?
-            .map_or(Ok(()), |()| self.dispose(&temporary, &dir, path, [Some(old), None]))
+        let exchange = Exchange { scratch: self.scratch, temporary: &temporary, expected: [Some(old), None] };
+        exchange.remove(&dir, path.name(), |taken| self.keep(&exchange, taken, &dir, path))
     }
 }
 
 impl Mirror {
     pub(super) fn put_out(&mut self, table: &mut Table, root: &Dir) -> Result<()> {
         let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
-        let mut disk = Disk { root, root_path, scratch, changed: false, displaced: Vec::new() };
+        let mut disk = Disk { root, root_path, scratch: &scratch, changed: false, displaced: Vec::new() };
         let outcome = self.put_dir(table, &mut disk, Ino::ROOT, &RepoPath::root());
         self.displaced.append(&mut disk.displaced);
         outcome?;

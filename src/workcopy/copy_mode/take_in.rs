@@ -1,7 +1,6 @@
 //! From the directory into the table.
 
 use std::collections::{BTreeSet, HashSet};
-use std::io::Read;
 
 use nix::errno::Errno;
 use nix::sys::stat::SFlag;
@@ -10,9 +9,9 @@ use super::inspect::{Found, inspect, open_file};
 use super::{Item, LeftOut, Mirror, PassedOver};
 use crate::base::beneath::{self, Dir};
 use crate::base::error::Context;
-use crate::base::limits::{PATH_DEPTH, TEXT_BYTES};
+use crate::base::limits::PATH_DEPTH;
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
-use crate::ignore_rules::{RULE_FILES, Rules};
+use crate::ignore_rules::{RULE_FILES, Rules, UnusableRuleFile, read_rule_file};
 use crate::store::Entry;
 use crate::workcopy::table::{Fault, Table};
 use crate::{Error, RepoPath, Result};
@@ -37,43 +36,17 @@ enum Depth {
     Afresh,
 }
 
-/// What decides which new names in a directory are ignored.
-#[derive(Clone)]
-enum Ignoring {
-    By(Rules),
-    /// The directory is ignored itself, so no rule file in it counts.
-    Everything,
-    /// A rule file here or above cannot be used.
-    Unknown,
-}
-
-impl Ignoring {
-    fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
-        match self {
-            Self::By(rules) => rules.ignores(path, is_dir),
-            Self::Everything => true,
-            Self::Unknown => false,
-        }
+/// Gives the text of the rule file at `file`, which lies in `dir`, if there is one.
+fn rule_file_text(dir: &Dir, file: &RepoPath) -> Result<Option<Vec<u8>>> {
+    match Found::of(dir.stat(file.name().as_bytes())).at(file.as_str())? {
+        Found::Is(Some(stat)) if beneath::file_type(&stat) == SFlag::S_IFREG => {}
+        _ => return Ok(None),
     }
-}
-
-/// Adds a directory's rule file to `rules`, if there is one by that name.
-fn add_rule_file(rules: &Rules, dir: &Dir, path: &RepoPath, name: &str) -> Result<Rules> {
-    let file = path.join(name);
-    let is_there = match Found::of(dir.stat(name.as_bytes())).at(file.as_str())? {
-        Found::Is(stat) => stat.is_some_and(|stat| beneath::file_type(&stat) == SFlag::S_IFREG),
-        _ => false,
-    };
-    let opened = if is_there { open_file(dir, name).at(file.as_str())? } else { Found::Nothing };
-    match opened {
-        Found::Is(opened) => {
-            let mut text = Vec::new();
-            opened.take(TEXT_BYTES + 1).read_to_end(&mut text).at(file.as_str())?;
-            rules.clone().with(path.as_str().as_bytes(), name, &text)
-        }
-        Found::Nothing | Found::Replaced => Ok(rules.clone()),
+    match open_file(dir, file.name()).at(file.as_str())? {
+        Found::Is(opened) => read_rule_file(opened).map(Some).at(file.as_str()),
+        Found::Nothing | Found::Replaced => Ok(None),
         Found::Unreadable => Err(Error::io(format_args!("the ignore file `{file}`"), Errno::EACCES)
-            .with("path", &file)
+            .with("path", file)
             .next("make it readable, or remove it")),
     }
 }
@@ -100,17 +73,17 @@ impl Mirror {
         };
         let leading = heard.iter().flat_map(RepoPath::ancestors).collect();
         let mut scan = Scan { table, heard, leading, believes_deletions };
-        self.scan_dir(&mut scan, root, &RepoPath::root(), Ignoring::By(Rules::default()), depth)
+        self.scan_dir(&mut scan, root, &RepoPath::root(), Some(&Rules::default()), depth)
             .inspect_err(|_| self.watch.distrust())
     }
 
-    /// This recurses no deeper than a committed path may go.
+    /// This recurses no deeper than a committed path may go. There are no rules beneath an unusable rule file.
     fn scan_dir(
         &mut self,
         scan: &mut Scan<'_>,
         dir: &Dir,
         path: &RepoPath,
-        mut ignoring: Ignoring,
+        outer_rules: Option<&Rules>,
         mut depth: Depth,
     ) -> Result<()> {
         let (on_disk, folder) = (self.root.join(path.as_str()), self.folders.entry(path.clone()).or_default());
@@ -118,20 +91,17 @@ impl Mirror {
         if !std::mem::replace(&mut folder.watched, true) || depth == Depth::Afresh {
             self.watch.add(&on_disk);
         }
-        for name in RULE_FILES {
-            if scan.heard.contains(&path.join(name)) {
-                depth = depth.max(Depth::Whole);
-            }
-            if let Ignoring::By(rules) = &ignoring {
-                ignoring = match add_rule_file(rules, dir, path, name) {
-                    Ok(rules) => Ignoring::By(rules),
-                    Err(error) => {
-                        self.passed_over.insert(path.join(name), PassedOver::UnusableRules(error));
-                        Ignoring::Unknown
-                    }
-                };
-            }
+        if RULE_FILES.iter().any(|name| scan.heard.contains(&path.join(name))) {
+            depth = depth.max(Depth::Whole);
         }
+        let read = |name: &str| rule_file_text(dir, &path.join(name));
+        let rules = match outer_rules.map(|outer| outer.enter(path.as_str().as_bytes(), read)).transpose() {
+            Ok(rules) => rules,
+            Err(UnusableRuleFile { name, error }) => {
+                self.passed_over.insert(path.join(name), PassedOver::UnusableRules(error));
+                None
+            }
+        };
 
         let listed = match dir.names() {
             Err(error) if path.is_root() => return Err(error).at(&on_disk),
@@ -145,7 +115,7 @@ impl Mirror {
                 return Ok(());
             }
         };
-        for name in self.names_to_scan(dir, path, listed, &ignoring)? {
+        for name in self.names_to_scan(dir, path, listed, rules.as_ref())? {
             let child = path.join(&name);
             let was_dir = self.known(&child).map(|known| known.entry.is_dir());
             let is_heard = scan.heard.contains(&child);
@@ -153,10 +123,8 @@ impl Mirror {
                 continue;
             }
             if let Some(inner) = self.scan_name(scan, dir, &child)? {
-                let is_ignored = ignoring.ignores(child.as_str().as_bytes(), true);
-                let ignoring = if is_ignored { Ignoring::Everything } else { ignoring.clone() };
                 let depth = if is_heard || was_dir != Some(true) { Depth::Afresh } else { depth };
-                self.scan_dir(scan, &inner, &child, ignoring, depth)?;
+                self.scan_dir(scan, &inner, &child, rules.as_ref(), depth)?;
             }
         }
         Ok(())
@@ -168,7 +136,7 @@ impl Mirror {
         dir: &Dir,
         path: &RepoPath,
         listed: Vec<Vec<u8>>,
-        ignoring: &Ignoring,
+        rules: Option<&Rules>,
     ) -> Result<BTreeSet<String>> {
         let (mut names, mut left_out) = (BTreeSet::from_iter(self.names_in(path)), LeftOut::default());
         for name in listed {
@@ -189,8 +157,10 @@ impl Mirror {
             let stays_local = is_git_dir(&name) || ![SFlag::S_IFDIR, SFlag::S_IFREG, SFlag::S_IFLNK].contains(&kind);
             match text {
                 Some(text) if kind == SFlag::S_IFREG && RULE_FILES.contains(&text) => _ = names.insert(text.to_owned()),
-                _ if stays_local || ignoring.ignores(&whole, kind == SFlag::S_IFDIR) => left_out.ignored.push(whole),
-                _ if matches!(ignoring, Ignoring::Unknown) => left_out.undecided.push(whole),
+                _ if stays_local || rules.is_some_and(|rules| rules.ignores(&whole, kind == SFlag::S_IFDIR)) => {
+                    left_out.ignored.push(whole)
+                }
+                _ if rules.is_none() => left_out.undecided.push(whole),
                 Some(text) => _ = names.insert(text.to_owned()),
                 None => left_out.not_utf8.push(whole),
             }

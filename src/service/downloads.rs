@@ -14,7 +14,8 @@ use super::handlers::Shared;
 use super::job::Job;
 use super::request;
 use crate::Result;
-use crate::authority::content::{Delivery, ReadFiles};
+use crate::api::ReadFiles;
+use crate::authority::content::Delivery;
 use crate::base::limits;
 
 /// Small files are sent together in parts of about this size.

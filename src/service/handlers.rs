@@ -19,10 +19,9 @@ use super::admission::{REFUSAL_PAUSE, Visitor};
 use super::job::Job;
 use super::reply::{self, when_ready};
 use super::request::{self, parse, read_description, read_whole};
-use crate::authority::commit::{self, Submit};
+use crate::api::{Propose, Submit};
 use crate::authority::identity::not_logged_in;
-use crate::authority::proposals::Propose;
-use crate::authority::{Call, methods};
+use crate::authority::{Handler, commit, methods};
 use crate::base::error::Context;
 use crate::base::limits;
 use crate::policy::action::Action;
@@ -127,7 +126,7 @@ pub async fn propose(State(service): Shared, visitor: Visitor, headers: HeaderMa
 }
 
 /// A call on one line, and then the bytes of the files that it names.
-async fn upload<C: Call + 'static>(
+async fn upload<C: Handler + 'static>(
     service: Arc<Service>,
     visitor: Visitor,
     headers: HeaderMap,
@@ -144,7 +143,7 @@ async fn upload<C: Call + 'static>(
     Ok(when_ready(answer).await)
 }
 
-async fn receive<C: Call + 'static>(
+async fn receive<C: Handler + 'static>(
     service: &Service,
     job: &mut Job,
     body: Body,

@@ -7,6 +7,8 @@ pub mod merge;
 pub mod object;
 pub mod reader;
 mod text_merge;
+#[cfg(test)]
+mod tests;
 pub mod tree;
 
 pub use change::{Change, Entry, Kind, Op};

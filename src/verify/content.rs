@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::{Audit, Kind};
+use super::{Audit, ProblemKind};
 use crate::base::hash::Hashing;
 use crate::base::ids::CommitId;
 use crate::records::{Commit, CommitRecord, HeadRecord, Materialization, key};
@@ -20,7 +20,7 @@ impl Audit {
             Err(error) if matches!(error.code(), Code::MalformedSharedMetadata | Code::MissingCommitSnapshot) => {
                 let said = error.to_string();
                 let (file, fault) = said.split_once(' ').unwrap_or_default();
-                self.find(Kind::Object, file, fault);
+                self.find(ProblemKind::Object, file, fault);
                 Ok(None)
             }
             other => other.map(Some),
@@ -49,7 +49,7 @@ impl Audit {
         for (file, _) in
             objects.iter().chain(&to).map(ObjectRef::location).filter(|(file, _)| self.seen_files.insert(*file))
         {
-            let header = self.source.read_range(file, 0, HEADER.len());
+            let header = self.source.storage.read_range(file, 0, HEADER.len());
             faults.extend(header.and_then(|found| if found == HEADER { Ok(()) } else { Err(file.damaged()) }).err());
         }
         faults.into_iter().try_for_each(|fault| self.unless_damaged::<()>(Err(fault)).map(drop))?;
@@ -59,17 +59,17 @@ impl Audit {
     /// Gives what the scan left out.
     pub(super) fn check_files(&mut self, options: &ScanOptions) -> Result<Vec<LeftOut>> {
         let Some(tree) = self.head_tree else { return Ok(Vec::new()) };
-        let scanned = self.source.scan(&self.store, tree, options);
+        let scanned = self.source.checkout.scan(&self.store, tree, options);
         let mut scan = self.unless_damaged(scanned)?.unwrap_or_default();
         let audited = Expected::settled(self.report.commits, tree);
-        recheck(&*self.source, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
+        recheck(&*self.source.checkout, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
         for difference in scan.differences {
             let fault = if difference.expected.is_some() {
                 "is missing, or is not what the head has"
             } else {
                 "is in no commit"
             };
-            self.find(Kind::File, difference.path, fault);
+            self.find(ProblemKind::File, difference.path, fault);
         }
         Ok(scan.left_out)
     }

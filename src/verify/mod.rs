@@ -9,9 +9,9 @@ mod rights;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::hash::Hash;
@@ -27,9 +27,9 @@ use crate::{Code, Error, Result};
 /// More than this are only counted.
 const LISTED_PROBLEMS: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ProblemKind {
     /// Edited, removed, added or out of order.
     Record,
     Signature,
@@ -40,14 +40,14 @@ pub enum Kind {
     File,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    pub kind: Kind,
+    pub kind: ProblemKind,
     pub subject: String,
     pub message: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub fs_id: FsId,
     pub name: String,
@@ -67,17 +67,17 @@ pub struct Report {
 }
 
 /// How an audit avoids taking a commit in progress for damage.
-pub enum Extent {
+pub(crate) enum Extent {
     /// An authority knows that the commits up to this height are at rest. Later ones are left for the next audit.
     UpTo(u64),
     /// Everything is checked. Writers are kept out, if they can be, until the records have been listed.
     Whole(Option<Box<dyn Fence>>),
 }
 
-pub struct Audit {
+pub(crate) struct Audit {
     pub charter: Charter,
     pub report: Report,
-    source: Arc<dyn Source>,
+    source: Source,
     store: Store,
     last_height: u64,
     /// `None` if the history breaks off before the head.
@@ -88,13 +88,13 @@ pub struct Audit {
 
 impl Audit {
     /// Checks the records, the history and its objects.
-    pub fn begin(source: Arc<dyn Source>, extent: Extent) -> Result<Self> {
+    pub fn begin(source: Source, extent: Extent) -> Result<Self> {
         let (last_height, fence) = match extent {
             Extent::UpTo(height) => (height, None),
             Extent::Whole(fence) => (u64::MAX, fence),
         };
-        source.forget_cached();
-        let charter = records::read_charter(&*source)?;
+        source.storage.forget_cached();
+        let charter = records::read_charter(&*source.storage)?;
         let report = Report {
             fs_id: charter.fs.fs_id,
             name: charter.fs.name.clone(),
@@ -110,7 +110,7 @@ impl Audit {
             problem_count: 0,
             problems: Vec::new(),
         };
-        let (store, seen_objects, seen_files) = (Store::new(source.clone()), HashSet::new(), HashSet::new());
+        let (store, seen_objects, seen_files) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
         let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
         let moment = audit.read_moment(fence)?;
         audit.replay(moment).map(|()| audit)
@@ -125,17 +125,17 @@ impl Audit {
                 continue;
             }
             if self.is_tracked(&left_out)? {
-                self.find(Kind::File, &left_out.path, left_out.reason);
+                self.find(ProblemKind::File, &left_out.path, left_out.reason);
             } else if is_shared || matches!(left_out.reason, Exclusion::NotAPath | Exclusion::Changing) {
                 self.report.passed_over.push(left_out.path);
             } else {
-                self.find(Kind::File, &left_out.path, "is in no commit");
+                self.find(ProblemKind::File, &left_out.path, "is in no commit");
             }
         }
         Ok(self.report)
     }
 
-    pub fn find(&mut self, kind: Kind, subject: impl Display, message: impl Display) {
+    pub fn find(&mut self, kind: ProblemKind, subject: impl Display, message: impl Display) {
         let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
         if !self.report.problems.contains(&problem) {
             self.report.problem_count += 1;
@@ -150,7 +150,7 @@ pub fn verify_directory(root: &Path) -> Result<Report> {
         return Err(Error::new(Code::VerificationFailed, format!("{} holds no records of an FS", root.display()))
             .next("name a backing directory; one that `init` governs is verified without `--source`"));
     }
-    let source = Arc::new(Directory::new(root.to_owned(), None));
-    let fence = source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
+    let source = Source::new(Directory::new(root.to_owned(), None));
+    let fence = source.storage.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
     Audit::begin(source, Extent::Whole(fence))?.finish(None)
 }

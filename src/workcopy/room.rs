@@ -11,7 +11,7 @@ use super::error::FsResult;
 use super::needs::Need;
 use super::node::{Anchor, Ino};
 use super::table::Table;
-use crate::authority::content::Usage;
+use crate::api::Usage;
 use crate::base::limits::PATH_DEPTH;
 use crate::policy::region::Target;
 use crate::{Code, Error, RepoPath};

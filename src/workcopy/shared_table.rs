@@ -13,7 +13,7 @@ use super::node::{Attr, Ino};
 use super::snapshot::FileSnapshot;
 use super::table::{CHUNK, ChangeScan, Consistency, Survey, Table, Tolerance};
 use super::upstream::{Committed, Upstream};
-use crate::authority::content::Sight;
+use crate::api::ReadScope;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
 use crate::base::ids::CommitId;
@@ -259,7 +259,7 @@ impl SharedTable {
 
     /// Shows what came into the agent's scope, and hides what left it. An agent that lost `read` altogether keeps what
     /// it has, and the authority refuses it the rest.
-    pub(super) fn follow_scope(&self, scope: Result<Sight>) -> Result<()> {
+    pub(super) fn follow_scope(&self, scope: Result<ReadScope>) -> Result<()> {
         match scope {
             Ok(scope) => Ok(self.with(|table| table.follow_scope(&scope))?),
             Err(error) if error.is_denial() => Ok(()),

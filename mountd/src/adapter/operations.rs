@@ -4,7 +4,7 @@
 
 use fuser::{FileAttr, FileType, INodeNo};
 use nix::errno::Errno;
-use section::authority::content::Usage;
+use section::api::Usage;
 use section::base::path::join_bytes;
 use section::workcopy::node::{Body, Ino, Node, Special};
 use section::workcopy::table::{AttrChange, Rename, Table};

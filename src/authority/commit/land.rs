@@ -1,48 +1,30 @@
 //! From checked changes to an accepted commit.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::head_lock::HeadLock;
 use super::repositories;
-use super::submit::{Checked, Submit};
+use super::submit::Checked;
 use super::writer::{Writer, check_not_failed};
+use crate::api::{CommitView, Landed, Submit, stale_base};
 use crate::authority::access::Access;
-use crate::authority::history::CommitView;
-use crate::authority::{Call, Context, OpenFs, mirror, proposals};
+use crate::authority::{Context, Handler, OpenFs, mirror, proposals};
 use crate::base::failpoint::failpoint;
-use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::ids::{CommitId, ProposalId};
 use crate::base::text::some_of;
 use crate::base::time;
 use crate::control::Mode;
 use crate::policy::action::Action;
 use crate::policy::rights::Permit;
 use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion, key};
-use crate::source::{Durability, OutsideEdits};
-use crate::store::Change;
+use crate::source::Durability;
 use crate::store::diff::{Everything, NodeChange};
-use crate::store::edit;
 use crate::store::object::ObjectFile;
+use crate::store::{Change, edit};
 use crate::{Code, Error, RepoPath, Result};
 
 /// An event names this many paths; the commit has the rest.
 const PATHS_IN_EVENT: usize = 20;
-
-#[derive(Serialize, Deserialize)]
-pub struct Landed {
-    pub commit: CommitView,
-    #[serde(flatten)]
-    pub outside: OutsideEdits,
-    /// Set if the commit stands but its files could not be written.
-    pub failure: Option<Error>,
-}
-
-pub fn stale_base(fs: FsId, base: Option<CommitId>, head: Option<CommitId>) -> Error {
-    Error::new(Code::StaleBase, "the head has moved since this working copy's base")
-        .with("fs_id", fs)
-        .with("base_commit_id", base)
-        .with("head_commit_id", head)
-}
 
 pub(in crate::authority) fn describe_paths(changes: &[NodeChange]) -> Value {
     let named = changes.iter().take(PATHS_IN_EVENT).map(NodeChange::change);
@@ -69,7 +51,7 @@ impl Submit {
 
     fn check_drift(&self, fs: &OpenFs) -> Result<()> {
         let changes: Vec<Change> = self.changes.iter().map(|staged| staged.change.clone()).collect();
-        let drifted = fs.source.drifted(&changes)?;
+        let drifted = fs.source.checkout.drifted(&changes)?;
         if drifted.is_empty() {
             return Ok(());
         }
@@ -140,7 +122,7 @@ impl Submit {
             Err(_) => None,
         };
         for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
-            if let Err(error) = fs.source.delete_record(&key) {
+            if let Err(error) = fs.source.storage.delete_record(&key) {
                 tracing::warn!("a refused commit leaves {key} behind: {error}");
             }
         }
@@ -227,7 +209,7 @@ impl Submit {
                 review,
             };
             mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
-            fs.source.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
+            fs.source.storage.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
             failpoint("commit.recorded");
             self.accept(cx, writer, &commit, &changes).map(|()| (commit, changes))
         });
@@ -245,9 +227,7 @@ impl Submit {
     }
 }
 
-impl Call for Submit {
-    type Reply = Landed;
-
+impl Handler for Submit {
     fn run(self, cx: &Context<'_>) -> Result<Landed> {
         self.land(cx, None)
     }

@@ -4,7 +4,7 @@ use nix::errno::Errno;
 
 use super::record::Record;
 use super::{SLACK, Table};
-use crate::authority::trees::Listing;
+use crate::api::Listing;
 use crate::base::limits;
 use crate::staging::Origin;
 use crate::workcopy::error::{FsError, FsResult};

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::Table;
 use crate::RepoPath;
-use crate::authority::content::{Sight, Stamp};
+use crate::api::{ReadScope, PolicyStamp};
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
@@ -18,7 +18,7 @@ use crate::workcopy::node::{Anchor, Ino};
 /// The part of the FS that the loaded directories show.
 #[derive(Default)]
 pub(super) struct ShownScope {
-    known: Option<(Stamp, Region)>,
+    known: Option<(PolicyStamp, Region)>,
     /// This rises whenever the part changes.
     pub version: u64,
 }
@@ -80,7 +80,7 @@ impl Comparison {
 
 impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
-    pub(in crate::workcopy) fn follow_scope(&mut self, scope: &Sight) -> FsResult<()> {
+    pub(in crate::workcopy) fn follow_scope(&mut self, scope: &ReadScope) -> FsResult<()> {
         let is_same = match &self.scope.known {
             Some(((known_version, _), _)) if *known_version > scope.stamp.0 => return Ok(()),
             Some((_, shown)) => *shown == scope.readable,
@@ -103,7 +103,7 @@ impl Table {
         Ok(())
     }
 
-    pub(in crate::workcopy) fn shows_scope(&self, stamp: Stamp) -> bool {
+    pub(in crate::workcopy) fn shows_scope(&self, stamp: PolicyStamp) -> bool {
         self.scope.known.as_ref().is_some_and(|(shown, _)| *shown == stamp)
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::prefetch::Prefetcher;
 use super::{Committed, Upstream};
-use crate::authority::content::{AskHiddenRules, FileRange, GetSight, Guard, Sight, Stamp, Usage};
-use crate::authority::trees::{Diff, ListDirs, Listing, Lookup};
+use crate::api::{AskHiddenRules, FileRange, GetReadScope, Guard, ReadScope, PolicyStamp, Usage};
+use crate::api::{Diff, ListDirs, Listing, Lookup};
 use crate::base::ids::FsId;
 use crate::client::Client;
 use crate::staging::Origin;
@@ -54,15 +54,15 @@ impl AuthorityUpstream {
 
 impl Upstream for AuthorityUpstream {
     /// What was fetched ahead is served only while this answer stands.
-    fn read_scope(&self) -> Result<Sight> {
-        let scope = self.client.probe(GetSight(self.fs));
+    fn read_scope(&self) -> Result<ReadScope> {
+        let scope = self.client.probe(GetReadScope(self.fs));
         if let Some(prefetcher) = &self.prefetcher {
             prefetcher.note(&scope);
         }
         scope
     }
 
-    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<Stamp> {
+    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<PolicyStamp> {
         self.client.call(Guard { fs: self.fs, path: path.clone(), usage })
     }
 
@@ -74,7 +74,7 @@ impl Upstream for AuthorityUpstream {
         }
         let mut listed =
             self.client.call(ListDirs { whole, ..ListDirs::one(self.fs, dir.commit, dir.path.clone()) })?;
-        Ok(listed.pop().map(|(_, listing)| listing).unwrap_or_default())
+        Ok(listed.pop().map(|dir| dir.entries).unwrap_or_default())
     }
 
     fn entry(&self, at: &Origin) -> Result<Option<Entry>> {

@@ -7,8 +7,8 @@ pub(super) mod memory;
 mod prefetch;
 
 pub use self::authority::AuthorityUpstream;
-use crate::authority::content::{Sight, Stamp, Usage};
-use crate::authority::trees::Listing;
+use crate::api::{ReadScope, PolicyStamp, Usage};
+use crate::api::Listing;
 use crate::base::hash::Hash;
 use crate::staging::Origin;
 use crate::store::{Change, Entry};
@@ -24,10 +24,10 @@ pub struct Committed {
 
 /// Each answer is cut down to what the agent may read. None is asked for while the table is locked.
 pub trait Upstream: Send + Sync {
-    fn read_scope(&self) -> Result<Sight>;
+    fn read_scope(&self) -> Result<ReadScope>;
 
     /// Asks whether the room allows this use of a path now, and gives the stamp of the rights that decided.
-    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<Stamp>;
+    fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<PolicyStamp>;
 
     /// With `whole`, the listing is refused unless all that could be beneath the directory may be read.
     fn list(&self, dir: &Origin, whole: bool) -> Result<Listing>;

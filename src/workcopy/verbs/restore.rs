@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ConflictLine, Effect, ListChanges, Verb};
-use crate::authority::history::GetCommit;
-use crate::authority::trees::Lookup;
+use crate::api::GetCommit;
+use crate::api::Lookup;
 use crate::base::limits::TEXT_BYTES;
 use crate::staging::Origin;
 use crate::store::change::compose;

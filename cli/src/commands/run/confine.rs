@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::authority::content::GetSight;
-use section::authority::filesystems::ListBackingDirs;
+use section::api::{GetReadScope, ListBackingDirs};
 use section::base::beneath::Dir;
 use section::base::disk;
 use section::base::error::Context;
@@ -12,7 +11,7 @@ use section::base::text::printable;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
-use section::config::{Config, RunTable, Storage};
+use section::config::{Config, Provider, RunTable};
 use section::policy::scope::Scope;
 use section::workcopy::verbs::SetMountPoints;
 use section::{Code, Error, RepoPath, Result};
@@ -36,7 +35,7 @@ pub fn hidden_paths(app: &App, config: &Config, client: Option<&Client>) -> Resu
         config
             .profiles
             .values()
-            .filter_map(|it| if let Storage::Directory(root) = &it.storage { Some(root.clone()) } else { None }),
+            .filter_map(|it| if let Provider::Directory(root) = &it.provider { Some(root.clone()) } else { None }),
     );
     for source in client.map(|client| client.call(ListBackingDirs)).transpose()?.into_iter().flatten() {
         // A repository around a project has all of its files too.
@@ -213,7 +212,7 @@ impl LetIn {
         self.expose.iter().try_for_each(|typed| confined.expose(typed, &here, project, true))?;
 
         // History holds every file, so it is only for a run that may read them all.
-        let sees_all = run.room.is_none() && client.call(GetSight(run.fs_id))?.readable.is_everything();
+        let sees_all = run.room.is_none() && client.call(GetReadScope(run.fs_id))?.readable.is_everything();
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
             let (private, objects) = (open.git().dir, "git-objects");
             let repository = fork::Repository::of(project)?;

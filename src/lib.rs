@@ -8,6 +8,7 @@ pub mod base;
 pub mod client;
 pub mod config;
 pub mod control;
+pub mod diff;
 pub mod ignore_rules;
 pub mod policy;
 pub mod records;

@@ -10,6 +10,7 @@ mod conformance;
 mod contract;
 mod copy_mode;
 mod crashes;
+mod daemon;
 mod drift;
 mod durability;
 mod fairness;

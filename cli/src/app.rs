@@ -11,11 +11,12 @@ use section::config::Config;
 use section::policy::rights::Rule;
 use section::{Code, Error, RepoPath, Result};
 use section_mountd::Handle;
+use section_runs::{RUN_VARIABLE, Runner, Starter};
 
 use crate::args::Global;
-use crate::commands::run::RUN_VARIABLE;
 use crate::output::Output;
-use crate::place;
+use crate::render::notices::print_notice;
+use crate::typed_path;
 
 #[derive(Clone)]
 pub struct App {
@@ -39,19 +40,18 @@ pub struct Target {
 }
 
 impl Target {
-    /// The configuration file that a new working copy of it is to use.
+    /// Returns the configuration file that a new working copy of it is to use.
     pub fn config(&self, app: &App) -> Option<PathBuf> {
         self.copy.as_ref().and_then(|copy| copy.config.clone()).or_else(|| app.config_file())
+    }
+
+    pub fn into_starter(self, app: &App) -> Starter {
+        Starter { config_file: self.config(app), client: self.client, fs: self.fs }
     }
 }
 
 fn has_path_syntax(word: &str) -> bool {
     word.contains('/') || matches!(word, "." | "..")
-}
-
-/// The directory that `init` governs as this FS, if there is one.
-pub fn project_of(client: &Client, fs: FsId) -> Result<Option<PathBuf>> {
-    Ok(client.call(ListBackingDirs)?.into_iter().find(|it| it.fs == fs && it.taken_over).map(|it| it.root))
 }
 
 impl App {
@@ -61,26 +61,33 @@ impl App {
         let config_file = global
             .config
             .filter(|file| !file.is_empty())
-            .map(|file| place::resolve(Path::new(&file), &mounts))
+            .map(|file| typed_path::resolve(Path::new(&file), &mounts))
             .transpose()?;
         let given = |word: Option<String>| word.filter(|word| !word.is_empty());
         let (agent, act_as, is_in_run) =
             (given(global.as_agent), given(global.act_as), std::env::var_os(RUN_VARIABLE).is_some());
         let app = Self { out, home, mounts, agent, act_as, config_file, is_in_run };
-        app.agent.iter().chain(&app.act_as).try_for_each(|_| app.check_outside_run()).map(|()| app)
+        if app.agent.is_some() || app.act_as.is_some() {
+            app.check_outside_run()?;
+        }
+        Ok(app)
     }
 
-    /// For a command that lasts, while working copies come and go.
-    pub fn refreshed(&self) -> Result<Self> {
-        Ok(Self { mounts: self.home.mounts()?, ..self.clone() })
+    pub fn runner(&self) -> Runner<'_> {
+        Runner {
+            home: &self.home,
+            agent: self.agent.as_deref(),
+            config_file: self.config_file(),
+            notify: &print_notice,
+        }
     }
 
-    /// Inside a run: its working copy, which is the only one there.
+    /// Inside a run, this returns its working copy, which is the only one there.
     pub fn run_copy(&self) -> Option<&MountRecord> {
-        self.mounts.first().filter(|_| self.is_in_run)
+        if self.is_in_run { self.mounts.first() } else { None }
     }
 
-    /// Only says so plainly. What stops a run is that it has no login.
+    /// This only gives a clear error. What stops a run is that it has no login.
     fn check_outside_run(&self) -> Result<()> {
         if !self.is_in_run {
             return Ok(());
@@ -91,11 +98,11 @@ impl App {
     }
 
     pub fn resolve(&self, typed: &Path) -> Result<PathBuf> {
-        place::resolve(typed, &self.mounts)
+        typed_path::resolve(typed, &self.mounts)
     }
 
     fn copy_here(&self) -> Option<&MountRecord> {
-        place::copy_around(&place::current_dir().ok()?, &self.mounts)
+        typed_path::copy_around(&typed_path::current_dir().ok()?, &self.mounts)
     }
 
     /// Inside a working copy, commands go to the authority that it was attached with.
@@ -109,7 +116,8 @@ impl App {
     }
 
     fn is_own(&self, copy: &MountRecord) -> Result<bool> {
-        self.agent.as_deref().map_or(Ok(true), |word| Ok(self.home.login_of(copy.installation_id)?.is_called(word)))
+        let Some(agent) = &self.agent else { return Ok(true) };
+        Ok(self.home.login_of(copy.installation_id)?.is_called(agent))
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -134,10 +142,10 @@ impl App {
         Client::connect(self.home.clone(), config, login, self.act_as.as_deref())
     }
 
-    /// The FS whose working copy or backing source holds `path`.
+    /// Finds the FS whose working copy or backing source holds `path`.
     pub fn target_at(&self, path: &Path) -> Result<Option<Target>> {
         let path = self.resolve(path)?;
-        if let Some(copy) = place::copy_around(&path, &self.mounts) {
+        if let Some(copy) = typed_path::copy_around(&path, &self.mounts) {
             let (client, root) = (self.client_at(Some(copy))?, Some(copy.local_root.clone()));
             return Ok(Some(Target { client, fs: copy.fs_id, copy: self.is_own(copy)?.then(|| copy.clone()), root }));
         }
@@ -166,7 +174,8 @@ impl App {
         }
     }
 
-    /// Whether it is written as a path, or is where a working copy is or was. Any other word is an FS's name first.
+    /// Returns whether the word is written as a path, or is where a working copy is or was.
+    /// Any other word is an FS's name first.
     pub fn spells_a_path(&self, word: &str) -> bool {
         let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
         has_path_syntax(word) || self.resolve(Path::new(word)).is_ok_and(is_root)
@@ -176,9 +185,12 @@ impl App {
         self.spells_a_path(word) || Path::new(word).symlink_metadata().is_ok()
     }
 
-    /// With no word: the FS around the current directory, or else the only one there is.
+    /// With no word, this finds the FS around the current directory, or else the only one there is.
     pub fn target_or_here(&self, word: Option<&str>) -> Result<Target> {
-        if let Some(target) = word.map_or_else(|| self.target_at(Path::new(".")), |word| self.target(word).map(Some))? {
+        if let Some(word) = word {
+            return self.target(word);
+        }
+        if let Some(target) = self.target_at(Path::new("."))? {
             return Ok(target);
         }
         let client = self.client()?;
@@ -193,16 +205,20 @@ impl App {
     }
 
     pub fn path_in(&self, root: Option<&Path>, typed: &Path) -> Result<RepoPath> {
-        place::within(typed, root, &self.mounts)
+        typed_path::within(typed, root, &self.mounts)
     }
 
-    /// The working copy around `dir`, or around the current directory. It takes orders from its own agent alone.
+    /// Finds the working copy around `dir`, or around the current directory. It takes orders from its own agent alone.
     pub fn copy_at(&self, dir: Option<&Path>) -> Result<&MountRecord> {
         let path = self.resolve(dir.unwrap_or(Path::new(".")))?;
-        let copy = place::copy_around(&path, &self.mounts).or(self.run_copy().filter(|_| dir.is_none()));
+        let mut copy = typed_path::copy_around(&path, &self.mounts);
+        if dir.is_none() {
+            copy = copy.or(self.run_copy());
+        }
         let copy =
             copy.ok_or_else(|| Error::new(Code::NotAttached, format!("{} is in no working copy", path.display())))?;
-        self.check_own(copy).map(|()| copy)
+        self.check_own(copy)?;
+        Ok(copy)
     }
 
     pub fn check_own(&self, copy: &MountRecord) -> Result<()> {
@@ -219,7 +235,7 @@ impl App {
         Handle::open(&self.home, copy)
     }
 
-    /// The client's working copy of an FS, attached or not.
+    /// Finds the client's working copy of an FS, attached or not.
     pub fn own_copy(&self, target: &Target) -> Option<MountRecord> {
         let caller = target.client.caller();
         let is_it = |copy: &&MountRecord| {

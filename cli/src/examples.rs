@@ -74,28 +74,3 @@ pub const EXAMPLES: &[&str] = &[
     "section room list project",
     "section room remove project standup",
 ];
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    fn check(command: &clap::Command) {
-        assert!(
-            command.get_after_help().is_some_and(|help| help.to_string().contains('\n')),
-            "{command} has no example"
-        );
-        command.get_subcommands().filter(|inner| !inner.is_hide_set()).for_each(check);
-    }
-
-    #[test]
-    fn every_command_has_an_example_and_every_example_parses() {
-        check(&crate::args::described());
-        for example in super::EXAMPLES {
-            let words = example
-                .split('\'')
-                .enumerate()
-                .flat_map(|(nth, part)| if nth % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
-            assert_eq!(crate::args::Cli::try_parse_from(words).err().map(|error| error.to_string()), None);
-        }
-    }
-}

@@ -2,16 +2,14 @@
 
 mod app;
 mod args;
+mod command_line;
 mod commands;
-mod comparison;
 mod examples;
-mod git;
 mod manual;
 mod mcp;
 mod output;
-mod patch;
-mod place;
-mod sandbox;
+mod render;
+mod typed_path;
 mod web;
 
 use std::process::ExitCode;
@@ -19,7 +17,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use section::Error;
 
-use crate::args::{Cli, Command};
+use crate::command_line::{Cli, Command};
 use crate::output::Output;
 
 fn main() -> ExitCode {
@@ -30,7 +28,7 @@ fn main() -> ExitCode {
             let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
             return Output { json: true }.fail(&Error::invalid(cause.split_whitespace().collect::<Vec<_>>().join(" ")));
         }
-        Err(usage) => args::described().try_get_matches().err().unwrap_or(usage).exit(),
+        Err(usage) => command_line::described().try_get_matches().err().unwrap_or(usage).exit(),
     };
     // To report that the log cannot be written would panic, since the report goes to the same full disk.
     let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(std::io::stderr).with_target(false);
@@ -41,12 +39,14 @@ fn main() -> ExitCode {
     log.without_time().with_max_level(tracing::Level::WARN).init();
     let output = Output { json: cli.global.json };
     let done = match cli.command {
-        Command::SandboxEntry(entry) => return entry.run(),
-        Command::Completions { shell } => {
-            output::write_out(|out| out.write_all(&manual::completions(args::described(), shell))).map(|()| 0)
+        Command::SandboxEntry { terminal, program, arguments } => {
+            return section_runs::enter_sandbox(&program, &arguments, terminal);
         }
-        Command::WriteManual { dir } => manual::write(args::described(), &dir).map(|()| 0),
-        command => app::App::new(cli.global, output).and_then(|app| commands::run(&app, command)),
+        Command::Completions { shell } => {
+            output::write_out(|out| out.write_all(&manual::completions(command_line::described(), shell))).map(|()| 0)
+        }
+        Command::WriteManual { dir } => manual::write(command_line::described(), &dir).map(|()| 0),
+        command => app::App::new(cli.global, output).and_then(|app| command_line::run(&app, command)),
     };
     done.map_or_else(|error| output.fail(&error), ExitCode::from)
 }

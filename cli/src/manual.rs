@@ -31,14 +31,18 @@ fn reference(command: &mut Command, out: &mut dyn Write) -> std::io::Result<()> 
     });
     let help = own.render_help().to_string();
     writeln!(out, "\n## {name}\n\n```text\n{}\n```", help.lines().map(str::trim_end).collect::<Vec<_>>().join("\n"))?;
-    command.get_subcommands_mut().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| reference(inner, out))
+    for inner in command.get_subcommands_mut().filter(|inner| !inner.is_hide_set()) {
+        reference(inner, out)?;
+    }
+    Ok(())
 }
 
 /// Writes `man/`, `completions/` and `NAME.md`.
 pub fn write(command: Command, dir: &Path) -> Result<()> {
     let (name, mut command) = (command.get_name().to_owned(), command.disable_help_subcommand(true));
     let mut write = || {
-        ["man", "completions"].iter().try_for_each(|part| std::fs::create_dir_all(dir.join(part)))?;
+        std::fs::create_dir_all(dir.join("man"))?;
+        std::fs::create_dir_all(dir.join("completions"))?;
         clap_mangen::generate_to(command.clone(), dir.join("man"))?;
         for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
             std::fs::write(dir.join(format!("completions/{name}.{shell}")), completions(command.clone(), shell))?;

@@ -42,9 +42,11 @@ impl Text {
         self.line(format_args!("  {op:<6}  {path}{}", if kind == Kind::Dir { "/" } else { "" }));
     }
 
-    /// The first `most` of `items`, and a count of the rest.
+    /// Writes the first `most` of `items`, and a count of the rest.
     pub fn some<T>(&mut self, items: &[T], most: usize, mut write: impl FnMut(&mut Self, &T)) {
-        items.iter().take(most).for_each(|item| write(self, item));
+        for item in items.iter().take(most) {
+            write(self, item);
+        }
         if items.len() > most {
             self.line(format_args!("  and {} more (--json lists all)", items.len() - most));
         }
@@ -68,7 +70,7 @@ impl Text {
 
 const READER_GONE: &str = "reader_gone";
 
-/// For a stream, which ends with an error that [`Output::fail`] passes over when its reader has seen enough.
+/// Writes to standard output. If the reader has left, the error is one that [`Output::fail`] passes over.
 pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).map_err(|cause| match cause.kind() {
@@ -80,10 +82,13 @@ pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
 impl Output {
     /// Prints one JSON document on one line, or else the text. With nobody reading, the command goes on all the same.
     pub fn print(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
-        self.stream(value, describe).or_else(|error| error.detail(READER_GONE).is_some().then_some(()).ok_or(error))
+        match self.stream(value, describe) {
+            Err(error) if error.detail(READER_GONE).is_some() => Ok(()),
+            outcome => outcome,
+        }
     }
 
-    /// Like `print`, for one record of many.
+    /// This is like `print`, for one record of many, but it fails once nobody is reading.
     pub fn stream(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
         write_out(|out| {
             if self.json {

@@ -121,10 +121,13 @@ fn run(cli: Cli) -> Result<()> {
             service::serve(open_when_up(&config)?, home.dir(), listen)
         }
         Command::Invite { name } => say(open(cli.config)?.invite(&name)?),
-        Command::Installations => open(cli.config)?.installations()?.into_iter().try_for_each(|(name, it)| {
-            let state = if it.revoked_at_ms.is_some() { "revoked" } else { "active " };
-            say(format!("{}  {}  {state}  {name}", it.installation_id, time::display(it.created_at_ms)))
-        }),
+        Command::Installations => {
+            for (name, it) in open(cli.config)?.installations()? {
+                let state = if it.revoked_at_ms.is_some() { "revoked" } else { "active " };
+                say(format!("{}  {}  {state}  {name}", it.installation_id, time::display(it.created_at_ms)))?;
+            }
+            Ok(())
+        }
         Command::Revoke { installation_id } => open(cli.config)?.revoke_installation(installation_id.trim().parse()?),
         Command::WriteManual { dir } => manual::write(described(), &dir),
     }

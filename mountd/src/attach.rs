@@ -1,6 +1,5 @@
 //! Attaching and detaching working copies.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,16 +18,18 @@ use section::workcopy::verbs::{Status, StatusReport, Sync};
 use section::{Code, Error, Result};
 
 use crate::daemon::NO_FUSE;
-use crate::handle::{Handle, Remote, start_daemon, take_turn};
-use crate::mount_points;
-use crate::protocol::Message;
+use crate::handle::Handle;
+use crate::launch::{lock_attachment, start_daemon};
+use crate::mount_points::{self, unusable};
+use crate::socket::client::{DaemonClient, Failure};
+use crate::socket::protocol::Message;
 
 pub struct AttachOptions {
-    /// Absolute, with no symlink in it.
+    /// This is absolute, with no symlink in it.
     pub root: PathBuf,
     pub at: Option<CommitId>,
     pub config: Option<PathBuf>,
-    /// If not given: FUSE where it works.
+    /// The default is FUSE, where it works.
     pub mode: Option<Mode>,
     pub allow_other: bool,
 }
@@ -45,25 +46,8 @@ pub struct Attachment {
     pub credential: CredentialBinding,
 }
 
-fn unusable(root: &Path, why: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{} cannot be a working copy: {why}", root.display()))
-        .with("local_root", root.to_string_lossy())
-        .next("name a new or empty directory elsewhere")
-}
-
-pub(crate) fn prepare_mount_point(root: &Path) -> Result<()> {
-    match fs::create_dir_all(root).and_then(|()| fs::read_dir(root)).map(|mut entries| entries.next()) {
-        Ok(None) => Ok(()),
-        Ok(Some(_)) => Err(unusable(root, "it holds files, which a mount would hide")),
-        Err(_) if root.symlink_metadata().is_ok_and(|found| !found.is_dir()) => {
-            Err(unusable(root, "it is not a directory"))
-        }
-        Err(cause) => Err(unusable(root, cause)),
-    }
-}
-
 /// Decides by names first, so that no dead mount is ever touched.
-fn check_place(client: &Client, record: &MountRecord, is_returning: bool) -> Result<()> {
+fn check_root(client: &Client, record: &MountRecord, is_returning: bool) -> Result<()> {
     let (root, home) = (&record.local_root, &client.home);
     let overlaps = |other: &Path| section::base::disk::overlap(root, other);
     if root.to_str().is_none() {
@@ -93,7 +77,7 @@ fn check_place(client: &Client, record: &MountRecord, is_returning: bool) -> Res
     }
 }
 
-/// With the head, and how far that is materialized.
+/// Returns the record, the head, and how far the head is materialized.
 fn new_record(
     client: &Client,
     fs: FsId,
@@ -120,16 +104,17 @@ fn new_record(
     Ok((record, ticket.head, ticket.materialization))
 }
 
-/// The client's working copy as it is, or else a new one at the head that is attached nowhere.
-pub fn unattached(client: &Client, fs: FsId, config: Option<PathBuf>) -> Result<MountRecord> {
+/// Returns the client's working copy as it is, or else a new one at the head that is attached nowhere.
+pub fn find_or_create(client: &Client, fs: FsId, config: Option<PathBuf>) -> Result<MountRecord> {
     let (record, head, _) = new_record(client, fs, config)?;
     let state_dir = record.state_dir(&client.home);
-    let _turn = take_turn(&state_dir)?;
+    let _lock = lock_attachment(&state_dir)?;
     if let Some(earlier) = MountRecord::load(&state_dir)? {
         return Ok(earlier);
     }
     WorkingCopy::open(&client.home, record.clone(), head)?;
-    record.save(&client.home).map(|()| record)
+    record.save(&client.home)?;
+    Ok(record)
 }
 
 /// Attaching again resumes the earlier work, wherever it was. A working copy with none moves on to the head.
@@ -162,25 +147,30 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
     }
     // Copy mode leaves its files behind, and takes them up again.
     let is_returning = was_copied_here && record.mode == Mode::Copy && record.local_root.join(RESERVED).exists();
-    check_place(client, &record, is_returning)?;
+    check_root(client, &record, is_returning)?;
 
-    let turn = take_turn(&state_dir)?;
+    let lock = lock_attachment(&state_dir)?;
     let earlier = MountRecord::load(&state_dir)?;
     let mounted = earlier.as_ref().filter(|earlier| earlier.attached);
     let mut base = record.at.or(head);
-    if mounted != Some(&record) {
+    if mounted != Some(&record) || has_daemon_of_other_version(home, &record)? {
         if !is_returning && mounted.is_none_or(|it| it.local_root != record.local_root || it.mode == Mode::Copy) {
             mount_points::clear_dead(&record.local_root)?;
-            prepare_mount_point(&record.local_root)?;
+            mount_points::prepare(&record.local_root)?;
         }
-        mounted.map_or(Ok(()), |mounted| take_down(home, mounted))?;
+        if let Some(mounted) = mounted {
+            stop_daemon(home, mounted)?;
+        }
         if let Err(error) = record.save(home).and_then(|()| start_daemon(home, &record, base)) {
-            // The earlier place is put back on record, and its mount returns with the next command there.
-            earlier.as_ref().map_or_else(|| disk::remove_tree(&state_dir), |earlier| earlier.save(home))?;
+            // The earlier record is put back, and its mount returns with the next command there.
+            match &earlier {
+                Some(earlier) => earlier.save(home)?,
+                None => disk::remove_tree(&state_dir)?,
+            }
             return Err(error);
         }
     }
-    drop(turn);
+    drop(lock);
 
     let mut resumed = None;
     if earlier.is_some() {
@@ -193,7 +183,8 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
             status => {
                 let mut status = status?;
                 if status.stale && !status.dirty {
-                    status = handle.perform(Sync).and_then(|_| handle.perform(Status))?;
+                    handle.perform(Sync)?;
+                    status = handle.perform(Status)?;
                 }
                 base = status.base_commit_id;
                 resumed = Some(status).filter(|status| status.dirty);
@@ -209,39 +200,64 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
 /// Uncommitted work stays in the home, and returns with the next attach.
 pub fn detach(home: &Home, record: &MountRecord) -> Result<()> {
     let state_dir = record.state_dir(home);
-    let _turn = take_turn(&state_dir)?;
-    take_down(home, record)?;
+    let _lock = lock_attachment(&state_dir)?;
+    stop_daemon(home, record)?;
     match record.at {
         Some(_) => disk::remove_tree(&state_dir),
         None => MountRecord { attached: false, ..record.clone() }.save(home),
     }
 }
 
+/// Returns `None` if no daemon is running.
+fn find_daemon(home: &Home, record: &MountRecord) -> Result<Option<DaemonClient>> {
+    match DaemonClient::connect_to_any_version(&record.state_dir(home), &record.local_root) {
+        Ok(daemon) => Ok(Some(daemon)),
+        Err(Failure::Gone(_)) => Ok(None),
+        Err(Failure::Unusable(error)) => Err(error),
+    }
+}
+
+fn has_daemon_of_other_version(home: &Home, record: &MountRecord) -> Result<bool> {
+    Ok(find_daemon(home, record)?.is_some_and(|daemon| !daemon.is_same_version()))
+}
+
 /// A shell that merely stands in the mount does not keep it. A program that could still write to it does.
-fn take_down(home: &Home, record: &MountRecord) -> Result<()> {
+fn unmount(daemon: &mut DaemonClient, root: &Path) -> Result<()> {
+    match daemon.is_mounted() {
+        Ok(true) => {}
+        Ok(false) | Err(Failure::Gone(_)) => return Ok(()),
+        Err(Failure::Unusable(error)) => return Err(error),
+    }
+    let writers = mount_points::writers(root);
+    if !writers.is_empty() {
+        let message = format!("files in {} are open for writing, by process {}", root.display(), some_of(&writers));
+        return Err(Error::new(Code::MountBusy, message).with("pids", writers).next("close them, then try again"));
+    }
+    daemon.barrier()?;
+    mount_points::unmount_lazily(root)
+}
+
+/// Unmounts the working copy, and waits until its daemon, of whichever version, has exited.
+fn stop_daemon(home: &Home, record: &MountRecord) -> Result<()> {
     let root = &record.local_root;
-    let mut stopped = Ok(());
-    if record.mode == Mode::Copy && root.exists() && !Handle::is_up(home, record) {
+    let mut daemon = find_daemon(home, record)?;
+    if daemon.is_none() && record.mode == Mode::Copy && root.exists() {
         // Only a daemon takes in what changed meanwhile. Failing that, the files are still in the directory.
         start_daemon(home, record, None).unwrap_or_else(|error| tracing::warn!("{error}"));
+        daemon = find_daemon(home, record)?;
     }
-    if let Ok(mut daemon) = Remote::connect(home, record) {
-        if record.mode == Mode::Fuse && mount_points::is_fuse(root) {
-            let writers = mount_points::writers(root);
-            if !writers.is_empty() {
-                let message =
-                    format!("files in {} are open for writing, by process {}", root.display(), some_of(&writers));
-                return Err(Error::new(Code::MountBusy, message)
-                    .with("pids", writers)
-                    .next("close them, then try again"));
-            }
-            daemon.barrier()?;
-            mount_points::lazily(root)?;
+    let mut last_sync = Ok(());
+    if let Some(daemon) = &mut daemon {
+        if record.mode == Mode::Fuse {
+            unmount(daemon, root)?;
         }
         // With no one left in the mount the daemon is stopping by itself, and may not answer.
-        stopped = daemon.exchange(&Message::Stop).unwrap_or(Ok(()));
+        last_sync = daemon.exchange(&Message::Stop).unwrap_or(Ok(()));
     }
-    let gone = section::workcopy::take_ownership(&record.state_dir(home), Duration::from_secs(120))?;
-    gone.ok_or_else(|| Error::new(Code::MountBusy, "the mount's daemon has not stopped yet").next("try again"))?;
-    mount_points::clear_dead(root).and(stopped)
+    if section::workcopy::take_ownership(&record.state_dir(home), Duration::from_secs(120))?.is_none() {
+        let message = format!("the daemon of {} has not stopped yet", root.display());
+        return Err(Error::new(Code::MountBusy, message).next("try again"));
+    }
+    mount_points::clear_dead(root)?;
+    last_sync
 }

@@ -1,4 +1,4 @@
-//! Calling off a verb, whether a daemon performs it or this process does.
+//! Cancelling a verb, whether a daemon performs it or this process does.
 //!
 //! A client cancels by closing its sending side of the socket, so one that dies has cancelled too.
 
@@ -47,11 +47,8 @@ impl Cancellation {
     }
 }
 
-/// The daemon's side: says whether the client on `socket` has cancelled.
-pub(crate) fn by_client(socket: &UnixStream) -> io::Result<Arc<IsCancelled>> {
-    let socket = socket.try_clone()?;
-    Ok(Arc::new(move || {
-        let closed_its_side = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);
-        poll(&mut [PollFd::new(socket.as_fd(), closed_its_side)], PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
-    }))
+/// This is the daemon's side. It returns whether the client on `socket` has cancelled.
+pub(crate) fn is_cancelled_by_peer(socket: &UnixStream) -> bool {
+    let closed_its_side = PollFlags::from_bits_retain(nix::libc::POLLRDHUP);
+    poll(&mut [PollFd::new(socket.as_fd(), closed_its_side)], PollTimeout::ZERO).is_ok_and(|ready| ready > 0)
 }

@@ -3,12 +3,12 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use crossbeam_channel::RecvTimeoutError;
 use fuser::{INodeNo, MountOption, Notifier, Session, SessionACL};
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
@@ -18,26 +18,27 @@ use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
 use section::workcopy::WorkingCopy;
 use section::workcopy::table::Stale;
+use section::workcopy::verbs::{IsCancelled, Request};
 use section::{Code, Error, Result};
 
 use crate::adapter::Adapter;
-use crate::protocol::{self, Connection, Message};
-use crate::{cancellation, marker, mount_points};
+use crate::socket::protocol::{HEARTBEAT, HEARTBEAT_INTERVAL};
+use crate::socket::server::{Access, Handler, STACK_BYTES, Server};
+use crate::{marker, mount_points};
 
-/// The detail of an error that copy mode would get round.
+/// An error has this detail if copy mode would avoid it.
 pub const NO_FUSE: &str = "no_fuse";
-pub const PID_FILE: &str = "daemon.pid";
-pub const LOG_FILE: &str = "daemon.log";
+const PID_FILE: &str = "daemon.pid";
+pub(crate) const LOG_FILE: &str = "daemon.log";
 const LOG_BYTES: u64 = 1 << 20;
-/// Copy mode recurses to write a tree out, as deep as the longest path goes: 2,048 levels.
-const STACK_BYTES: usize = 8 << 20;
 
 struct Daemon {
     copy: Arc<WorkingCopy>,
-    /// `None` in copy mode.
+    /// This is `None` in copy mode.
     kernel: Option<Notifier>,
     mapped_writes: Arc<AtomicU64>,
-    /// The base that `root.json` may be cached with. Locked while the kernel is told, so that no reply overtakes that.
+    /// The base that `root.json` may be cached with. It is locked while the kernel is told of changes, so that no
+    /// reply overtakes those.
     announced: Mutex<Option<CommitId>>,
 }
 
@@ -49,40 +50,69 @@ pub fn serve(state_dir: &Path, first_base: Option<CommitId>) -> Error {
     // This fails only for a process group's leader, which is as detached as it needs to be.
     let _ = nix::unistd::setsid();
     let stops = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP].into_iter().collect::<SigSet>();
-    let started = stops.thread_block().doing("blocking signals").and_then(|()| start(state_dir, first_base));
+    let blocked = stops.thread_block().doing("blocking signals");
+    let started = blocked.and_then(|()| with_heartbeats(|| start(state_dir, first_base)));
     let report = serde_json::to_string(&started.as_ref().map(drop)).unwrap_or_default();
     // The starter may be gone already; the mount is of use without it.
     let _ = writeln!(io::stdout(), "{report}");
-    let (daemon, session, listener) = match started {
+    let (daemon, session, servers) = match started {
         Ok(started) => started,
         Err(error) => return error,
     };
 
-    daemon.spawn(move |daemon| daemon.accept(&listener));
+    for server in servers.clone() {
+        daemon.spawn(move |daemon| server.serve(daemon));
+    }
+    daemon.spawn(move |_| {
+        loop {
+            std::thread::sleep(HEARTBEAT_INTERVAL);
+            for server in &servers {
+                server.send_heartbeats();
+            }
+        }
+    });
     let log = state_dir.join(LOG_FILE);
     daemon.spawn(move |daemon| daemon.maintain(&log));
     let Some(session) = session else {
         let _ = stops.wait();
-        daemon.exit(None)
+        daemon.exit()
     };
     daemon.spawn(move |daemon| {
         if stops.wait().is_ok() {
             // Unmounting ends the session below. With files still open it does not, and they get a moment to close.
-            mount_points::lazily(&daemon.copy.record.local_root).unwrap_or_else(|error| tracing::warn!("{error}"));
+            mount_points::unmount_lazily(&daemon.copy.record.local_root)
+                .unwrap_or_else(|error| tracing::warn!("{error}"));
             std::thread::sleep(Duration::from_secs(2));
-            daemon.exit(None);
+            daemon.exit();
         }
     });
     if let Err(error) = session.run() {
         tracing::error!("the session ended: {error}");
     }
-    daemon.exit(None)
+    daemon.exit()
 }
 
-fn start(
-    state_dir: &Path,
-    first_base: Option<CommitId>,
-) -> Result<(Arc<Daemon>, Option<Session<Adapter>>, UnixListener)> {
+/// Starting can take long, as when copy mode writes a large tree out, so the starter is sent heartbeats meanwhile.
+fn with_heartbeats<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (working, done) = crossbeam_channel::bounded::<()>(0);
+    let beat = move || {
+        while done.recv_timeout(HEARTBEAT_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            let mut out = io::stdout().lock();
+            // The starter may be gone already.
+            let _ = out.write_all(HEARTBEAT).and_then(|()| out.flush());
+        }
+    };
+    let beating = std::thread::Builder::new().spawn(beat).doing("starting a thread")?;
+    let outcome = work();
+    drop(working);
+    let _ = beating.join();
+    outcome
+}
+
+/// The daemon, its FUSE session unless it is in copy mode, and its two sockets.
+type Started = (Arc<Daemon>, Option<Session<Adapter>>, [Arc<Server>; 2]);
+
+fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<Started> {
     let record = MountRecord::load(state_dir)?
         .ok_or_else(|| Error::new(Code::NotAttached, "there is no working copy to serve"))?;
     let copy = Arc::new(WorkingCopy::open(&Home::locate()?, record, first_base)?);
@@ -95,10 +125,16 @@ fn start(
         Mode::Fuse => {
             Some(mount(Adapter::new(copy.clone(), state_dir.to_owned(), mapped_writes.clone()), &copy.record)?)
         }
-        Mode::Copy => copy.settle().and_then(|()| marker::write(&copy.record, base)).map(|()| None)?,
+        Mode::Copy => {
+            copy.settle()?;
+            marker::write(&copy.record, base)?;
+            None
+        }
     };
-    let (kernel, listener) = (session.as_ref().map(Session::notifier), protocol::listen(state_dir).at(state_dir)?);
-    Ok((Arc::new(Daemon { kernel, mapped_writes, copy, announced: Mutex::new(base) }), session, listener))
+    let kernel = session.as_ref().map(Session::notifier);
+    let bind = |access| Server::bind(state_dir, access).at(state_dir);
+    let servers = [bind(Access::Agent)?, bind(Access::Full)?];
+    Ok((Arc::new(Daemon { kernel, mapped_writes, copy, announced: Mutex::new(base) }), session, servers))
 }
 
 fn mount(adapter: Adapter, record: &MountRecord) -> Result<Session<Adapter>> {
@@ -116,7 +152,8 @@ fn mount(adapter: Adapter, record: &MountRecord) -> Result<Session<Adapter>> {
         Error::new(Code::MountFailed, format!("{} cannot be mounted: {cause}", record.local_root.display()))
             .with(NO_FUSE, true)
     })?;
-    linger.start(&session).doing("starting the mount").map(|()| session)
+    linger.start(&session).doing("starting the mount")?;
+    Ok(session)
 }
 
 /// Mounts an empty filesystem for a moment, to see whether this machine allows it.
@@ -135,38 +172,16 @@ impl Daemon {
         }
     }
 
-    fn accept(self: &Arc<Self>, listener: &UnixListener) {
-        for stream in listener.incoming().flatten() {
-            self.spawn(move |daemon| {
-                if let Err(error) = daemon.converse(&mut Connection::new(stream)) {
-                    tracing::debug!("a client was dropped: {error}");
-                }
-            });
-        }
-    }
-
-    fn converse(&self, client: &mut Connection) -> io::Result<()> {
-        let is_cancelled = cancellation::by_client(client.0.get_ref())?;
-        while let Some(message) = client.receive()? {
-            let reply = match message {
-                Message::CountMappedWrites => serde_json::to_vec(&self.mapped_writes.load(Ordering::SeqCst)),
-                Message::Verb(request) => {
-                    request.answer(&self.copy, Some(is_cancelled.clone())).inspect(|_| self.invalidate())
-                }
-                Message::FollowRights => serde_json::to_vec(&self.copy.maintain().ok()).inspect(|_| self.invalidate()),
-                Message::Stop => self.exit(Some(client)),
-            };
-            client.send(reply?)?;
-        }
-        Ok(())
-    }
-
     fn maintain(&self, log: &Path) {
         let mut last_failure = None;
         loop {
             std::thread::sleep(Duration::from_secs(1));
             let failure = self.copy.maintain().err().map(|error| error.to_string());
-            failure.iter().filter(|_| failure != last_failure).for_each(|error| tracing::warn!("{error}"));
+            if failure != last_failure
+                && let Some(error) = &failure
+            {
+                tracing::warn!("{error}");
+            }
             last_failure = failure;
             self.invalidate();
             if log.metadata().is_ok_and(|log| log.len() > LOG_BYTES) {
@@ -189,7 +204,9 @@ impl Daemon {
             let written = if has_moved { marker::write(&self.copy.record, base) } else { Ok(()) };
             return written.unwrap_or_else(|error| tracing::warn!("{error}"));
         };
-        stale.extend(has_moved.then_some(Stale::Listing(marker::FILE)));
+        if has_moved {
+            stale.push(Stale::Listing(marker::FILE));
+        }
         for stale in stale {
             let told = match &stale {
                 Stale::Entry(dir, name) => kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
@@ -200,16 +217,43 @@ impl Daemon {
         }
     }
 
+    fn exit(&self) -> ! {
+        self.stop(&|_| {})
+    }
+}
+
+impl Handler for Daemon {
+    fn mapped_writes(&self) -> u64 {
+        self.mapped_writes.load(Ordering::SeqCst)
+    }
+
+    fn perform(&self, request: Request, is_cancelled: Arc<IsCancelled>) -> serde_json::Result<Vec<u8>> {
+        let reply = request.answer(&self.copy, Some(is_cancelled));
+        self.invalidate();
+        reply
+    }
+
+    fn follow_rights(&self) {
+        // The maintenance thread logs a failure that lasts.
+        let _ = self.copy.maintain();
+        self.invalidate();
+    }
+
+    fn rescan(&self) -> Result<()> {
+        self.copy.settle()
+    }
+
     /// Keeps the table locked to the end, so that nothing is acknowledged after the last sync.
-    fn exit(&self, client: Option<&mut Connection>) -> ! {
+    fn stop(&self, reply: &dyn Fn(&Result<()>)) -> ! {
         // What cannot be taken in stays in the directory.
         self.copy.settle().unwrap_or_else(|error| tracing::warn!("{error}"));
         let mut table = self.copy.table();
         let closed = table.close();
-        if let Some((client, reply)) = client.zip(serde_json::to_vec(&closed).ok()) {
-            // A client that left does not need the answer.
-            let _ = client.send(reply);
+        reply(&closed);
+        if let Err(error) = closed {
+            tracing::error!("{error}");
+            std::process::exit(1);
         }
-        std::process::exit(closed.inspect_err(|error| tracing::error!("{error}")).is_err().into())
+        std::process::exit(0)
     }
 }

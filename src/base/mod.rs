@@ -4,6 +4,7 @@ pub mod beneath;
 pub mod disk;
 pub mod error;
 pub mod failpoint;
+pub mod file_bytes;
 pub mod hash;
 pub mod ids;
 pub mod limits;

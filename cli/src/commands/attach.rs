@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::args::{DirArg, FsArg};
+use crate::render::working_copy::describe_conflicts;
 
 #[derive(Args)]
 pub struct Attach {
@@ -43,13 +44,15 @@ impl Attach {
             target.client.enter_room(target.fs, self.room)?;
         }
         let (client, fs) = (&target.client, target.fs);
-        let find = |name: String| match name.starts_with("prp_") {
-            true => client.call(GetProposal { fs, proposal: name }).and_then(|it| {
-                let (commit, paths) = (it.proposal_id.snapshot(), Vec::new());
-                // Its files may have been freed.
-                client.call(Lookup { fs, commit: Some(commit), paths }).map(|_| (commit, it.proposal_id.short()))
-            }),
-            false => client.call(GetCommit { fs, name }).map(|it| (it.commit_id, it.commit_id.short())),
+        let find = |name: String| -> Result<_> {
+            if !name.starts_with("prp_") {
+                let commit = client.call(GetCommit { fs, name })?.commit_id;
+                return Ok((commit, commit.short()));
+            }
+            let proposal = client.call(GetProposal { fs, proposal: name })?.proposal_id;
+            // This fails if its files have been freed.
+            client.call(Lookup { fs, commit: Some(proposal.snapshot()), paths: Vec::new() })?;
+            Ok((proposal.snapshot(), proposal.short()))
         };
         let (at, at_name) = self.at.map(find).transpose()?.unzip();
         let config = target.config(app);
@@ -66,18 +69,16 @@ impl Attach {
         )?;
 
         let (record, resumed) = (&attached.record, attached.resumed.as_ref());
-        let no_fuse = attached.no_fuse.as_ref().map(|why| format!("FUSE is unavailable, so this is copy mode: {why}"));
-        let warnings: Vec<&str> = [
-            (
-                attached.materialization == Materialization::Pending,
-                "the head's files are not all in the backing source yet",
-            ),
-            (resumed.is_some_and(|status| status.stale), "the head has moved since; `section fs sync` merges it in"),
-        ]
-        .into_iter()
-        .filter_map(|(applies, warning)| applies.then_some(warning))
-        .chain(no_fuse.as_deref())
-        .collect();
+        let mut warnings = Vec::new();
+        if attached.materialization == Materialization::Pending {
+            warnings.push("the head's files are not all in the backing source yet".to_owned());
+        }
+        if resumed.is_some_and(|status| status.stale) {
+            warnings.push("the head has moved since; `section fs sync` merges it in".to_owned());
+        }
+        if let Some(why) = &attached.no_fuse {
+            warnings.push(format!("FUSE is unavailable, so this is copy mode: {why}"));
+        }
         let report = json!({
             "fs": { "fs_id": record.fs_id, "name": record.fs_name, "materialization_state": attached.materialization },
             "mount": {
@@ -96,11 +97,11 @@ impl Attach {
             "warnings": warnings,
         });
         app.out.print(&report, |text| {
-            let view = at_name.map(|name| format!(", read-only at {name}")).unwrap_or_default();
-            let view = if record.mode == Mode::Copy {
-                format!(", as a plain copy{}", view.replace(", read-only at", " of"))
-            } else {
-                view
+            let view = match (record.mode, at_name) {
+                (Mode::Fuse, None) => String::new(),
+                (Mode::Fuse, Some(name)) => format!(", read-only at {name}"),
+                (Mode::Copy, None) => ", as a plain copy".to_owned(),
+                (Mode::Copy, Some(name)) => format!(", as a plain copy of {name}"),
             };
             let room = record.room.as_ref().map(|room| format!(", in room {room}")).unwrap_or_default();
             text.line(format_args!(
@@ -109,12 +110,16 @@ impl Attach {
                 record.local_root.display(),
                 target.client.login.name
             ));
-            attached.moved_from.iter().for_each(|old| text.line(format_args!("It moved here from {}", old.display())));
-            resumed.iter().for_each(|status| {
-                text.line(format_args!("It holds {} from before.", count(status.dirty_count, "uncommitted path")))
-            });
-            resumed.iter().for_each(|status| super::commit::describe_conflicts(text, &status.conflicts));
-            warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
+            if let Some(old) = &attached.moved_from {
+                text.line(format_args!("It moved here from {}", old.display()));
+            }
+            if let Some(status) = resumed {
+                text.line(format_args!("It holds {} from before.", count(status.dirty_count, "uncommitted path")));
+                describe_conflicts(text, &status.conflicts);
+            }
+            for warning in &warnings {
+                text.line(format_args!("Warning: {warning}"));
+            }
         })
     }
 }

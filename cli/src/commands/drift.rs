@@ -5,13 +5,13 @@ use section::authority::drift::{self, DiscardDrift, ListDrift};
 use section::base::text::count;
 use section::source::{Exclusion, OutsideEdits, ScanOptions};
 use section::{Code, Error, Result};
+use section_runs::{project, scan_options};
 use serde_json::json;
 
-use super::commit::{check_landed, describe_landed, describe_outside_edits, finish_interrupted};
-use super::create::{describe_left_out, warn_of_unreadable};
-use crate::app::{App, project_of};
-use crate::git::scan_options;
+use crate::app::App;
 use crate::output::{Meter, Text};
+use crate::render::commits::{describe_landed, describe_left_out, describe_outside_edits};
+use crate::render::notices::{print_notice, warn_of_unreadable};
 
 #[derive(Args)]
 pub struct Drift {
@@ -36,15 +36,17 @@ fn describe(text: &mut Text, lead: &str, paths: &[drift::Drift]) {
         0 => text.line("The backing source matches the head."),
         all => text.line(format_args!("{lead}{}:", count(all, "outside edit"))),
     }
-    paths.iter().for_each(|it| text.change(it.op, it.kind, &it.path));
+    for it in paths {
+        text.change(it.op, it.kind, &it.path);
+    }
 }
 
 impl Drift {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (&target.client, target.fs);
-        let finished = finish_interrupted(client, fs);
-        let options = match project_of(client, fs)? {
+        let finished = project::finish_interrupted_commit(client, fs, &print_notice);
+        let options = match project::directory_of(client, fs)? {
             Some(project) => scan_options(&project, self.no_ignore)?,
             None => ScanOptions { no_ignore: self.no_ignore, ..ScanOptions::default() },
         };
@@ -56,7 +58,7 @@ impl Drift {
             let nothing =
                 || Error::new(Code::EmptyCommit, "the backing source matches the head").next("nothing needs doing");
             let landed = adopted.landed.ok_or_else(nothing)?;
-            check_landed(&landed)?;
+            landed.check_materialized()?;
             app.out.print(&json!({ "commit": landed.commit, "displaced": finished.displaced }), |text| {
                 describe_landed(text, &landed)
             })

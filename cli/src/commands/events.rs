@@ -65,7 +65,9 @@ fn print(app: &App, event: &Event) -> Result<()> {
         // This one repeats the event before it.
         if event.kind != EventKind::FsError {
             let outside = OutsideEdits::deserialize(&event.data).unwrap_or_default();
-            outside.notes().iter().for_each(|note| text.line(format_args!("      {note}")));
+            for note in outside.notes() {
+                text.line(format_args!("      {note}"));
+            }
         }
     })
 }
@@ -131,11 +133,17 @@ impl Watch {
         let hook = self.exec.map(|command| Hook::open(app, &target, command)).transpose()?;
         let resumed = hook.as_ref().map(Hook::position).transpose()?;
         let mut cursor = self.after.unwrap_or(Cursor::Seq(resumed.unwrap_or(0)));
-        let mut each =
-            |event: &Event| print(app, event).and_then(|()| hook.iter().try_for_each(|hook| hook.run(app, event)));
-        match self.once {
-            true => target.client.replay(target.fs, &mut cursor, u64::MAX, false, &mut each),
-            false => target.client.follow(target.fs, cursor, &mut each),
+        let mut each = |event: &Event| {
+            print(app, event)?;
+            match &hook {
+                Some(hook) => hook.run(app, event),
+                None => Ok(()),
+            }
+        };
+        if self.once {
+            target.client.replay(target.fs, &mut cursor, u64::MAX, false, &mut each)
+        } else {
+            target.client.follow(target.fs, cursor, &mut each)
         }
     }
 }

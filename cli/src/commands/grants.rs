@@ -104,12 +104,18 @@ pub fn change(app: &App, fs: &FsArg, intent: &Intent, DryRun { dry_run }: DryRun
         let mut say = |done: &str, planned: &str, what: String| {
             text.line(format_args!("{} {what}", if dry_run { planned } else { done }))
         };
-        plan.revoked.iter().for_each(|it| say("Revoked", "Would revoke", describe(it)));
-        plan.lapsed.iter().for_each(|it| {
-            say("Ended with its grantor's `manage`:", "Would end too, unless you pass --resign:", describe(it))
-        });
-        resigned.iter().for_each(|it| say("Signed anew", "Would sign anew", describe(it)));
-        grant.iter().for_each(|it| say("Granted", "Would grant", describe(it)));
+        for it in &plan.revoked {
+            say("Revoked", "Would revoke", describe(it));
+        }
+        for it in &plan.lapsed {
+            say("Ended with its grantor's `manage`:", "Would end too, unless you pass --resign:", describe(it));
+        }
+        for it in resigned {
+            say("Signed anew", "Would sign anew", describe(it));
+        }
+        if let Some(it) = grant {
+            say("Granted", "Would grant", describe(it));
+        }
         if plan.records.iter().any(|record| record.body == Body::Seat { team: None }) {
             say("Removed", "Would remove", "the seat.".to_owned());
         }
@@ -196,27 +202,29 @@ pub struct Explain {
 impl Explain {
     pub fn run(self, app: &App) -> Result<()> {
         let (capability, target) = (Capability::parse(&self.capability)?, app.target(&self.fs.fs)?);
-        let path = self
-            .path
-            .map(|path| app.path_in(target.root.as_deref().filter(|_| path.is_absolute()), &path))
-            .transpose()?;
+        let path = match &self.path {
+            Some(typed) if typed.is_absolute() => Some(app.path_in(target.root.as_deref(), typed)?),
+            Some(typed) => Some(app.path_in(None, typed)?),
+            None => None,
+        };
         let answer =
             target.client.call(listing::Explain { fs: target.fs, agent: self.agent.clone(), capability, path })?;
         app.out.print(&answer, |text| {
             let verdict = if answer.allowed { "Allowed" } else { "Refused" };
-            let place = answer.path.as_ref().map(|path| format!(" on `{path}`")).unwrap_or_default();
+            let on_path = answer.path.as_ref().map(|path| format!(" on `{path}`")).unwrap_or_default();
             text.line(format_args!(
-                "{verdict}: `{capability}` for {}{place}: {} ({})",
+                "{verdict}: `{capability}` for {}{on_path}: {} ({})",
                 self.agent, answer.reason, answer.rule
             ));
-            answer.grant.iter().for_each(|grant| {
-                text.line(format_args!("Grant  {}, from {} ({})", describe(grant), grant.grantor, grant.name))
-            });
-            answer.scope.iter().for_each(|scope| text.line(format_args!("Scope  {scope}")));
-            answer
-                .team
-                .iter()
-                .for_each(|team| text.line(format_args!("Team   {team}, whose envelope bounds the grant")));
+            if let Some(grant) = &answer.grant {
+                text.line(format_args!("Grant  {}, from {} ({})", describe(grant), grant.grantor, grant.name));
+            }
+            if let Some(scope) = &answer.scope {
+                text.line(format_args!("Scope  {scope}"));
+            }
+            if let Some(team) = &answer.team {
+                text.line(format_args!("Team   {team}, whose envelope bounds the grant"));
+            }
         })
     }
 }

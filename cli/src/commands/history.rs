@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use section::authority::history::{self, CommitView, GetCommit, SetTag};
 use section::base::time;
-use section::records::{Materialization, PathRecord};
+use section::diff::Comparison;
 use section::workcopy::verbs;
 use section::{Code, Error, RepoPath, Result};
 use serde_json::json;
 
-use super::commit::{check_landed, describe_landed};
-use super::sync::describe_synced;
 use crate::app::{App, Target};
 use crate::args::FsArg;
-use crate::comparison::Comparison;
-use crate::output::Text;
+use crate::render::commits::{author, describe_landed, describe_log, labels, or_withheld};
+use crate::render::diff::{paths_for_report, print_comparison};
+use crate::render::working_copy::describe_synced;
 
 #[derive(Args)]
 struct Which {
@@ -32,24 +31,6 @@ impl Which {
 
 fn find(target: &Target, name: &str) -> Result<CommitView> {
     target.client.call(GetCommit { fs: target.fs, name: name.to_owned() })
-}
-
-/// The principal, and whoever worked in its name.
-pub fn byline(agent: &str, actor: &str) -> String {
-    if agent == actor { agent.to_owned() } else { format!("{agent} (by {actor})") }
-}
-
-fn author(commit: &CommitView) -> String {
-    byline(&commit.agent_name, commit.review.as_ref().map_or(&commit.actor_name, |review| &review.proposed_by))
-}
-
-pub fn or_withheld(summary: &Option<String>) -> &str {
-    summary.as_deref().map_or("(touches paths outside your scope)", str::trim)
-}
-
-fn labels(commit: &CommitView) -> String {
-    let state = Some(commit.materialization_state).filter(|state| *state != Materialization::Materialized);
-    commit.tags.iter().cloned().chain(state.map(|state| state.to_string())).map(|label| format!("[{label}] ")).collect()
 }
 
 #[derive(Args)]
@@ -69,15 +50,23 @@ pub struct Log {
 impl Log {
     fn locate(&self, app: &App) -> Result<(Target, RepoPath)> {
         let Some(path) = &self.path else { return Ok((self.which.target(app)?, RepoPath::root())) };
-        let target = match if self.which.fs.is_none() { app.target_at(path)? } else { None } {
+        let mut target = None;
+        if self.which.fs.is_none() {
+            target = app.target_at(path)?;
+            // Outside any working copy, the word may be the FS itself.
+            if target.is_none()
+                && let Some(word) = path.to_str()
+                && let Ok(named) = app.target(word)
+            {
+                return Ok((named, RepoPath::root()));
+            }
+        }
+        let target = match target {
             Some(target) => target,
-            None => match path.to_str().filter(|_| self.which.fs.is_none()).map(|word| app.target(word)) {
-                // Outside any working copy, the word may be the FS itself.
-                Some(Ok(target)) => return Ok((target, RepoPath::root())),
-                _ => self.which.target(app)?,
-            },
+            None => self.which.target(app)?,
         };
-        app.path_in(target.root.as_deref(), path).map(|path| (target, path))
+        let path = app.path_in(target.root.as_deref(), path)?;
+        Ok((target, path))
     }
 
     pub fn run(self, app: &App) -> Result<()> {
@@ -92,17 +81,6 @@ impl Log {
             target.client.call(history::Log { fs: target.fs, from, path, agent, limit })?
         };
         app.out.print(&app.out.json.then(|| json!({ "commits": commits })), |text| describe_log(text, &commits))
-    }
-}
-
-pub fn describe_log(text: &mut Text, commits: &[CommitView]) {
-    for commit in commits {
-        let (id, when) = (commit.commit_id.short(), time::display(commit.created_at_ms));
-        let first_line = or_withheld(&commit.summary).lines().next().unwrap_or_default();
-        text.line(format_args!("{id}  {when}  {}  {}{first_line}", author(commit), labels(commit)));
-    }
-    if commits.is_empty() {
-        text.line("No commits.");
     }
 }
 
@@ -121,11 +99,11 @@ impl Show {
     pub fn run(self, app: &App) -> Result<()> {
         let target = self.which.target(app)?;
         let commit = find(&target, &self.commit)?;
-        let comparison = Comparison::between(&target, commit.parent_commit_id, Some(commit.commit_id))?;
+        let comparison =
+            Comparison::between(&target.client, target.fs, commit.parent_commit_id, Some(commit.commit_id))?;
         let mut record = json!(commit);
-        record["paths"] =
-            json!(comparison.changes.iter().filter(|_| app.out.json).map(PathRecord::from).collect::<Vec<_>>());
-        comparison.print(app, self.stat, json!({ "commit": record }), |text| {
+        record["paths"] = paths_for_report(app.out, &comparison);
+        print_comparison(app.out, &comparison, self.stat, json!({ "commit": record }), |text| {
             text.line(format_args!("commit {} {}", commit.commit_id, labels(&commit)));
             text.line(format_args!("Agent: {}", author(&commit)));
             text.line(format_args!("Date:  {}", time::display(commit.created_at_ms)));
@@ -138,7 +116,9 @@ impl Show {
                 }
             }
             text.line("");
-            or_withheld(&commit.summary).lines().for_each(|line| text.line(format_args!("    {line}")));
+            for line in or_withheld(&commit.summary).lines() {
+                text.line(format_args!("    {line}"));
+            }
             text.line("");
         })
     }
@@ -162,15 +142,21 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self, app: &App) -> Result<()> {
-        if let Some(copy) = app.run_copy().filter(|_| self.from.is_none()) {
+        if self.from.is_none()
+            && let Some(copy) = app.run_copy()
+        {
             return self.print(app, Comparison::uncommitted(app.open(copy)?)?, Some(&copy.local_root));
         }
         let target = self.which.target(app)?;
         let id = |name: &str| find(&target, name).map(|commit| commit.commit_id);
         let from = self.from.as_deref().map(id).transpose()?;
         let comparison = match (&target.copy, &self.to) {
-            (Some(copy), None) => Comparison::with_attached(&target, from, app.open(copy)?, &copy.local_root)?,
-            _ if from.is_some() => Comparison::between(&target, from, Some(id(self.to.as_deref().unwrap_or("HEAD"))?))?,
+            (Some(copy), None) => {
+                Comparison::with_attached(&target.client, target.fs, from, app.open(copy)?, &copy.local_root)?
+            }
+            _ if from.is_some() => {
+                Comparison::between(&target.client, target.fs, from, Some(id(self.to.as_deref().unwrap_or("HEAD"))?))?
+            }
             _ => {
                 return Err(Error::new(Code::NotAttached, "there is no working copy of yours here to compare")
                     .next("name two commits, or see outside edits with `section fs drift`"));
@@ -182,7 +168,7 @@ impl Diff {
     fn print(&self, app: &App, comparison: Comparison<'_>, root: Option<&Path>) -> Result<()> {
         let only = self.paths.iter().map(|typed| app.path_in(root, typed)).collect::<Result<Vec<_>>>()?;
         let sides = json!({ "from": comparison.from, "to": comparison.to });
-        comparison.within(&only).print(app, self.stat, sides, |_| {})
+        print_comparison(app.out, &comparison.within(&only), self.stat, sides, |_| {})
     }
 }
 
@@ -200,16 +186,24 @@ impl Revert {
     pub fn run(self, app: &App) -> Result<()> {
         let target = self.which.target(app)?;
         let landed = target.client.revert(&find(&target, &self.commit)?, self.message.as_deref())?;
-        check_landed(&landed)?;
-        let copy = target.copy.as_ref().filter(|copy| copy.at.is_none());
-        let synced = copy.map(|copy| app.open(copy)?.perform(verbs::Sync)).transpose();
-        let warnings: Vec<String> =
-            synced.as_ref().err().iter().map(|error| format!("this working copy was not synced: {error}")).collect();
-        let synced = synced.ok().flatten();
-        app.out.print(&json!({ "commit": landed.commit, "displaced": landed.outside.displaced, "sync": synced, "warnings": warnings }), |text| {
+        landed.check_materialized()?;
+        let (mut synced, mut warnings) = (None, Vec::new());
+        if let Some(copy) = target.copy.as_ref().filter(|copy| copy.at.is_none()) {
+            match app.open(copy).and_then(|mut copy| copy.perform(verbs::Sync)) {
+                Ok(done) => synced = Some(done),
+                Err(error) => warnings.push(format!("this working copy was not synced: {error}")),
+            }
+        }
+        let displaced = &landed.outside.displaced;
+        let report = json!({ "commit": landed.commit, "displaced": displaced, "sync": synced, "warnings": warnings });
+        app.out.print(&report, |text| {
             describe_landed(text, &landed);
-            synced.iter().for_each(|synced| describe_synced(text, synced));
-            warnings.iter().for_each(|warning| text.line(format_args!("Warning: {warning}")));
+            if let Some(synced) = &synced {
+                describe_synced(text, synced);
+            }
+            for warning in &warnings {
+                text.line(format_args!("Warning: {warning}"));
+            }
         })
     }
 }

@@ -64,13 +64,18 @@ fn describe(text: &mut Text, room: &RoomStatus) {
 
 fn print_status(app: &App, target: &Target, name: String) -> Result<()> {
     let room = target.client.call(ListRooms { fs: target.fs, name: Some(name) })?.pop();
-    app.out.print(&json!({ "room": room }), |text| room.iter().for_each(|room| describe(text, room)))
+    app.out.print(&json!({ "room": room }), |text| {
+        if let Some(room) = &room {
+            describe(text, room);
+        }
+    })
 }
 
 impl Room {
     fn set(&self, app: &App, members: Option<Vec<String>>) -> Result<Target> {
         let target = app.target(&self.fs.fs)?;
-        target.client.call(SetRoom { fs: target.fs, name: self.room.clone(), members }).map(|()| target)
+        target.client.call(SetRoom { fs: target.fs, name: self.room.clone(), members })?;
+        Ok(target)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use clap::Args;
 use section::authority::filesystems::{FsState, GetFsState, ListFs};
-use section::base::ids::CommitId;
 use section::base::text::count;
 use section::policy::capability::words;
 use section::records::Materialization;
@@ -12,10 +11,7 @@ use section_mountd::Handle;
 use serde_json::json;
 
 use crate::app::App;
-
-pub fn short(commit: Option<CommitId>) -> String {
-    commit.map_or_else(|| "no commit yet".to_owned(), |commit| commit.short())
-}
+use crate::render::commits::short;
 
 pub fn list(app: &App) -> Result<()> {
     let all = app.client()?.call(ListFs)?;
@@ -39,10 +35,10 @@ pub struct Status {
     fs: Option<String>,
 }
 
-/// The next safe steps, each with the command that takes it.
+/// Returns the next safe steps, each with the command that takes it.
 fn next_actions(state: &FsState, attached: bool, work: Option<&StatusReport>) -> Vec<(&'static str, String)> {
     let name = &state.summary.record.name;
-    let work = work.filter(|_| attached);
+    let work = if attached { work } else { None };
     let has = |test: fn(&StatusReport) -> bool| work.is_some_and(test);
     let (conflicts, stale, dirty) =
         (has(|it| !it.conflicts.is_empty()), has(|it| it.stale), has(|it| it.dirty_count > 0));
@@ -76,13 +72,23 @@ impl Status {
         })?;
         let copy = app.own_copy(&target);
         let mut warnings = Vec::new();
-        let mounted = copy.as_ref().filter(|copy| copy.attached).map(|copy| app.open(copy));
-        let mounted = mounted
-            .and_then(|opened| opened.inspect_err(|error| warnings.push(format!("the mount is down: {error}"))).ok());
-        let place = copy.as_ref().filter(|_| mounted.is_some());
-        let handle =
-            mounted.map(Ok).or_else(|| copy.as_ref().map(|copy| Handle::open_quietly(&app.home, copy))).transpose()?;
-        let work = handle.map(|mut handle| handle.perform(verbs::Status)).transpose()?;
+        let (mut mounted, mut work) = (None, None);
+        if let Some(copy) = &copy {
+            let mut handle = None;
+            if copy.attached {
+                match app.open(copy) {
+                    Ok(opened) => (handle, mounted) = (Some(opened), Some(copy)),
+                    // A daemon that does not answer still owns the journal, so there is no other way to the work.
+                    Err(error) if error.code() == Code::ServiceUnavailable => return Err(error),
+                    Err(error) => warnings.push(format!("the mount is down: {error}")),
+                }
+            }
+            let mut handle = match handle {
+                Some(handle) => handle,
+                None => Handle::open_without_mounting(&app.home, copy)?,
+            };
+            work = Some(handle.perform(verbs::Status)?);
+        }
 
         let refused = work
             .iter()
@@ -90,24 +96,23 @@ impl Status {
             .filter(|path| path.refused.as_ref().is_some_and(|why| !why.may_propose()))
             .count();
         let conflicts = work.as_ref().map_or(0, |work| work.conflicts.len());
-        let notes = [
-            (
-                state.materialization == Materialization::FailedToMaterialize,
-                "the FS is in error: the head's files could not be written, and commits are blocked".to_owned(),
-            ),
-            (
-                state.materialization == Materialization::Pending,
-                "the head's files are not all in the backing source yet".to_owned(),
-            ),
-            (
-                place.is_none() && work.as_ref().is_some_and(|work| work.dirty),
-                "a detached working copy holds uncommitted work".to_owned(),
-            ),
-            (conflicts > 0, format!("{} to resolve", count(conflicts, "conflict"))),
-            (refused > 0, format!("a commit would refuse {}; see `section commit status`", count(refused, "path"))),
-        ];
-        warnings.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
-        let (fs, actions) = (&state.summary, next_actions(&state, place.is_some(), work.as_ref()));
+        if state.materialization == Materialization::FailedToMaterialize {
+            warnings
+                .push("the FS is in error: the head's files could not be written, and commits are blocked".to_owned());
+        }
+        if state.materialization == Materialization::Pending {
+            warnings.push("the head's files are not all in the backing source yet".to_owned());
+        }
+        if mounted.is_none() && work.as_ref().is_some_and(|work| work.dirty) {
+            warnings.push("a detached working copy holds uncommitted work".to_owned());
+        }
+        if conflicts > 0 {
+            warnings.push(format!("{} to resolve", count(conflicts, "conflict")));
+        }
+        if refused > 0 {
+            warnings.push(format!("a commit would refuse {}; see `section commit status`", count(refused, "path")));
+        }
+        let (fs, actions) = (&state.summary, next_actions(&state, mounted.is_some(), work.as_ref()));
         let (base, dirty_count) =
             work.as_ref().map_or((None, 0), |work| (work.base_commit_id, work.dirty_count + work.withheld_count));
         let (dirty, stale) = work.as_ref().map_or((false, false), |work| (work.dirty, work.stale));
@@ -115,9 +120,9 @@ impl Status {
             "fs": { "fs_id": target.fs, "name": fs.record.name, "head_commit_id": fs.head_commit_id, "materialization_state": state.materialization },
             "agent": { "agent_id": target.client.caller().principal(), "role": fs.role, "capabilities": fs.capabilities },
             "mount": {
-                "attached": place.is_some(),
-                "mount_id": place.map(|copy| copy.mount_id()),
-                "local_root": place.map(|copy| &copy.local_root),
+                "attached": mounted.is_some(),
+                "mount_id": mounted.map(|copy| copy.mount_id()),
+                "local_root": mounted.map(|copy| &copy.local_root),
                 "base_commit_id": base,
             },
             "worktree": { "dirty": dirty, "dirty_count": dirty_count, "stale": stale },
@@ -139,7 +144,7 @@ impl Status {
                 words(fs.role),
                 words(&fs.capabilities)
             ));
-            match place {
+            match mounted {
                 Some(copy) => text.line(format_args!(
                     "Mount    {}, at {}{}",
                     copy.local_root.display(),
@@ -149,8 +154,12 @@ impl Status {
                 None => text.line("Mount    not attached"),
             }
             text.line(format_args!("Changes  {}", count(dirty_count, "uncommitted path")));
-            warnings.iter().for_each(|warning| text.line(format_args!("Warning  {warning}")));
-            actions.iter().for_each(|(action, how)| text.line(format_args!("Next     {action}: {how}")));
+            for warning in &warnings {
+                text.line(format_args!("Warning  {warning}"));
+            }
+            for (action, how) in &actions {
+                text.line(format_args!("Next     {action}: {how}"));
+            }
         })
     }
 }

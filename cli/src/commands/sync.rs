@@ -6,33 +6,18 @@ use clap::Args;
 use section::Result;
 use section::base::text::count;
 use section::client::mounts::MountRecord;
-use section::source::OutsideEdits;
 use section::workcopy::table::Take;
-use section::workcopy::verbs::{self, Synced};
+use section::workcopy::verbs;
 use serde_json::json;
 
-use super::commit::{describe_conflicts, describe_outside_edits};
-use super::status::short;
 use crate::app::App;
 use crate::args::DirArg;
-use crate::output::Text;
+use crate::render::working_copy::{describe_conflicts, describe_synced};
 
 #[derive(Args)]
 pub struct Sync {
     #[command(flatten)]
     dir: DirArg,
-}
-
-pub fn describe_synced(text: &mut Text, synced: &Synced) {
-    match synced.from == synced.to {
-        true => text.line(format_args!("Already at the head ({}).", short(synced.to))),
-        false => {
-            text.line(format_args!("Synced to {}: {} changed.", short(synced.to), count(synced.changed_count, "path")))
-        }
-    }
-    text.some(&synced.merged, 20, |text, path| text.line(format_args!("  merged  {path}")));
-    describe_outside_edits(text, &OutsideEdits { displaced: synced.displaced.clone(), drifted: Vec::new() });
-    describe_conflicts(text, &synced.conflicts);
 }
 
 impl Sync {
@@ -42,7 +27,7 @@ impl Sync {
     }
 }
 
-/// The working copy that `path` lies in, or else the one around the current directory.
+/// Finds the working copy that `path` lies in, or else the one around the current directory.
 fn copy_of<'a>(app: &'a App, path: &Path) -> Result<&'a MountRecord> {
     app.copy_at(Some(path)).or_else(|error| app.copy_at(None).map_err(|_| error))
 }
@@ -62,7 +47,9 @@ impl Resolve {
         let path = app.path_in(Some(&copy.local_root), &self.path)?;
         let (resolved, conflicts) = app.open(copy)?.perform(verbs::Resolve { path, take: self.take })?;
         app.out.print(&json!({ "resolved": resolved, "take": self.take, "conflicts": conflicts }), |text| {
-            resolved.iter().for_each(|path| text.line(format_args!("Resolved {path}: took {}.", self.take)));
+            for path in &resolved {
+                text.line(format_args!("Resolved {path}: took {}.", self.take));
+            }
             describe_conflicts(text, &conflicts);
         })
     }

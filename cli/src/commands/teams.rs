@@ -98,19 +98,22 @@ fn list(app: &App, fs: &FsArg) -> Result<()> {
     let teams = target.client.call(ListTeams(target.fs))?;
     app.out.print(&json!({ "teams": teams }), |text| {
         for team in &teams {
-            team.envelope.iter().for_each(|grant| text.line(grants::describe(grant)));
+            for grant in &team.envelope {
+                text.line(grants::describe(grant));
+            }
             if team.envelope.is_empty() {
                 text.line(format_args!("@{}: no envelope, so its seats can do nothing", team.name));
             }
             for seat in &team.seats {
-                let state =
-                    if seat.stopped { "stopped".to_owned() } else { format!("may {}", words(&seat.capabilities)) };
-                text.line(format_args!(
-                    "  {} ({}): {}",
-                    seat.name,
-                    words(seat.role),
-                    if state == "may " { "may do nothing" } else { &state }
-                ));
+                let capabilities = words(&seat.capabilities);
+                let state = if seat.stopped {
+                    "stopped".to_owned()
+                } else if capabilities.is_empty() {
+                    "may do nothing".to_owned()
+                } else {
+                    format!("may {capabilities}")
+                };
+                text.line(format_args!("  {} ({}): {state}", seat.name, words(seat.role)));
             }
         }
         if teams.is_empty() {

@@ -9,13 +9,13 @@ use section::base::hash::Hash;
 use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};
 use section::{Code, Error, Result};
+use section_runs::{project, scan_options};
 use serde_json::json;
 
-use super::commit::finish_interrupted;
-use super::status::short;
-use crate::app::{App, project_of};
-use crate::git::scan_options;
+use crate::app::App;
 use crate::output::Text;
+use crate::render::commits::short;
+use crate::render::notices::print_notice;
 
 #[derive(Args)]
 pub struct Verify {
@@ -56,8 +56,9 @@ impl Verify {
             return verify_directory(&app.resolve(dir)?);
         }
         let target = app.target_or_here(self.fs.as_deref())?;
-        finish_interrupted(&target.client, target.fs);
-        let options = project_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
+        project::finish_interrupted_commit(&target.client, target.fs, &print_notice);
+        let options =
+            project::directory_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
         target.client.call(verify::Verify { fs: target.fs, options })
     }
 

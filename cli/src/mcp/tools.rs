@@ -7,19 +7,19 @@ use rmcp::{ServerHandler, schemars, tool, tool_handler, tool_router};
 use section::authority::events::Cursor;
 use section::base::limits;
 use section::base::text::{count, printable, some_of};
+use section::diff::Comparison;
 use section::store::Kind;
 use section::workcopy::table::Take;
 use section::workcopy::verbs;
 use section::{Error, Result};
 use serde::Deserialize;
 
-use super::{Answer, OUTPUT_BYTES, Request, Server};
-use crate::commands::commit::{check_landed, describe_committed, describe_status};
-use crate::commands::history::describe_log;
-use crate::commands::proposals::describe_proposed;
-use crate::commands::sync::describe_synced;
-use crate::comparison::{Comparison, from_hex};
+use super::server::{Answer, OUTPUT_BYTES, Request, Server};
 use crate::output::Text;
+use crate::render::commits::describe_log;
+use crate::render::diff::readable_text;
+use crate::render::proposals::describe_proposed;
+use crate::render::working_copy::{describe_committed, describe_status, describe_synced};
 
 const WRITE_BYTES: usize = 8 << 20;
 const MOST_RECORDS: u64 = 500;
@@ -126,7 +126,7 @@ fn more(applies: bool) -> Option<String> {
     applies.then(|| "There are more. Narrow the request, or raise `limit`.".to_owned())
 }
 
-/// Whole lines, as far as the bound on output allows.
+/// Returns whole lines, as far as the bound on output allows.
 fn excerpt(text: &str, first: usize, limit: usize) -> Answer {
     let (mut shown, mut last) = (String::new(), first - 1);
     for line in text.split_inclusive('\n').skip(first - 1).take(limit) {
@@ -137,8 +137,8 @@ fn excerpt(text: &str, first: usize, limit: usize) -> Answer {
         last += 1;
     }
     let all = text.split_inclusive('\n').count();
-    let way_on = if last < all { format!(" Go on with `offset` {}.", last + 1) } else { String::new() };
-    (shown, (last != all).then(|| format!("The file has {}.{way_on}", count(all, "line"))))
+    let next_step = if last < all { format!(" Go on with `offset` {}.", last + 1) } else { String::new() };
+    (shown, (last != all).then(|| format!("The file has {}.{next_step}", count(all, "line"))))
 }
 
 #[tool_router]
@@ -152,8 +152,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn list_files(&self, request: Request, Parameters(it): Parameters<ListFiles>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let (path, recursive) = (place.path(&it.path.unwrap_or_default())?, it.recursive.unwrap_or(true));
+        self.call(request, move |served, mut copy| {
+            let (path, recursive) = (served.path(&it.path.unwrap_or_default())?, it.recursive.unwrap_or(true));
             let page = copy.perform(verbs::ListFiles { path, recursive, limit: it.limit.unwrap_or(1000) })?;
             let line = |verbs::Listed { path, kind, size }: &verbs::Listed| match kind {
                 Kind::Dir => format!("{}/\n", printable(path.as_str())),
@@ -174,8 +174,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn read_file(&self, request: Request, Parameters(it): Parameters<ReadFile>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let text = String::from_utf8(from_hex(copy.perform(verbs::ReadFile(place.path(&it.path)?))?)?);
+        self.call(request, move |served, mut copy| {
+            let text = String::from_utf8(copy.perform(verbs::ReadFile(served.path(&it.path)?))?.0);
             let text = text
                 .map_err(|_| Error::invalid(format!("`{}` is not UTF-8 text", it.path)).next("read it in a mount"))?;
             Ok(excerpt(&text, it.offset.unwrap_or(1).max(1), it.limit.unwrap_or(usize::MAX)))
@@ -192,8 +192,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn search(&self, request: Request, Parameters(it): Parameters<Search>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let (path, ignore_case) = (place.path(&it.path.unwrap_or_default())?, it.ignore_case.unwrap_or_default());
+        self.call(request, move |served, mut copy| {
+            let (path, ignore_case) = (served.path(&it.path.unwrap_or_default())?, it.ignore_case.unwrap_or_default());
             let search =
                 verbs::Search { pattern: it.pattern, path, glob: it.glob, ignore_case, limit: it.limit.unwrap_or(200) };
             let (page, too_large) = copy.perform(search)?;
@@ -217,9 +217,9 @@ impl Server {
         open_world_hint = false
     ))]
     async fn write_file(&self, request: Request, Parameters(it): Parameters<WriteFile>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
+        self.call(request, move |served, mut copy| {
             limits::check("bytes in a file to write", it.content.len(), WRITE_BYTES)?;
-            copy.perform(verbs::WriteFile { path: place.path(&it.path)?, content: it.content })?;
+            copy.perform(verbs::WriteFile { path: served.path(&it.path)?, content: it.content })?;
             say(format!("Wrote {}.", it.path))
         })
         .await
@@ -234,9 +234,9 @@ impl Server {
         open_world_hint = false
     ))]
     async fn edit_file(&self, request: Request, Parameters(it): Parameters<EditFile>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
+        self.call(request, move |served, mut copy| {
             limits::check("bytes in an edit", it.old_text.len() + it.new_text.len(), WRITE_BYTES)?;
-            let (path, everywhere) = (place.path(&it.path)?, it.replace_all.unwrap_or_default());
+            let (path, everywhere) = (served.path(&it.path)?, it.replace_all.unwrap_or_default());
             let places = copy.perform(verbs::EditFile { path, old: it.old_text, new: it.new_text, everywhere })?;
             say(format!("Changed {} in {}.", count(places, "place"), it.path))
         })
@@ -252,8 +252,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn move_file(&self, request: Request, Parameters(it): Parameters<MoveFile>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            copy.perform(verbs::MoveFile { from: place.path(&it.from)?, to: place.path(&it.to)? })?;
+        self.call(request, move |served, mut copy| {
+            copy.perform(verbs::MoveFile { from: served.path(&it.from)?, to: served.path(&it.to)? })?;
             say(format!("Moved {} to {}.", it.from, it.to))
         })
         .await
@@ -268,8 +268,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn delete_file(&self, request: Request, Parameters(it): Parameters<OnePath>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            copy.perform(verbs::DeleteFile(place.path(&it.path)?))?;
+        self.call(request, move |served, mut copy| {
+            copy.perform(verbs::DeleteFile(served.path(&it.path)?))?;
             say(format!("Deleted {}.", it.path))
         })
         .await
@@ -284,9 +284,9 @@ impl Server {
         open_world_hint = false
     ))]
     async fn status(&self, request: Request) -> CallToolResult {
-        self.call(request, |place, mut copy| {
+        self.call(request, |served, mut copy| {
             let report = copy.perform(verbs::Status)?;
-            lines(|text| describe_status(text, &place.copy.fs_name, &report))
+            lines(|text| describe_status(text, &served.copy.fs_name, &report))
         })
         .await
     }
@@ -300,9 +300,9 @@ impl Server {
         open_world_hint = false
     ))]
     async fn diff(&self, request: Request, Parameters(it): Parameters<Within>) -> CallToolResult {
-        self.call(request, move |place, copy| {
-            let within = place.path(&it.path.unwrap_or_default())?;
-            Ok((Comparison::uncommitted(copy)?.within(&[within]).text(OUTPUT_BYTES)?, None))
+        self.call(request, move |served, copy| {
+            let within = served.path(&it.path.unwrap_or_default())?;
+            Ok((readable_text(&Comparison::uncommitted(copy)?.within(&[within]), OUTPUT_BYTES)?, None))
         })
         .await
     }
@@ -316,8 +316,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn log(&self, request: Request, Parameters(it): Parameters<Log>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let (path, limit) = (place.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
+        self.call(request, move |served, mut copy| {
+            let (path, limit) = (served.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
             let commits = copy.perform(verbs::Log { path, agent: None, limit })?;
             let (text, _) = lines(|text| describe_log(text, &commits))?;
             Ok((text, remark_on_limit(commits.len())))
@@ -350,11 +350,11 @@ impl Server {
         open_world_hint = false
     ))]
     async fn resolve(&self, request: Request, Parameters(it): Parameters<Resolve>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
+        self.call(request, move |served, mut copy| {
             let unknown =
                 |_| Error::invalid(format!("`{}` is not a side", it.take)).next("take `ours`, `theirs` or `edited`");
             let take: Take = it.take.trim().parse().map_err(unknown)?;
-            let (_, left) = copy.perform(verbs::Resolve { path: place.path(&it.path)?, take })?;
+            let (_, left) = copy.perform(verbs::Resolve { path: served.path(&it.path)?, take })?;
             say(format!("Resolved {}; {} left.", it.path, count(left.len(), "conflict")))
         })
         .await
@@ -369,10 +369,11 @@ impl Server {
         open_world_hint = false
     ))]
     async fn commit(&self, request: Request, Parameters(it): Parameters<Commit>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
+        self.call(request, move |served, mut copy| {
+            let only = it.paths.iter().flatten().map(|typed| served.path(typed)).collect::<Result<_>>()?;
             let done = copy.perform(verbs::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
-            check_landed(&done.landed).and_then(|()| lines(|text| describe_committed(text, &done)))
+            done.landed.check_materialized()?;
+            lines(|text| describe_committed(text, &done))
         })
         .await
     }
@@ -386,8 +387,8 @@ impl Server {
         open_world_hint = false
     ))]
     async fn propose(&self, request: Request, Parameters(it): Parameters<Propose>) -> CallToolResult {
-        self.call(request, move |place, mut copy| {
-            let only = it.paths.iter().flatten().map(|typed| place.path(typed)).collect::<Result<_>>()?;
+        self.call(request, move |served, mut copy| {
+            let only = it.paths.iter().flatten().map(|typed| served.path(typed)).collect::<Result<_>>()?;
             let done = copy.perform(verbs::Propose { summary: it.message, only, replaces: it.replaces })?;
             lines(|text| describe_proposed(text, &done))
         })

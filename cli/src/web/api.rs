@@ -7,21 +7,20 @@ use section::authority::history::{GetCommit, Log};
 use section::authority::proposals::{GetProposal, GetRules, ListProposals, ProposalView, Withdraw};
 use section::authority::trees::{ListDirs, Lookup};
 use section::base::ids::CommitId;
+use section::diff::{Comparison, FilePatch, LineKind};
 use section::policy::capability::Capability;
 use section::policy::review::Finding;
 use section::records::{Event, EventKind, PathRecord};
 use section::staging::Origin;
 use section::store::Entry;
 use section::store::merge::is_binary;
-use section::{Code, Error, RepoPath, Result};
+use section::{Error, RepoPath, Result};
+use section_runs::{RunSummary, Runner, Sharing};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Console;
-use crate::app::App;
-use crate::commands::proposals::merge;
-use crate::commands::run::{Sharing, kept};
-use crate::comparison::Comparison;
+use super::console::Console;
+use crate::render::runs::run_report;
 
 const ROWS: u64 = 50;
 const PATHS: usize = 200;
@@ -38,7 +37,7 @@ pub enum Subject {
 #[derive(Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {
-    /// Answered like `Overview`, once there is an event after this one.
+    /// This is answered like `Overview`, once there is an event after this one.
     Wait {
         after: u64,
     },
@@ -103,18 +102,33 @@ pub enum Request {
     },
 }
 
-fn worded(it: &ProposalView) -> Value {
+fn proposal_json(it: &ProposalView) -> Value {
     let mut view = json!(it);
     view["waiting_for"] = it.waiting_for.iter().map(ToString::to_string).collect();
     view["snapshot"] = json!(it.proposal_id.snapshot());
     view
 }
 
+/// Returns a patch as lines for the page to lay out, with no more than `TEXT_BYTES` of text.
+fn patch_json(patch: &FilePatch) -> Value {
+    let (mut lines, mut bytes_left) = (Vec::new(), TEXT_BYTES);
+    let whole = patch.each_line(|line| {
+        let mark = if line.kind == LineKind::HunkHeader { "@" } else { line.kind.prefix() };
+        let text = String::from_utf8_lossy(&line.text[..line.text.len().min(bytes_left)]);
+        lines.push((mark, line.numbers, text.into_owned()));
+        bytes_left = bytes_left.checked_sub(line.text.len() + 32).ok_or(())?;
+        Ok::<_, ()>(())
+    });
+    let (modes, is_cut) = (patch.modes(), whole.is_err());
+    json!({ "path": patch.path, "modes": modes, "binary": patch.is_binary(), "lines": lines, "cut": is_cut })
+}
+
 impl Console {
     pub(super) fn answer(&self, request: Request) -> Result<Value> {
         let (client, fs) = (&self.target.client, self.target.fs);
         let proposal = |proposal| client.call(GetProposal { fs, proposal });
-        let judge = |id, finding| Ok::<_, Error>(worded(&client.judge(&proposal(id)?, finding, String::new())?));
+        let judge =
+            |id, finding| Ok::<_, Error>(proposal_json(&client.judge(&proposal(id)?, finding, String::new())?));
         Ok(match request {
             Request::Wait { .. } | Request::Overview => {
                 let state = client.call(GetFsState(fs))?;
@@ -135,23 +149,18 @@ impl Console {
             }
             Request::Commit { name } => json!(client.call(GetCommit { fs, name })?),
             Request::Proposals { all, before } => {
-                client.call(ListProposals { fs, all, before, limit: ROWS })?.iter().map(worded).collect()
+                client.call(ListProposals { fs, all, before, limit: ROWS })?.iter().map(proposal_json).collect()
             }
-            Request::Proposal { id } => worded(&proposal(id)?),
+            Request::Proposal { id } => proposal_json(&proposal(id)?),
             Request::Changes { of, skip } => self.compare(of, RepoPath::root(), |comparison| {
                 // A directory that comes or goes with its files says nothing more than they do.
-                let mut changes = comparison.changes.iter().peekable();
-                let listed = std::iter::from_fn(|| {
-                    loop {
-                        let change = changes.next()?;
-                        if !change.is_dir_only()
-                            || !changes.peek().is_some_and(|next| next.path.is_beneath(&change.path))
-                        {
-                            return Some(change);
-                        }
+                let mut listed = Vec::new();
+                for (index, change) in comparison.changes.iter().enumerate() {
+                    let next = comparison.changes.get(index + 1);
+                    if !change.is_dir_only() || !next.is_some_and(|next| next.path.is_beneath(&change.path)) {
+                        listed.push(change);
                     }
-                });
-                let listed: Vec<_> = listed.collect();
+                }
                 let shown: Vec<PathRecord> =
                     listed.iter().skip(skip).take(PATHS).map(|it| PathRecord::from(*it)).collect();
                 Ok(json!({ "paths": shown, "total": listed.len() }))
@@ -160,43 +169,47 @@ impl Console {
                 let mut patches = Vec::new();
                 comparison.changes.retain(|change| change.path == path);
                 comparison.each_patch(|patch| {
-                    patches.push(patch.laid_out(TEXT_BYTES));
+                    patches.push(patch_json(&patch));
                     Ok(())
                 })?;
                 Ok(patches.into())
             })?,
             Request::Browse { commit, path, skip } => self.browse(commit, path, skip)?,
-            Request::Runs => json!(self.own_runs(&self.app.refreshed()?)?),
+            Request::Runs => json!(self.own_runs()?),
             Request::Access => json!({ "grants": client.call(ListGrants(fs))?, "rules": client.call(GetRules(fs))? }),
             Request::Explain { agent, capability, path } => {
                 json!(client.call(Explain { fs, agent, capability, path })?)
             }
             Request::Approve { id, comment } => judge(id, Finding::Approved { comment })?,
             Request::Reject { id, comment } => judge(id, Finding::Rejected { comment })?,
-            Request::Withdraw { id } => worded(&client.call(Withdraw { fs, proposal: id })?),
+            Request::Withdraw { id } => proposal_json(&client.call(Withdraw { fs, proposal: id })?),
             Request::Merge { id } => {
-                json!(merge(&self.app, &self.target, &id)?.commit)
+                json!(self.app.runner().merge_proposal(client, fs, &id)?.commit)
             }
             Request::ShareRun { run, how, message } => {
-                self.with_run(&run, |app| kept::share(app, &run, how, message))?.0
+                let (shared, kept) = self.with_run(&run, |runner| runner.share(&run, how, message))?;
+                run_report(&run, kept.is_some(), Some(&shared))
             }
-            Request::DiscardRun { run } => self.with_run(&run, |app| kept::discard(app, &run)).map(|()| Value::Null)?,
+            Request::DiscardRun { run } => {
+                self.with_run(&run, |runner| runner.discard(&run))?;
+                Value::Null
+            }
         })
     }
 
-    fn own_runs(&self, app: &App) -> Result<Vec<kept::Listed>> {
-        let (own, mut runs) = ((self.target.fs, self.target.client.caller().installation), kept::list(app)?);
+    fn own_runs(&self) -> Result<Vec<RunSummary>> {
+        let own = (self.target.fs, self.target.client.caller().installation);
+        let mut runs = self.app.runner().list()?;
         runs.retain(|run| (run.fs_id, run.starter_installation_id) == own);
         Ok(runs)
     }
 
-    fn with_run<T>(&self, name: &str, work: impl FnOnce(&App) -> Result<T>) -> Result<T> {
-        let (_turn, app) = (self.runs.lock(), self.app.refreshed()?);
-        match self.own_runs(&app)?.iter().any(|run| run.name == name) {
-            true => work(&app),
-            false => Err(Error::new(Code::InvalidArguments, format!("you have no run called `{name}` here"))
-                .next("see the list of runs")),
+    fn with_run<T>(&self, name: &str, work: impl FnOnce(&Runner<'_>) -> Result<T>) -> Result<T> {
+        let _turn = self.runs.lock();
+        if !self.own_runs()?.iter().any(|run| run.name == name) {
+            return Err(Error::invalid(format!("you have no run called `{name}` here")).next("see the list of runs"));
         }
+        work(&self.app.runner())
     }
 
     fn compare(
@@ -206,8 +219,10 @@ impl Console {
         look: impl FnOnce(Comparison<'_>) -> Result<Value>,
     ) -> Result<Value> {
         match of {
-            Subject::Between(from, to) => look(Comparison::between_at(&self.target, from, to, within)?),
-            Subject::Run(name) => self.with_run(&name, |app| kept::compare(app, &name, look)),
+            Subject::Between(from, to) => {
+                look(Comparison::between_at(&self.target.client, self.target.fs, from, to, within)?)
+            }
+            Subject::Run(name) => self.with_run(&name, |runner| runner.compare(&name, look)),
         }
     }
 

@@ -1,7 +1,8 @@
 //! `section web`: a console for the browser. It is one page and one endpoint, and asks the authority as any command does.
 
 mod api;
-mod door;
+mod auth;
+mod console;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::{Arc, Mutex};
@@ -24,7 +25,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::api::Request;
-use crate::app::{App, Target};
+use self::console::Console;
+use crate::app::App;
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
@@ -42,15 +44,6 @@ pub struct Web {
     port: Option<u16>,
 }
 
-struct Console {
-    app: App,
-    target: Target,
-    token: String,
-    last_seq: watch::Receiver<u64>,
-    /// A run takes one command at a time.
-    runs: Mutex<()>,
-}
-
 impl Web {
     pub fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
@@ -58,10 +51,10 @@ impl Web {
         let state = client.call(GetFsState(fs))?;
         let (announce, last_seq) = watch::channel(state.last_seq);
         let port = self.port.unwrap_or(0);
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|it| it.set_nonblocking(true).map(|()| it));
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener =
             listener.doing(&format!("port {port}")).map_err(|error| error.next("choose another `--port`"))?;
+        listener.set_nonblocking(true).doing("listening")?;
         let token = new_token();
         let url = format!("http://{}/?token={token}", listener.local_addr().doing("listening")?);
         app.out.print(&json!({ "url": url }), |text| {
@@ -87,7 +80,7 @@ impl Web {
         let routes = Router::new()
             .route("/", get(page))
             .route("/api", post(answer))
-            .layer(axum::middleware::from_fn_with_state(console.clone(), door::admit))
+            .layer(axum::middleware::from_fn_with_state(console.clone(), auth::authenticate))
             .with_state(console);
         net::wait(async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await }).doing("serving")
     }

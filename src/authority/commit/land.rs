@@ -37,6 +37,13 @@ pub struct Landed {
     pub failure: Option<Error>,
 }
 
+impl Landed {
+    /// Fails if the commit stands but its files were not written.
+    pub fn check_materialized(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
 pub fn stale_base(fs: FsId, base: Option<CommitId>, head: Option<CommitId>) -> Error {
     Error::new(Code::StaleBase, "the head has moved since this working copy's base")
         .with("fs_id", fs)

@@ -6,6 +6,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
+use crate::base::file_bytes::FileBytes;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
@@ -117,10 +118,10 @@ pub struct ReadLocal {
 }
 
 impl Verb for ReadLocal {
-    /// Hex, and empty at the end of the file.
-    type Reply = String;
+    /// This is empty at the end of the file.
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         let mut table = copy.table();
         if copy.record.room.is_some() {
             let path = table.path_of(self.ino).or_else(|| {
@@ -128,6 +129,6 @@ impl Verb for ReadLocal {
             });
             table.guard(&path.unwrap_or_default(), crate::authority::content::Usage::Read)?;
         }
-        Ok(hex::encode(table.read(self.ino, self.offset, super::PART)?))
+        Ok(FileBytes(table.read(self.ino, self.offset, super::PART)?))
     }
 }

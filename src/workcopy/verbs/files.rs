@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
 use crate::authority::content::Usage;
+use crate::base::file_bytes::FileBytes;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::text::printable;
 use crate::staging::Origin;
@@ -99,19 +100,17 @@ fn refused(fault: Fault, act: &str, path: &RepoPath) -> Error {
     }
 }
 
-/// Answered in hex.
 #[derive(Serialize, Deserialize)]
 pub struct ReadFile(pub RepoPath);
 
 impl Verb for ReadFile {
-    type Reply = String;
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
-        copy.read_file(&mut copy.table(), &self.0).map(hex::encode)
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
+        copy.read_file(&mut copy.table(), &self.0).map(FileBytes)
     }
 }
 
-/// Answered in hex.
 #[derive(Serialize, Deserialize)]
 pub struct ReadCommitted {
     pub at: Origin,
@@ -119,11 +118,11 @@ pub struct ReadCommitted {
 }
 
 impl Verb for ReadCommitted {
-    type Reply = String;
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         limits::check("bytes in a file to read", self.size as usize, TEXT_BYTES as usize)?;
-        copy.upstream.client.read(copy.record.fs_id, &self.at, self.size).map(hex::encode)
+        copy.upstream.client.read(copy.record.fs_id, &self.at, self.size).map(FileBytes)
     }
 }
 

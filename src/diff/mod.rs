@@ -1,0 +1,8 @@
+//! Line diffs between two states of an FS, and patches that `git apply` accepts.
+
+mod binary;
+mod comparison;
+mod patch;
+
+pub use self::comparison::{Comparison, VerbPerformer};
+pub use self::patch::{FilePatch, FileStat, HunkLine, LineKind};

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use section::Result;
-use section::authority::runs::LOAN_LIFE;
+use section::api::RUN_RIGHTS_LIFE;
 use section::base::disk;
 use section::client::Client;
 use section::client::home::Home;
@@ -31,7 +31,7 @@ pub(crate) struct ClaimedRun<'a> {
 
 impl Drop for ClaimedRun<'_> {
     fn drop(&mut self) {
-        self.run.take_back(&self.starter);
+        self.run.revoke_rights(&self.starter);
     }
 }
 
@@ -95,12 +95,12 @@ impl<'a> ClaimedRun<'a> {
     /// Renews the run's rights for as long as `work` takes.
     pub(crate) fn with_rights<T>(&self, may_commit: bool, work: impl FnOnce() -> T) -> T {
         let (going, ended) = mpsc::channel::<()>();
-        let interval = Duration::from_millis(LOAN_LIFE as u64 / 5);
+        let interval = Duration::from_millis(RUN_RIGHTS_LIFE as u64 / 5);
         std::thread::scope(|threads| {
             threads.spawn(move || {
                 while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                     // A later try may succeed, and the mount refuses by itself if none does.
-                    let _ = self.run.lend(&self.starter, may_commit);
+                    let _ = self.run.renew_rights(&self.starter, may_commit);
                 }
             });
             let _going = going;

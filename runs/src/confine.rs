@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::authority::content::GetSight;
+use section::api::GetReadScope;
 use section::base::beneath::Dir;
 use section::base::disk;
 use section::base::error::Context;
@@ -93,7 +93,7 @@ impl Confined {
         }
 
         // History holds every file, so it is only for a run that may read them all.
-        let sees_all = run.room.is_none() && client.call(GetSight(run.fs_id))?.readable.is_everything();
+        let sees_all = run.room.is_none() && client.call(GetReadScope(run.fs_id))?.readable.is_everything();
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
             confined.give_private_git(claimed, project)?;
         }

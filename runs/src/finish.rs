@@ -1,6 +1,6 @@
 //! What becomes of a run's work: it is committed or proposed, and the run is then kept or removed.
 
-use section::authority::proposals::GetProposal;
+use section::api::GetProposal;
 use section::records::ProposalState;
 use section::workcopy::verbs::{self, Committed, Proposed, Status, StatusReport};
 use section::{Code, Error, Result};
@@ -83,7 +83,7 @@ impl ClaimedRun<'_> {
         if !matches!(self.proposal_state(), Some(ProposalState::Merged { .. })) {
             return Ok(());
         }
-        self.run.lend(&self.starter, false)?;
+        self.run.renew_rights(&self.starter, false)?;
         let mut copy = self.open_detached()?;
         if let Some(copy) = &mut copy {
             copy.perform(verbs::Sync)?;

@@ -4,10 +4,7 @@ use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use section::authority::events::Cursor;
-use section::authority::filesystems::GetFsState;
-use section::authority::governance::listing::Explain;
-use section::authority::proposals::{GetProposal, GetRules, ProposalView, Step};
+use section::api::{Cursor, Explain, GetFsState, GetProposal, GetRules, ProposalView, Step};
 use section::base::hash::Hash;
 use section::base::ids::{CommitId, ProposalId};
 use section::base::limits::CHECK_OUTPUT_BYTES;

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use section::Result;
-use section::authority::filesystems::ListBackingDirs;
+use section::api::ListBackingDirs;
 use section::base::path::RESERVED;
 use section::client::Client;
-use section::config::{Config, Storage};
+use section::config::{Config, Provider};
 
 use crate::git::private::storage_of;
 use crate::runner::Runner;
@@ -18,7 +18,7 @@ pub(crate) fn hidden_paths(runner: &Runner<'_>, config: &Config, client: Option<
     paths.extend(runner.config_file.clone());
     paths.extend(mounts.iter().filter_map(|copy| copy.config.clone()));
     for profile in config.profiles.values() {
-        if let Storage::Directory(root) = &profile.storage {
+        if let Provider::Directory(root) = &profile.provider {
             paths.push(root.clone());
         }
     }

@@ -1,6 +1,6 @@
 //! Listing, comparing, sharing and discarding the work that runs have left.
 
-use section::authority::commit::{Landed, check_summary};
+use section::api::{Landed, check_summary};
 use section::base::ids::{FsId, InstallationId, ProposalId};
 use section::base::time::Millis;
 use section::client::Client;
@@ -73,7 +73,7 @@ impl Runner<'_> {
             other => Some(other?),
         };
         if let Some(claimed) = &claimed {
-            claimed.run.lend(&claimed.starter, false)?;
+            claimed.run.renew_rights(&claimed.starter, false)?;
         }
         let Some(copy) = self.find(name)?.working_copy(self.home)? else {
             return Err(Error::new(Code::NotAttached, "the run has no working copy yet").next("try again"));
@@ -85,7 +85,7 @@ impl Runner<'_> {
     pub fn share(&self, name: &str, how: Sharing, summary: String) -> Result<(Shared, Option<KeptWork>)> {
         check_summary(&summary)?;
         let claimed = ClaimedRun::claim(self, name)?;
-        claimed.run.lend(&claimed.starter, how == Sharing::Commit)?;
+        claimed.run.renew_rights(&claimed.starter, how == Sharing::Commit)?;
         let nothing = || {
             Error::new(Code::EmptyCommit, "the run holds nothing to share").next(format!("section runs discard {name}"))
         };
@@ -98,7 +98,7 @@ impl Runner<'_> {
         let run = self.find(name)?;
         let _claim = self.home.claim_run(name)?;
         if let Ok(starter) = run.connect_starter(self.home) {
-            run.take_back(&starter);
+            run.revoke_rights(&starter);
         }
         remove(self.home, &run)
     }

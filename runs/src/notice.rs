@@ -1,7 +1,7 @@
 //! What this library tells its caller while a call is still going.
 
 use section::Error;
-use section::authority::commit::Landed;
+use section::api::Landed;
 use section::source::{LeftOut, OutsideEdits};
 
 pub enum Notice<'a> {

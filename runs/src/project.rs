@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::authority::commit::FinishCommit;
-use section::authority::create::{Backing, NewFs};
-use section::authority::filesystems::{GetFsState, ListBackingDirs, ListFs};
+use section::api::{Backing, FinishCommit, GetFsState, ListBackingDirs, ListFs, NewFs};
 use section::base::disk;
 use section::base::error::NOTES;
 use section::base::ids::FsId;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use section::authority::filesystems::GetFsState;
+use section::api::GetFsState;
 use section::client::Client;
 use section::client::mounts::MountRecord;
 use section::client::runs::Run;
@@ -83,7 +83,7 @@ impl Runner<'_> {
         }
         run.scope = scope;
         run.room = caller.room.clone().map(|(_, room)| room);
-        run.lend(&client, options.may_commit())?;
+        run.renew_rights(&client, options.may_commit())?;
         run.save(self.home)?;
         Ok((run, client))
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use super::patch::{FilePatch, Side};
-use crate::authority::trees::Diff;
+use crate::api::Diff;
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::ids::{CommitId, FsId};

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-use section::authority::commit::{self, check_summary};
-use section::authority::history::GetCommit;
+use section::api::{self, GetCommit, check_summary};
 use section::client::mounts::MountRecord;
 use section::workcopy::verbs;
 use section::{RepoPath, Result};
@@ -128,7 +127,7 @@ impl Repair {
         // A delegate may repair without being able to read, so a whole id is not looked up.
         let find =
             |name: String| name.parse().or_else(|_| client.call(GetCommit { fs, name }).map(|commit| commit.commit_id));
-        let repaired = client.call(commit::Repair { fs, commit: self.commit.map(find).transpose()? })?;
+        let repaired = client.call(api::Repair { fs, commit: self.commit.map(find).transpose()? })?;
         let mut report = json!(repaired);
         report["repaired"] = json!(repaired.commit_id.is_some());
         app.out.print(&report, |text| {

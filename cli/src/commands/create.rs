@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use section::authority::create::{Backing, NewFs};
+use section::api::{Backing, NewFs};
 use section::base::text::{check_name, count};
 use section::client::{Client, Imported};
 use section::config::LOCAL_PROFILE;

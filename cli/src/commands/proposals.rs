@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use section::Result;
-use section::authority::proposals::{GetProposal, ProposalView, Withdraw};
+use section::api::{GetProposal, ProposalView, Withdraw};
 use section::base::time;
 use section::diff::Comparison;
 use section::policy::review::Finding;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::Args;
-use section::authority::commit::check_summary;
+use section::api::check_summary;
 use section::base::ids::random_bytes;
 use section::{Code, Error, Result};
 use section_runs::{RunOptions, RunOutcome, Sharing};

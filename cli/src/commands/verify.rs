@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
-use section::authority::verify;
 use section::base::hash::Hash;
 use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};
@@ -59,7 +58,7 @@ impl Verify {
         project::finish_interrupted_commit(&target.client, target.fs, &print_notice);
         let options =
             project::directory_of(&target.client, target.fs)?.map(|dir| scan_options(&dir, false)).transpose()?;
-        target.client.call(verify::Verify { fs: target.fs, options })
+        target.client.call(api::Verify { fs: target.fs, options })
     }
 
     pub fn run(self, app: &App) -> Result<()> {

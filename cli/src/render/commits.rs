@@ -1,7 +1,6 @@
 //! Commits, with the outside edits that they met and the paths that they left out.
 
-use section::authority::commit::Landed;
-use section::authority::history::CommitView;
+use section::api::{CommitView, Landed};
 use section::base::ids::CommitId;
 use section::base::text::count;
 use section::base::time;

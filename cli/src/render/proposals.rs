@@ -1,6 +1,6 @@
 //! Proposals, with their reviews and checks.
 
-use section::authority::proposals::ProposalView;
+use section::api::ProposalView;
 use section::base::text::count;
 use section::base::time;
 use section::records::ProposalState;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use indicatif::DecimalBytes;
+use section::api;
 use section::base::hash::Hash;
 use section::base::text::{count, some_of};
 use section::verify::{Report, verify_directory};

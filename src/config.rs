@@ -18,11 +18,11 @@ use crate::{Code, Error, Result};
 
 /// The source profile that exists without any configuration.
 pub const LOCAL_PROFILE: &str = "local";
-/// More than a mount in a room, which asks about every read, can send.
+/// This is more than a mount in a room, which asks about every read, can send.
 const REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 /// A commit takes a service about a kilobyte of memory for each path.
 const COMMIT_PATHS: usize = 150_000;
-/// What a change with a long path takes in a commit's description.
+/// A change with a long path takes this much of a commit's description.
 const BYTES_PER_PATH: usize = 400;
 
 #[derive(Clone, Debug)]
@@ -33,11 +33,11 @@ pub struct Config {
     pub endpoint: Option<Endpoint>,
     pub profiles: BTreeMap<String, Profile>,
     pub credential_life: Millis,
-    /// What a service takes from one installation.
+    /// A service takes this many from one installation.
     pub requests_per_second: NonZeroU32,
-    /// How many paths a service takes in one commit.
+    /// A service takes this many paths in one commit.
     pub commit_paths: usize,
-    /// For each working copy of a remote authority.
+    /// Each working copy of a remote authority may cache this much.
     pub cache_bytes: u64,
     pub run: RunTable,
 }
@@ -155,7 +155,7 @@ impl Config {
         config.map_err(|cause| Error::new(Code::InvalidConfig, format!("{}: {cause}", file.display())))
     }
 
-    /// The most that a service takes as a commit's description, or gives as one reply.
+    /// Gives the most that a service takes as a commit's description, or gives as one reply.
     pub fn commit_bytes(&self) -> usize {
         self.commit_paths.max(COMMIT_PATHS) * BYTES_PER_PATH
     }

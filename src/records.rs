@@ -16,7 +16,7 @@ use crate::store::object::{ObjectRef, Placement};
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
 
-/// Where each record lies.
+/// These say where each record lies.
 pub mod key {
     use super::{CommitId, EventId, Generation, GrantId};
 
@@ -74,13 +74,15 @@ pub struct FsRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Charter {
     pub fs: FsRecord,
-    pub notary_key: PublicKey,
+    /// This key verifies the seal on each record.
+    #[serde(rename = "notary_key")]
+    pub seal_key: PublicKey,
     pub owner_key: PublicKey,
 }
 
 impl Charter {
-    pub fn new(fs: &FsRecord, notary_key: PublicKey, owner_key: PublicKey) -> Self {
-        Self { fs: fs.clone(), notary_key, owner_key }
+    pub fn new(fs: &FsRecord, seal_key: PublicKey, owner_key: PublicKey) -> Self {
+        Self { fs: fs.clone(), seal_key, owner_key }
     }
 }
 
@@ -112,7 +114,7 @@ pub struct HeadRecord {
     pub fs_id: FsId,
     pub commit_id: Option<CommitId>,
     pub updated_at_ms: Millis,
-    /// That commit's height, or 0.
+    /// This is that commit's height, or 0.
     pub height: u64,
 }
 
@@ -179,13 +181,13 @@ pub struct Commit {
     /// Its content was read from the backing files, so there is nothing to write back.
     pub adopted: bool,
     pub installation_id: InstallationId,
-    /// By that installation, over [`Authorship`].
+    /// That installation signed the commit's [`Authorship`].
     pub signature: Signature,
     pub changes_hash: Hash,
-    /// Changes that were signed too, and that the parent had already.
+    /// These changes were signed too, but the parent had them already.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub already: Vec<PathRecord>,
-    /// Set if it merges a proposal. Its principal is then the author, and its actor whoever merged it.
+    /// This is set if it merges a proposal. Its principal is then the author, and its actor whoever merged it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub review: Option<Review>,
 }
@@ -197,7 +199,7 @@ pub struct Proposal {
     pub proposal_id: ProposalId,
     pub fs_id: FsId,
     pub author: Party,
-    /// Those who may not pass it.
+    /// These agents may not approve it.
     pub authors: Vec<AgentId>,
     pub base_commit_id: Option<CommitId>,
     pub summary: String,
@@ -205,10 +207,10 @@ pub struct Proposal {
     pub replaces: Option<ProposalId>,
     /// The base with the changes made.
     pub root_tree: Option<ObjectRef>,
-    /// What its packs are named after.
+    /// This is what its packs are named after.
     pub pack: CommitId,
     pub path_count: usize,
-    /// By the author's installation, over [`Authorship`].
+    /// The author's installation signed the proposal's [`Authorship`].
     pub signature: Signature,
     pub changes_hash: Hash,
 }
@@ -238,7 +240,7 @@ pub struct Review {
 }
 
 impl Commit {
-    /// What its packs are named after. `None` if it leaves the FS empty, and so has none that matter.
+    /// Gives what its packs are named after. `None` if it leaves the FS empty, and so has none that matter.
     pub fn pack(&self) -> Option<CommitId> {
         if let Placement::Trees { commit, .. } = self.root_tree?.place { Some(commit) } else { None }
     }

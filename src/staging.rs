@@ -39,7 +39,7 @@ pub enum Content {
         offset: u64,
     },
     Alone,
-    /// Already in the store, as after a move or a `chmod`.
+    /// The bytes are already in the store, as after a move or a `chmod`.
     Copy(Origin),
 }
 
@@ -56,7 +56,7 @@ impl AsRef<Change> for StagedChange {
 }
 
 impl StagedChange {
-    /// The staged file that holds its bytes.
+    /// Gives the staged file that holds its bytes.
     pub fn file(&self, commit: CommitId) -> Option<ObjectFile> {
         match (&self.content, &self.change.new) {
             (Some(Content::Packed { .. }), _) => Some(ObjectFile::Data(commit)),
@@ -74,7 +74,7 @@ fn relative_dir(fs: FsId, commit: CommitId) -> String {
     format!("{STAGING}/{fs}/{commit}")
 }
 
-/// Where a file of the store waits, relative to the staging directory.
+/// Says where a file of the store waits, relative to the staging directory.
 pub fn staged_path(file: ObjectFile) -> String {
     match file {
         ObjectFile::Data(_) => "files/pack".to_owned(),
@@ -100,7 +100,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Also clears away what killed commands left, so that it does not pile up.
+    /// Begins a snapshot. This also clears away what killed commands left, so that it does not pile up.
     pub fn create(home: &Path, fs: FsId) -> Result<Self> {
         if let Err(error) = sweep(home, fs, |_| true) {
             tracing::warn!("leaving old staging behind: {error}");
@@ -154,7 +154,7 @@ impl Staging {
         Ok((Entry::File { hash, size, executable }, Content::Packed { offset }))
     }
 
-    /// The bytes of every staged file, one after another in the order of `changes`.
+    /// Gives the bytes of every staged file, one after another in the order of `changes`.
     pub fn contents(
         &self,
         changes: &[StagedChange],
@@ -201,7 +201,7 @@ impl Drop for Staging {
 /// Reads a commit's own files from its snapshot, if that is here, to save fetching what was just sent.
 pub struct StagedFirst {
     pub dir: PathBuf,
-    /// What the snapshot's pack is called in the store.
+    /// This is what the snapshot's pack is called in the store.
     pub pack: Option<CommitId>,
     pub otherwise: Arc<dyn ObjectFiles>,
 }

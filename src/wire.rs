@@ -63,7 +63,7 @@ impl<T> From<Reply<T>> for Answer<T> {
 }
 
 impl<T: Serialize> Answer<T> {
-    /// One line of JSON.
+    /// Gives one line of JSON.
     pub fn line(&self) -> Result<Vec<u8>> {
         let mut line = serde_json::to_vec(self).doing("encoding a reply")?;
         line.push(b'\n');

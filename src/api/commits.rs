@@ -22,7 +22,7 @@ pub struct Submit {
     pub summary: String,
     pub changes: Vec<StagedChange>,
     pub snapshot: StagingSnapshot,
-    /// Over [`Authorship`].
+    /// The caller signs the [`Authorship`](crate::records::Authorship) of the changes.
     pub signature: Signature,
     /// Land on a moved head too, if no path of this commit has changed since the base.
     pub rebase: bool,
@@ -75,7 +75,7 @@ pub struct Landed {
     pub commit: CommitView,
     #[serde(flatten)]
     pub outside: OutsideEdits,
-    /// Set if the commit stands but its files could not be written.
+    /// This is set if the commit stands but its files could not be written.
     pub failure: Option<Error>,
 }
 
@@ -93,7 +93,7 @@ impl Request for Repair {
 /// What a repair did.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Repaired {
-    /// `None` if every commit was materialized already.
+    /// This is `None` if every commit was materialized already.
     pub commit_id: Option<CommitId>,
     #[serde(flatten)]
     pub outside: OutsideEdits,

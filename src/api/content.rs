@@ -55,7 +55,7 @@ pub struct AskHiddenRules {
     pub fs: FsId,
     #[serde(flatten)]
     pub dir: Origin,
-    /// Each with whether it is a directory.
+    /// Each name comes with whether it is a directory.
     pub names: Vec<(String, bool)>,
 }
 

@@ -34,7 +34,7 @@ pub struct ListEvents {
     pub fs: FsId,
     pub after: Cursor,
     pub limit: u64,
-    /// Also check each event's file in the backing source.
+    /// If this is set, each event's file in the backing source is checked too.
     pub validate: bool,
 }
 

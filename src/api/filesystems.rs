@@ -29,7 +29,7 @@ pub struct BeginCreate {
     pub name: String,
     pub backing: Backing,
     pub created_at_ms: Millis,
-    /// Over [`owner_grant`].
+    /// The caller signs the owner's grant, which is the first record of every FS.
     pub signature: Signature,
 }
 
@@ -42,7 +42,7 @@ impl Request for BeginCreate {
 pub struct NewFs {
     #[serde(flatten)]
     pub definition: FsDefinition,
-    /// What the backing source cannot promise.
+    /// These say what the backing source cannot promise.
     #[serde(default)]
     pub warnings: Vec<String>,
 }
@@ -51,7 +51,7 @@ pub struct NewFs {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EndCreate {
     pub fs: FsId,
-    /// Over the [`Charter`]. Without one, everything is rolled back.
+    /// The caller signs the [`Charter`](crate::records::Charter). Without one, everything is rolled back.
     pub signature: Option<Signature>,
 }
 

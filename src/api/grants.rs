@@ -78,11 +78,11 @@ impl Request for PlanChange {
 /// The records that carry out a change to the policy, and their effects.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
-    /// To be signed, in order.
+    /// The caller signs these, in order.
     pub records: Vec<Record>,
     pub granted: Vec<GrantSummary>,
     pub revoked: Vec<GrantSummary>,
-    /// Granted by a manager whose `manage` this ends.
+    /// These were granted by a manager whose `manage` this ends.
     pub lapsed: Vec<GrantSummary>,
 }
 
@@ -103,7 +103,7 @@ pub struct GrantView {
     pub schema_version: SchemaVersion,
     pub grant_id: GrantId,
     pub fs_id: FsId,
-    /// `None` for a team's envelope.
+    /// This is `None` for a team's envelope.
     pub agent_id: Option<AgentId>,
     pub team_id: Option<TeamId>,
     pub role: Role,

@@ -29,7 +29,7 @@ pub struct CommitView {
     pub materialized_at_ms: Option<Millis>,
     pub error: Option<String>,
     pub tags: Vec<String>,
-    /// Set if it merges a proposal. Its actor is then whoever merged it.
+    /// This is set if it merges a proposal. Its actor is then whoever merged it.
     pub review: Option<ReviewView>,
 }
 
@@ -40,7 +40,7 @@ pub struct ReviewView {
     /// The author, or its run.
     pub proposed_by: String,
     pub approvers: Vec<String>,
-    /// Those that passed.
+    /// These are the checks that passed.
     pub checks: Vec<String>,
 }
 

@@ -17,7 +17,7 @@ pub struct Registration {
     pub name: String,
     pub invite: Option<String>,
     pub public_key: PublicKey,
-    /// Of the login token, which the installation makes and keeps.
+    /// This is the hash of the login token, which the installation makes and keeps.
     pub token_hash: Hash,
 }
 

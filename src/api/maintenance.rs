@@ -13,7 +13,7 @@ use crate::verify::Report;
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Collect {
     pub fs: FsId,
-    /// Closed proposals that someone has mounted.
+    /// These closed proposals are kept, because someone has mounted them.
     #[serde(default)]
     pub spare: Vec<ProposalId>,
 }
@@ -26,7 +26,7 @@ impl Request for Collect {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Collected {
     pub staging: Freed,
-    /// Of commits and proposals that were never accepted.
+    /// These are the files of commits and proposals that were never accepted.
     pub uploads: Freed,
     /// The files of those that were closed without a merge.
     pub proposals: Freed,
@@ -37,7 +37,7 @@ pub struct Collected {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Verify {
     pub fs: FsId,
-    /// For a directory that was taken over, which holds files that are not the FS's.
+    /// These are for a directory that was taken over, which holds files that are not the FS's.
     pub options: Option<ScanOptions>,
 }
 

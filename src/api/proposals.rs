@@ -10,10 +10,12 @@ use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId, ProposalId};
 use crate::base::time::Millis;
 use crate::policy::review::{SignedVerdict, Unmet};
+use crate::policy::rights::Rule;
 use crate::policy::scope::Scope;
 use crate::policy::signing::Signature;
 use crate::records::ProposalState;
 use crate::store::Change;
+use crate::{Code, Error, Result};
 
 /// Stores changes for review. The proposal's id has the digits of `submit.commit`.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -34,7 +36,7 @@ pub struct ProposalView {
     pub fs_id: FsId,
     #[serde(flatten)]
     pub state: ProposalState,
-    /// That of the event that announced it.
+    /// This is the `seq` of the event that announced the proposal.
     pub seq: u64,
     pub agent_id: AgentId,
     pub agent_name: String,
@@ -50,9 +52,9 @@ pub struct ProposalView {
     pub freed: bool,
     pub reviews: Vec<ReviewLine>,
     pub checks: Vec<CheckView>,
-    /// Empty once it is closed. Only [`GetProposal`] looks for conflicts.
+    /// This is empty once it is closed. Only [`GetProposal`] looks for conflicts.
     pub waiting_for: Vec<Unmet>,
-    /// What the reader has the right to do to it.
+    /// This is what the reader has the right to do to it.
     pub allows: Vec<Step>,
 }
 
@@ -96,7 +98,7 @@ impl Request for GetProposal {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ListProposals {
     pub fs: FsId,
-    /// Closed ones too.
+    /// If this is set, closed proposals are listed too.
     pub all: bool,
     /// The `seq` of the last one that was listed.
     pub before: Option<u64>,
@@ -148,7 +150,7 @@ pub enum Step {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SubmitVerdict {
     pub signed: SignedVerdict,
-    /// For a check: the end of its output.
+    /// For a check, this is the end of its output.
     #[serde(default)]
     pub output: String,
 }
@@ -226,4 +228,23 @@ array_struct! {
         pub commit: CommitId,
         pub changes: Vec<Change>,
     }
+}
+
+/// Refuses a proposal that is closed, and says what became of it.
+pub(crate) fn check_open(id: ProposalId, state: ProposalState) -> Result<()> {
+    let fate = match state {
+        ProposalState::Open => return Ok(()),
+        ProposalState::Merged { commit_id } => format!("merged as {}", commit_id.short()),
+        ProposalState::Replaced { replaced_by } => format!("replaced by {}", replaced_by.short()),
+        other => other.word().to_owned(),
+    };
+    Err(Error::new(Code::ProposalClosed, format!("{} was {fate}", id.short()))
+        .with("proposal_id", id)
+        .with("state", state.word()))
+}
+
+/// Refuses a step on a proposal without naming the paths that the caller cannot read.
+pub(crate) fn proposal_outside_scope(id: ProposalId) -> Error {
+    Error::new(Code::GrantDenied, format!("{} touches paths outside your scope", id.short()))
+        .with("rule", Rule::OutsideScope)
 }

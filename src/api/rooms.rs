@@ -38,7 +38,7 @@ pub struct RoomStatus {
     pub state: RoomState,
     #[serde(flatten)]
     pub closed: Option<Closed>,
-    /// Open, and yet nothing is allowed.
+    /// The room is open, and yet it allows nothing.
     pub empty: bool,
     pub floor: Vec<FloorLine>,
 }
@@ -48,9 +48,9 @@ pub struct RoomStatus {
 pub struct FloorLine {
     pub capability: Capability,
     pub allowed: bool,
-    /// Globs allowed in full.
+    /// These globs are allowed in full.
     pub scope: Vec<Scope>,
-    /// Globs allowed only where they overlap the other members'.
+    /// These globs are allowed only where they overlap the other members'.
     pub in_part: Vec<Scope>,
     pub narrowed_by: Vec<String>,
 }

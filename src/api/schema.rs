@@ -16,7 +16,8 @@ pub struct MethodSchema {
 }
 
 impl MethodSchema {
-    /// A field with a default may be left out of a request but is always in a reply, so the two are derived differently.
+    /// A field with a default may be left out of a request but is always in a reply, so the two are derived
+    /// differently.
     pub fn new<Request: JsonSchema, Reply: JsonSchema>() -> Self {
         let settings = SchemaSettings::draft2020_12();
         Self {

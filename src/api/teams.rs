@@ -54,7 +54,7 @@ pub struct SeatView {
     pub agent_id: AgentId,
     pub name: String,
     pub role: Option<Role>,
-    /// What is left within the envelope.
+    /// This is what is left within the envelope.
     pub capabilities: Capabilities,
     pub stopped: bool,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
-use super::ledger::{self, Ledger};
+use super::policy_loader::{self, PolicyLoader};
 use super::{Caller, OpenFs};
 use crate::api::PolicyStamp;
 use crate::base::hash::Hash;
@@ -23,7 +23,7 @@ use crate::policy::rights::{Permit, Rights, Rule};
 use crate::policy::run::Bounds;
 use crate::policy::scope::Scope;
 use crate::staging::Origin;
-use crate::store::Change;
+use crate::store::change::Outline;
 use crate::store::diff::View;
 use crate::store::reader::Store;
 use crate::store::tree::Node;
@@ -31,13 +31,13 @@ use crate::{Code, Error, RepoPath, Result};
 
 pub struct Access {
     fs: FsId,
-    /// The caller's and the FS's names, for refusals.
+    /// Refusals use these names, the caller's and the FS's.
     names: (String, String),
     caller: Caller,
     policy_version: u64,
     valid_until: Option<Millis>,
     pub(super) principal: Rights,
-    /// The caller's own rights, while it acts as another seat.
+    /// These are the caller's own rights, while it acts as another seat.
     actor: Option<Rights>,
     floor: Option<Floor>,
     run: Option<Bounds>,
@@ -45,7 +45,7 @@ pub struct Access {
     pub(super) readable: Region,
     pub(super) reads_everything: bool,
     pub(super) reads_something: bool,
-    /// Whether a directory outside the scope leads to something inside it.
+    /// This remembers whether a directory outside the scope leads to something inside it.
     leads_inside: Cache<(Hash, RepoPath), bool>,
     delivered: Cache<Origin, ()>,
 }
@@ -70,9 +70,13 @@ pub(super) fn new_cache() -> AccessCache {
 }
 
 fn closed(room: &str, reason: &Closed) -> Error {
-    let error = Error::new(Code::AudienceClosed, format!("room `{room}` is closed: {reason}")).with("room", room);
-    let fields = serde_json::to_value(reason).unwrap_or_default();
-    fields.as_object().into_iter().flatten().fold(error, |error, (key, value)| error.with(key, value))
+    let mut error = Error::new(Code::AudienceClosed, format!("room `{room}` is closed: {reason}")).with("room", room);
+    if let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(reason) {
+        for (key, value) in fields {
+            error = error.with(&key, value);
+        }
+    }
+    error
 }
 
 pub fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
@@ -85,7 +89,7 @@ pub fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
 }
 
 impl Access {
-    /// Never stale: a cached answer serves only while no record has been added and none has expired.
+    /// The answer is never stale: a cached one serves only while no record has been added and none has expired.
     pub(super) fn current(tx: &Tx<'_>, fs: &OpenFs, caller: &Caller) -> Result<Arc<Self>> {
         let (policy_version, now) = (tx.policy_version(fs.id)?, time::now());
         if let Some(access) = Self::cached(fs, caller, policy_version) {
@@ -94,40 +98,45 @@ impl Access {
         let logged_in = |id| {
             tx.installation(id)?.filter(|it| it.revoked_at_ms.is_none()).ok_or_else(super::identity::not_logged_in)
         };
-        let loan = logged_in(caller.installation)?.run;
-        loan.iter().try_for_each(|loan| logged_in(loan.starter_installation).map(drop))?;
-        let holder = loan.as_ref().map_or(caller.agent, |loan| loan.starter);
-        let mut ledger = Ledger::open(tx, fs)?;
-        let room = caller.room.as_ref().filter(|(room_fs, _)| *room_fs == fs.id);
-        let floor =
-            room.map(|(_, room)| ledger.floor(room, now)?.map_err(|reason| closed(room, &reason))).transpose()?;
+        let run_rights = logged_in(caller.installation)?.run;
+        if let Some(run_rights) = &run_rights {
+            logged_in(run_rights.starter_installation)?;
+        }
+        let holder = run_rights.as_ref().map_or(caller.agent, |run_rights| run_rights.starter);
+        let mut loader = PolicyLoader::open(tx, fs)?;
+        let floor = match &caller.room {
+            Some((room_fs, room)) if *room_fs == fs.id => {
+                Some(loader.floor(room, now)?.map_err(|reason| closed(room, &reason))?)
+            }
+            _ => None,
+        };
         let mut access = Self {
             fs: fs.id,
             names: (tx.agent_name(caller.agent)?, fs.name().to_owned()),
             caller: caller.clone(),
             policy_version,
-            principal: ledger.rights(caller.principal(), now)?,
-            actor: (holder != caller.principal()).then(|| ledger.rights(holder, now)).transpose()?,
-            valid_until: ledger
+            principal: loader.rights(caller.principal(), now)?,
+            actor: (holder != caller.principal()).then(|| loader.rights(holder, now)).transpose()?,
+            valid_until: loader
                 .facts
                 .next_expiry(now)
                 .into_iter()
-                .chain(loan.as_ref().map(|it| it.expires_at_ms))
+                .chain(run_rights.as_ref().map(|it| it.expires_at_ms))
                 .min(),
-            run: loan.as_ref().map(|loan| loan.bounds.clone()),
+            run: run_rights.as_ref().map(|run_rights| run_rights.bounds.clone()),
             floor,
-            rules: ledger::review_rules(tx, fs)?,
+            rules: policy_loader::review_rules(tx, fs)?,
             readable: Region::union([]),
             reads_everything: false,
             reads_something: false,
             leads_inside: Cache::new(4096),
             delivered: Cache::new(64),
         };
-        if let Some(loan) = &loan {
-            if (loan.fs_id, loan.principal, &loan.room) != (fs.id, caller.principal(), &caller.room) {
+        if let Some(run_rights) = &run_rights {
+            if (run_rights.fs_id, run_rights.principal, &run_rights.room) != (fs.id, caller.principal(), &caller.room) {
                 return Err(access.denied(Capability::Read, None, Rule::OutsideRun));
             }
-            if loan.expires_at_ms <= now {
+            if run_rights.expires_at_ms <= now {
                 return Err(access.denied(Capability::Read, None, Rule::Expired));
             }
         }
@@ -161,26 +170,37 @@ impl Access {
         PolicyStamp { version: self.policy_version, valid_until_ms: self.valid_until }
     }
 
-    /// Before the room has its say.
+    /// Gives the paths on which the caller has a capability, before its room narrows them.
     fn own_region(&self, capability: Capability) -> Region {
-        let shared =
-            self.actor.iter().flat_map(|actor| [actor.region(capability), actor.region(Action::ActAs.needs())]);
-        shared
-            .chain(self.run.iter().map(|run| run.region(capability)))
-            .fold(self.principal.region(capability), Region::intersect)
+        let mut region = self.principal.region(capability);
+        if let Some(actor) = &self.actor {
+            region = region.intersect(actor.region(capability)).intersect(actor.region(Action::ActAs.needs()));
+        }
+        if let Some(run) = &self.run {
+            region = region.intersect(run.region(capability));
+        }
+        region
     }
 
     pub(super) fn region(&self, capability: Capability) -> Region {
-        self.floor.iter().fold(self.own_region(capability), |own, floor| floor.narrow(capability, own))
+        let own = self.own_region(capability);
+        match &self.floor {
+            Some(floor) => floor.narrow(capability, own),
+            None => own,
+        }
     }
 
     pub(super) fn check(&self, action: Action, target: Target<'_>) -> Result<Permit> {
         let capability = action.needs();
         let path = if let Target::Path(path) | Target::Beneath(path) = target { Some(path) } else { None };
         let refuse = |rule| self.denied(capability, path, rule);
-        self.run.iter().try_for_each(|run| run.decide(capability, target)).map_err(refuse)?;
+        if let Some(run) = &self.run {
+            run.decide(capability, target).map_err(refuse)?;
+        }
         let mut permit = self.principal.decide(capability, target).map_err(refuse)?;
-        if let Some(run) = self.run.as_ref().filter(|_| permit.scope == Scope::everything()) {
+        if let Some(run) = &self.run
+            && permit.scope == Scope::everything()
+        {
             let used = run.scope.iter().find(|scope| Region::Scope(Scope::clone(scope)).allows(target));
             permit.scope = used.cloned().unwrap_or(permit.scope);
         }
@@ -252,7 +272,7 @@ impl Access {
     }
 
     /// Gives the grant behind each change that is about to be stored, or the reason that it is refused.
-    pub(super) fn check_submitted(&self, action: Action, changes: &[impl AsRef<Change>]) -> Vec<Result<Permit>> {
+    pub(super) fn check_submitted(&self, action: Action, changes: &[impl Outline]) -> Vec<Result<Permit>> {
         if action != Action::Commit || self.is_owner() {
             return self.check_changes(action, changes);
         }
@@ -265,15 +285,15 @@ impl Access {
         }
     }
 
-    /// Like [`Self::check_submitted`], but it asks only the grants, and not whether a path is protected.
-    pub(super) fn check_changes(&self, action: Action, changes: &[impl AsRef<Change>]) -> Vec<Result<Permit>> {
+    /// Works like [`Self::check_submitted`], but it asks only the grants, and not whether a path is protected.
+    pub(super) fn check_changes(&self, action: Action, changes: &[impl Outline]) -> Vec<Result<Permit>> {
         self.check_landing(action, changes, None)
     }
 
     fn check_landing(
         &self,
         action: Action,
-        changes: &[impl AsRef<Change>],
+        changes: &[impl Outline],
         protection: Option<&ReviewRules>,
     ) -> Vec<Result<Permit>> {
         let decide = |action, target: Target<'_>| self.check(action, target);
@@ -287,7 +307,7 @@ impl Access {
                     .to_be_proposed()
             }
         };
-        let paths = changes.iter().map(|change| &change.as_ref().path);
+        let paths = changes.iter().map(|change| change.path());
         paths.zip(decisions).map(|(path, decision)| decision.map_err(|denial| explain(path, denial))).collect()
     }
 
@@ -303,7 +323,7 @@ impl Access {
             || is_own()
     }
 
-    /// False for a file that is being read already, so that the audit log has it once and not for each range.
+    /// Gives false for a file that is being read already, so that the audit log has it once and not for each range.
     pub(super) fn first_delivery(&self, file: &Origin) -> bool {
         let first = !self.delivered.contains_key(file);
         self.delivered.insert(file.clone(), ());
@@ -311,7 +331,7 @@ impl Access {
     }
 
     /// Notes changes that were stored under `permits`.
-    pub(super) fn audit_writes<T: AsRef<Change>>(
+    pub(super) fn audit_writes<T: Outline>(
         &self,
         tx: &Tx<'_>,
         action: Action,
@@ -320,17 +340,19 @@ impl Access {
         commit: Option<CommitId>,
     ) -> Result<()> {
         let is_held_to_part = !self.region(action.needs()).is_everything();
-        let entry = |(change, permit): (&T, &Permit)| {
-            self.audit_entry(Use::Write, is_held_to_part, &change.as_ref().path, permit, commit)
-        };
-        changes.iter().zip(permits).filter_map(entry).try_for_each(|entry| tx.append_audit(&entry))
+        for (change, permit) in changes.iter().zip(permits) {
+            if let Some(entry) = self.audit_entry(Use::Write, is_held_to_part, change.path(), permit, commit) {
+                tx.append_audit(&entry)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn audit_read(&self, path: &RepoPath, permit: &Permit, commit: Option<CommitId>) -> Option<AuditEntry> {
         self.audit_entry(Use::Read, false, path, permit, commit)
     }
 
-    /// `None` unless the caller is held to part of the FS.
+    /// Gives `None` unless the caller is held to part of the FS.
     fn audit_entry(
         &self,
         action: Use,
@@ -367,8 +389,13 @@ impl View for Access {
                     return Ok(known);
                 }
                 let children = store.tree(Some(*tree))?;
-                let mut seen = children.0.iter().map(|child| self.sees(store, &path.join(&child.name), &child.node));
-                let leads = seen.find(|seen| !matches!(seen, Ok(false))).unwrap_or(Ok(false))?;
+                let mut leads = false;
+                for child in &children.0 {
+                    if self.sees(store, &path.join(&child.name), &child.node)? {
+                        leads = true;
+                        break;
+                    }
+                }
                 self.leads_inside.insert(key, leads);
                 Ok(leads)
             }

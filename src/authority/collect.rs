@@ -1,11 +1,11 @@
 //! Freeing what nothing needs any more. History and displaced files are never touched.
 //!
-//! Objects are stored, and start to be relied on, only by one who holds the fence. So while it is held here, whatever no
-//! commit and no proposal names is garbage.
+//! Objects are stored, and start to be relied on, only by one who holds the fence. So while it is held here, whatever
+//! no commit and no proposal names is garbage.
 
 use std::collections::HashSet;
 
-use super::commit::Writer;
+use super::commit::FencedWriter;
 use super::{Context, Handler, OpenFs, mirror};
 use crate::api::{Collect, Collected};
 use crate::base::failpoint::failpoint;
@@ -68,10 +68,11 @@ impl Marks {
 }
 
 fn remove(fs: &OpenFs, key: &str, freed: &mut Freed) -> Result<()> {
-    fs.source
-        .storage
-        .record_size(key)?
-        .map_or(Ok(()), |bytes| fs.source.storage.delete_record(key).map(|()| freed.note(bytes)))
+    if let Some(bytes) = fs.source.storage.record_size(key)? {
+        fs.source.storage.delete_record(key)?;
+        freed.note(bytes);
+    }
+    Ok(())
 }
 
 impl Handler for Collect {
@@ -85,21 +86,28 @@ impl Handler for Collect {
         marks.mark_new_commits(cx, &fs)?;
         failpoint("gc.marked");
 
-        let writer = Writer::acquire(cx, &fs)?;
+        let writer = FencedWriter::acquire(cx, &fs)?;
         // A source that is ahead of the control store, as after a restore, holds history and not garbage.
         mirror::validate(cx, &fs)?;
         // This also waits out the transaction of a writer that has just lost the fence.
         let closed = cx
             .control()
             .run(Mode::Announce(fs.id), |tx| admit(tx).and_then(|_| tx.free_proposals(fs.id, &self.spare)))?;
-        closed.iter().for_each(|row| _ = fs.roots.remove(&row.proposal.proposal_id.snapshot()));
+        for row in &closed {
+            fs.roots.remove(&row.proposal.proposal_id.snapshot());
+        }
         failpoint("gc.proposals_freed");
         marks.mark_new_commits(cx, &fs)?;
-        let (all, mut of_closed) =
-            (cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, false, u64::MAX))?, Marks::default());
-        all.iter().filter(|row| !row.is_freed).try_for_each(|row| marks.mark_proposal(cx, &fs, &row.proposal))?;
-        // This is only for the report, and damage must not keep them from going.
-        closed.iter().for_each(|row| _ = of_closed.mark_proposal(cx, &fs, &row.proposal));
+        for row in cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, false, u64::MAX))? {
+            if !row.is_freed {
+                marks.mark_proposal(cx, &fs, &row.proposal)?;
+            }
+        }
+        let mut of_closed = Marks::default();
+        for row in &closed {
+            // This is only for the report, and damage must not keep them from going.
+            let _ = of_closed.mark_proposal(cx, &fs, &row.proposal);
+        }
 
         for dir in ["commits", "packs", "objects"] {
             for key in fs.source.storage.list_records(dir)?.into_iter().filter(|key| !marks.keys.contains(key)) {
@@ -121,7 +129,9 @@ impl Handler for Collect {
         let is_needed =
             |dir: &std::path::Path| unfinished.as_ref().is_some_and(|head| dir.ends_with(head.commit_id.to_string()));
         collected.staging = staging::sweep(cx.home, fs.id, is_needed)?;
-        if let Some(uploads) = cx.home.parent().filter(|_| cx.authority.is_service) {
+        if cx.authority.is_service
+            && let Some(uploads) = cx.home.parent()
+        {
             collected.uploads = collected.uploads + scratch::sweep(uploads, |_| false)?;
         }
         Ok(collected)

@@ -28,7 +28,7 @@ use crate::{Error, RepoPath, Result};
 const PART: u64 = 4 << 20;
 const LINK_LIFE: Duration = Duration::from_secs(60);
 
-/// The one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
+/// This is the one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
 pub(super) fn locate(tx: &Tx<'_>, fs: &OpenFs, access: &Access, at: &Origin) -> Result<(ObjectRef, Permit)> {
     let permit = access.check(Action::Read, Target::Path(&at.path))?;
     match fs.store.find(fs.root(tx, Some(at.commit))?, &at.path)? {
@@ -38,8 +38,8 @@ pub(super) fn locate(tx: &Tx<'_>, fs: &OpenFs, access: &Access, at: &Origin) -> 
 }
 
 impl Context<'_> {
-    /// Like `reading`, and what `work` puts in the audit log is there before the caller gets anything.
-    fn delivering<T>(
+    /// Works like `reading`, and what `work` puts in the audit log is there before the caller gets anything.
+    fn reading_audited<T>(
         &self,
         fs: FsId,
         work: impl FnOnce(&Tx<'_>, &OpenFs, &Access, &mut Vec<AuditEntry>) -> Result<T>,
@@ -61,17 +61,17 @@ pub struct Delivery {
 
 impl ReadFiles {
     pub fn open(self, cx: &Context<'_>) -> Result<Delivery> {
-        cx.delivering(self.fs, |tx, fs, access, audit| {
+        cx.reading_audited(self.fs, |tx, fs, access, audit| {
             let locate = |FileRange { at, offset, len }| {
                 let (object, permit) = locate(tx, fs, access, &at)?;
                 let end = offset.checked_add(len).filter(|end| *end <= object.size);
                 let end =
                     end.ok_or_else(|| Error::invalid(format!("that range runs past the end of `{}`", at.path)))?;
-                audit.extend(
-                    access
-                        .audit_read(&at.path, &permit, Some(at.commit))
-                        .filter(|_| access.first_delivery(&at) || offset == 0),
-                );
+                if let Some(entry) = access.audit_read(&at.path, &permit, Some(at.commit))
+                    && (access.first_delivery(&at) || offset == 0)
+                {
+                    audit.push(entry);
+                }
                 Ok((object, offset..end))
             };
             Ok(Delivery {
@@ -87,7 +87,7 @@ impl Delivery {
         self.ranges.is_empty()
     }
 
-    /// The next range, whose length is `len`.
+    /// Gives the next range, whose length is `len`.
     pub fn bytes(&mut self, len: u64) -> Result<Vec<u8>> {
         self.ranges.pop_front().map_or(Ok(Vec::new()), |(object, range)| self.fs.store.read(&object, range.start, len))
     }
@@ -107,13 +107,15 @@ impl Iterator for Delivery {
 
 impl Handler for PresignFile {
     fn run(self, cx: &Context<'_>) -> Result<Option<PresignedFile>> {
-        cx.delivering(self.fs, |tx, fs, access, audit| {
+        cx.reading_audited(self.fs, |tx, fs, access, audit| {
             access.check(Action::Broker, Target::Path(&self.at.path))?;
             let (object, permit) = locate(tx, fs, access, &self.at)?;
             let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
             let link =
                 fs.source.storage.presign(file, LINK_LIFE)?.map(|url| PresignedFile { url, offset, size: object.size });
-            audit.extend(link.as_ref().and_then(|_| access.audit_read(&self.at.path, &permit, Some(self.at.commit))));
+            if link.is_some() {
+                audit.extend(access.audit_read(&self.at.path, &permit, Some(self.at.commit)));
+            }
             Ok(link)
         })
     }
@@ -163,7 +165,7 @@ impl Handler for GetReadScope {
 
 impl Handler for Guard {
     fn run(self, cx: &Context<'_>) -> Result<PolicyStamp> {
-        cx.delivering(self.fs, |_, _, access, audit| {
+        cx.reading_audited(self.fs, |_, _, access, audit| {
             let needs_no_permit = match self.usage {
                 Usage::Enter => self.path.is_root() || access.readable.may_reach(&self.path),
                 Usage::Read => access.readable.allows(Target::Path(&self.path)),
@@ -173,7 +175,9 @@ impl Handler for Guard {
                 return Ok(access.stamp());
             }
             let permit = access.check(Action::Read, Target::Path(&self.path))?;
-            audit.extend((self.usage == Usage::Open).then(|| access.audit_read(&self.path, &permit, None)).flatten());
+            if self.usage == Usage::Open {
+                audit.extend(access.audit_read(&self.path, &permit, None));
+            }
             Ok(access.stamp())
         })
     }

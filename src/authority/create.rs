@@ -100,8 +100,8 @@ impl Handler for BeginCreate {
             source_profile_id,
             created_at_ms,
         };
-        let notary = PrivateKey::generate();
-        let definition = FsDefinition { record, profile, location, notary_key: notary.public() };
+        let signing_key = PrivateKey::generate();
+        let definition = FsDefinition { record, profile, location, seal_key: signing_key.public() };
         let source_name = definition.source_name();
 
         let _turn = take_turn(cx)?;
@@ -113,7 +113,7 @@ impl Handler for BeginCreate {
             if other.record.fs_id == fs_id {
                 return Err(Error::invalid("that FS id is taken"));
             } else if same_name && !ready && (is_own || time::now() - other.record.created_at_ms > ABANDONED_AFTER) {
-                undo_unless_in_use(cx, &OpenFs::new(other, notary.clone(), &cx.authority.config)?)?;
+                undo_unless_in_use(cx, &OpenFs::new(other, signing_key.clone(), &cx.authority.config)?)?;
             } else if same_name {
                 let name = &definition.record.name;
                 return Err(Error::new(Code::NameTaken, format!("`{name}` is already the name of an FS")));
@@ -126,11 +126,11 @@ impl Handler for BeginCreate {
             }
         }
 
-        let fs = OpenFs::new(definition.clone(), notary, &cx.authority.config)?;
+        let fs = OpenFs::new(definition.clone(), signing_key, &cx.authority.config)?;
         let warnings = fs.source.storage.initialize()?;
         failpoint("create.source_claimed");
         let registered = cx.control().run(Mode::Write, |tx| {
-            tx.insert_fs(&definition, &fs.notary)?;
+            tx.insert_fs(&definition, &fs.signing_key)?;
             tx.append_event(fs_id, EventKind::FsCreated, owner_agent_id, fs_id, json!({ "name": fs.name() }))?;
             governance::append(tx, cx.caller, owner_grant(fs_id, cx.caller, created_at_ms), self.signature)
         });
@@ -167,7 +167,7 @@ impl Handler for EndCreate {
         let finish = |signature| {
             let charter = cx.control().read(|tx| {
                 let owner = tx.installation(cx.caller.installation)?.ok_or_else(super::identity::not_logged_in)?;
-                let charter = Charter::new(&fs.definition.record, fs.definition.notary_key, owner.public_key);
+                let charter = Charter::new(&fs.definition.record, fs.definition.seal_key, owner.public_key);
                 cx.has_signed(tx, Domain::Charter, &charter, &signature)?;
                 Ok(CharterRecord { schema_version: SchemaVersion, charter, signature })
             })?;

@@ -6,10 +6,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::access::Access;
-use super::commit::{Writer, check_not_failed};
+use super::commit::{FencedWriter, check_not_failed};
 use super::{Context, Handler, OpenFs, mirror};
 use crate::api::{DiscardDrift, DiscardedDrift, Drift, DriftReport, FinishCommit, ListDrift, StageDrift, StagedDrift};
-use crate::base::hash::Hash;
 use crate::base::time;
 use crate::control::Mode;
 use crate::ignore_rules::RULE_FILES;
@@ -18,28 +17,36 @@ use crate::policy::region::Target;
 use crate::records::{Commit, EventKind, Materialization};
 use crate::source::{Difference, Expected, Found, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck};
 use crate::staging::Staging;
+use crate::store::change::Outline;
 use crate::store::diff::NodeChange;
-use crate::store::{Change, Entry};
+use crate::store::{Entry, Kind, Op};
 use crate::{Code, Error, RepoPath, Result};
 
-/// Its shape alone: a scan does not hash what plainly differs.
-fn outline(difference: &Difference) -> Change {
-    let new = difference.found.as_ref().map(|found| match found {
-        Found::Dir => Entry::Dir,
-        Found::File { size, executable, .. } => {
-            Entry::File { hash: Hash([0; 32]), size: *size, executable: *executable }
-        }
-        Found::Symlink(target) => Entry::Symlink { target: target.clone() },
-    });
-    Change { path: difference.path.clone(), old: difference.expected.clone(), new }
+/// The change that puts the head's version back. A scan does not hash what plainly differs, so only its kinds are
+/// known.
+struct Undo<'a>(&'a Difference);
+
+impl Outline for Undo<'_> {
+    fn path(&self) -> &RepoPath {
+        &self.0.path
+    }
+
+    fn old_kind(&self) -> Option<Kind> {
+        self.0.found.as_ref().map(Found::kind)
+    }
+
+    fn new_kind(&self) -> Option<Kind> {
+        self.0.expected.as_ref().map(Entry::kind)
+    }
 }
 
 fn describe(differences: &[Difference]) -> Vec<Drift> {
-    differences
-        .iter()
-        .map(outline)
-        .map(|change| Drift { op: change.op(), kind: change.kind(), path: change.path })
-        .collect()
+    let describe = |Difference { path, expected, found, .. }: &Difference| Drift {
+        path: path.clone(),
+        op: Op::between(expected.is_some(), found.is_some()),
+        kind: found.as_ref().map(Found::kind).or(expected.as_ref().map(Entry::kind)).unwrap_or(Kind::File),
+    };
+    differences.iter().map(describe).collect()
 }
 
 fn head_now(cx: &Context<'_>, fs: &OpenFs) -> Result<(Option<Commit>, Expected)> {
@@ -53,7 +60,7 @@ fn head_now(cx: &Context<'_>, fs: &OpenFs) -> Result<(Option<Commit>, Expected)>
     })
 }
 
-/// The outside edits that the caller may see, and the head that they were found against. Commits go on meanwhile.
+/// Gives the outside edits that the caller may see, and the head that they were found against. Commits go on meanwhile.
 fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -> Result<(Option<Commit>, Scan)> {
     mirror::validate(cx, fs)?;
     let (head, scanned) = head_now(cx, fs)?;
@@ -64,7 +71,7 @@ fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -
         for difference in scan.differences.into_iter().rev() {
             let path = &difference.path;
             let leads_on = seen.last().is_some_and(|next| next.path.is_beneath(path));
-            let is_dir = outline(&difference).is_dir_only();
+            let is_dir = Undo(&difference).is_dir_only();
             if access.readable.allows(Target::Path(path)) || (is_dir && (leads_on || access.readable.allows_dir(path)))
             {
                 seen.push(difference);
@@ -97,11 +104,14 @@ impl Handler for StageDrift {
             return Err(outside.add_to_error(stop));
         }
         let (head, Scan { differences, left_out }) = scan(cx, &fs, &access, &self.options)?;
-        head.iter().try_for_each(|head| check_not_failed(&fs, &access, head))?;
+        if let Some(head) = &head {
+            check_not_failed(&fs, &access, head)?;
+        }
         // A service keeps nothing between requests, and reads the files again when the commit comes.
-        let staging = match cx.authority.is_service {
-            true => Staging::create(cx.home, fs.id)?,
-            false => Staging::join(cx.home, fs.id, self.commit)?,
+        let staging = if cx.authority.is_service {
+            Staging::create(cx.home, fs.id)?
+        } else {
+            Staging::join(cx.home, fs.id, self.commit)?
         };
         let changes = fs.source.checkout.stage(differences, &staging, cx.progress)?;
         Ok(StagedDrift { base: head.map(|head| head.commit_id), changes, left_out })
@@ -115,17 +125,18 @@ impl Handler for DiscardDrift {
         if scan(cx, &fs, &access, &self.options)?.1.differences.is_empty() {
             return Ok(DiscardedDrift { paths: Vec::new(), displaced: Vec::new() });
         }
-        let (discarded, outside) = Writer::run(cx, &fs, &access, |writer| self.discard(cx, &fs, &access, writer))?;
+        let (discarded, outside) =
+            FencedWriter::run(cx, &fs, &access, |writer| self.discard(cx, &fs, &access, writer))?;
         Ok(DiscardedDrift { paths: discarded, displaced: outside.displaced })
     }
 }
 
-fn undoing(differences: &[Difference]) -> Vec<Change> {
-    differences.iter().map(|difference| outline(difference).reversed()).collect()
+fn undoing(differences: &[Difference]) -> Vec<Undo<'_>> {
+    differences.iter().map(Undo).collect()
 }
 
 impl DiscardDrift {
-    fn discard(&self, cx: &Context<'_>, fs: &OpenFs, access: &Access, writer: &Writer<'_>) -> Result<Vec<Drift>> {
+    fn discard(&self, cx: &Context<'_>, fs: &OpenFs, access: &Access, writer: &FencedWriter<'_>) -> Result<Vec<Drift>> {
         writer.settled_head(access)?;
         let (head, Scan { mut differences, .. }) = scan(cx, fs, access, &self.options)?;
         if differences.is_empty() {
@@ -169,7 +180,8 @@ impl DiscardDrift {
         let outside = outside.into_inner();
         let announced = announce(cx, fs, &access, &differences, undone.as_ref().err(), &outside);
         writer.note(outside);
-        undone.and(announced).map(|()| describe(&differences))
+        undone.and(announced)?;
+        Ok(describe(&differences))
     }
 }
 

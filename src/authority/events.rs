@@ -11,7 +11,7 @@ use crate::control::{Tx, Wakeups};
 use crate::records::{Event, EventKind};
 use crate::{Error, Result};
 
-/// Fields that name no path, whatever the event.
+/// These fields name no path, whatever the event.
 const HARMLESS: [&str; 18] = [
     "actor_name",
     "principal_name",
@@ -55,7 +55,7 @@ fn redact(tx: &Tx<'_>, fs: &OpenFs, access: &Access, mut event: Event) -> Result
         | ProposalMerged => proposals::sees_all_of(tx, fs, access, &tx.proposal(fs.id, &event.subject_id)?)?,
         _ => false,
     };
-    if let Some(data) = event.data.as_object_mut().filter(|_| !whole) {
+    if !whole && let Some(data) = event.data.as_object_mut() {
         data.retain(|key, _| HARMLESS.contains(&key.as_str()));
     }
     Ok(event)
@@ -105,7 +105,7 @@ impl Authority {
         self.control.0.subscribe(fs)
     }
 
-    /// The events after `seq`, or the last `count` of them.
+    /// Gives the events after `seq`, or the last `count` of them.
     pub fn news(&self, fs: FsId, seq: u64, count: u64) -> Result<News> {
         self.control.read(|tx| {
             let last_seq = tx.fs(fs)?.last_seq;
@@ -114,7 +114,8 @@ impl Authority {
         })
     }
 
-    /// A reader's rights, if they have been worked out for that version of the policy and still hold. This never waits.
+    /// Gives a reader's rights, if they have been worked out for that version of the policy and still hold. This never
+    /// waits.
     pub fn known_access(&self, fs: FsId, caller: &Caller, policy_version: u64) -> Option<Arc<Access>> {
         Access::cached(&*self.open.get(&fs)?, caller, policy_version).filter(|access| access.reads_something)
     }

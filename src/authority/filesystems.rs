@@ -34,7 +34,7 @@ impl FsSummary {
 }
 
 impl Context<'_> {
-    /// `None` if the caller may not read it.
+    /// Gives `None` if the caller may not read it.
     pub(super) fn summary(&self, tx: &Tx<'_>, row: FsRow) -> Result<Option<FsSummary>> {
         match self.admit(tx, row.definition.record.fs_id, Action::Read) {
             Ok((_, access)) => Ok(Some(FsSummary::new(row, &access))),
@@ -59,7 +59,8 @@ impl Context<'_> {
             issued_at_ms: now,
             expires_at_ms: now + self.authority.config.credential_life,
         };
-        tx.insert_binding(&binding, None).map(|()| binding)
+        tx.insert_binding(&binding, None)?;
+        Ok(binding)
     }
 }
 
@@ -112,7 +113,11 @@ impl Handler for ListBackingDirs {
             root: definition.location.root(),
             taken_over: definition.location.is_taken_over(),
         };
-        cx.control().read(|tx| Ok(ready(tx)?.filter(|_| !cx.authority.is_service).map(describe).collect()))
+        // A service's directories are not on its client's machine.
+        if cx.authority.is_service {
+            return Ok(Vec::new());
+        }
+        cx.control().read(|tx| Ok(ready(tx)?.map(describe).collect()))
     }
 }
 
@@ -150,9 +155,11 @@ impl Handler for PrepareAttach {
         mirror::validate(cx, &cx.control().read(|tx| cx.admit(tx, self.0, Action::Read))?.0)?;
         cx.reading(self.0, |tx, fs, access| {
             let head = tx.head(fs.id)?;
-            head.iter()
-                .filter(|head| !head.will_retry)
-                .try_for_each(|head| commit::check_not_failed(fs, access, head))?;
+            if let Some(head) = &head
+                && !head.will_retry
+            {
+                commit::check_not_failed(fs, access, head)?;
+            }
             Ok(AttachTicket {
                 name: fs.name().to_owned(),
                 source_profile_id: fs.definition.record.source_profile_id,

@@ -86,14 +86,14 @@ impl CommitView {
             created_at_ms: commit.created_at_ms,
             materialization_state: commit.materialization_state,
             materialized_at_ms: commit.materialized_at_ms,
-            error: commit.error.filter(|_| whole),
+            error: if whole { commit.error } else { None },
             tags: tx.tags_of(commit.commit_id)?,
             review: commit.review.map(|review| ReviewView::new(tx, &review)).transpose()?,
         })
     }
 }
 
-/// `HEAD`, a tag, or an id or unique prefix of one, followed by any number of `^` or one `~N`.
+/// Reads `HEAD`, a tag, or an id or unique prefix of one, followed by any number of `^` or one `~N`.
 fn resolve(tx: &Tx<'_>, fs: FsId, word: &str) -> Result<Commit> {
     let (name, back) = match word.split_once('~') {
         Some((name, "")) => (name, 1),
@@ -125,8 +125,8 @@ impl Handler for GetCommit {
 }
 
 impl Log {
-    /// The next commit from `height` down that changed the path. It jumps there, however many others lie between, and
-    /// moves `height` below it.
+    /// Gives the next commit from `height` down that changed the path. It jumps there, however many others lie between,
+    /// and moves `height` below it.
     fn next_by_path(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, height: &mut u64) -> Result<Option<Commit>> {
         let at = |height| Ok::<_, Error>(tx.commits_from(fs.id, height, None, 1)?.pop());
         while let Some(newer) = at(*height)? {
@@ -190,7 +190,8 @@ impl Handler for SetTag {
             let commit = resolve(tx, fs.id, self.commit.as_deref().unwrap_or(HEAD))?.commit_id;
             tx.set_tag(fs.id, &self.name, commit)?;
             let data = json!({ "tag": self.name, "principal_agent_id": cx.caller.principal() });
-            tx.append_event(fs.id, EventKind::TagMoved, cx.caller.agent, commit, data).map(|()| (fs, commit))
+            tx.append_event(fs.id, EventKind::TagMoved, cx.caller.agent, commit, data)?;
+            Ok((fs, commit))
         })?;
         mirror::catch_up(cx, &fs);
         Ok(commit)

@@ -28,10 +28,13 @@ pub fn not_logged_in() -> Error {
 
 fn agent_called(tx: &Tx<'_>, name: &str) -> Result<Agent> {
     check_name("agent", name)?;
-    tx.find_agent(name)?.map(Ok).unwrap_or_else(|| {
-        let agent = Agent { agent_id: AgentId::random(), name: name.to_owned(), created_at_ms: time::now() };
-        tx.insert_agent(&agent).and_then(|()| tx.identities_changed()).map(|()| agent)
-    })
+    if let Some(agent) = tx.find_agent(name)? {
+        return Ok(agent);
+    }
+    let agent = Agent { agent_id: AgentId::random(), name: name.to_owned(), created_at_ms: time::now() };
+    tx.insert_agent(&agent)?;
+    tx.identities_changed()?;
+    Ok(agent)
 }
 
 /// The agent comes from the installation's record, never from the caller's word.
@@ -88,7 +91,7 @@ impl Authority {
         })
     }
 
-    /// For callers in this process. A revoked installation is recognized, and then refused everything.
+    /// Identifies a caller in this process. A revoked installation is recognized, and then refused everything.
     pub fn authenticate(&self, installation: InstallationId, token: &str, acting_as: Option<&str>) -> Result<Caller> {
         self.control.read(|tx| caller(tx, &logged_in(tx, installation, token)?, acting_as))
     }
@@ -96,9 +99,10 @@ impl Authority {
     pub fn issue_credential(&self, installation_id: InstallationId, login_token: &str) -> Result<Credential> {
         let (token, life_ms, issued_at_ms) = (new_token(), self.config.credential_life, time::now());
         self.control.run(Mode::Hint, |tx| {
-            let holder = Some(logged_in(tx, installation_id, login_token)?)
-                .filter(|it| it.revoked_at_ms.is_none())
-                .ok_or_else(not_logged_in)?;
+            let holder = logged_in(tx, installation_id, login_token)?;
+            if holder.revoked_at_ms.is_some() {
+                return Err(not_logged_in());
+            }
             let (credential_binding_id, agent_id, expires_at_ms) =
                 (CredentialId::random(), holder.agent_id, issued_at_ms + life_ms);
             let binding = CredentialBinding {
@@ -114,7 +118,7 @@ impl Authority {
         Ok(Credential { token, life_ms })
     }
 
-    /// The caller behind a token that was sent to a service.
+    /// Gives the caller behind a token that was sent to a service.
     pub fn identify(&self, id: InstallationId, token: Hash, acting_as: Option<&str>) -> Result<(Caller, Bearer)> {
         self.control.read(|tx| {
             let holder = tx.installation(id)?.filter(|it| it.revoked_at_ms.is_none()).ok_or_else(not_logged_in)?;
@@ -128,7 +132,7 @@ impl Authority {
         })
     }
 
-    /// Each with its agent's name.
+    /// Lists the installations, each with its agent's name.
     pub fn installations(&self) -> Result<Vec<(String, Installation)>> {
         let mut all = self.control.read(|tx| {
             tx.installations()?

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Context, OpenFs, ledger};
+use super::{Context, OpenFs, policy_loader};
 use crate::api::GrantView;
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
@@ -25,7 +25,7 @@ use crate::{Code, Error, RepoPath, Result};
 const PAGE: u64 = 512;
 
 fn sealed(fs: &OpenFs, key: &str, record: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(seal(&fs.notary, key, serde_json::to_vec_pretty(record).doing("encoding a record")?))
+    Ok(seal(&fs.signing_key, key, serde_json::to_vec_pretty(record).doing("encoding a record")?))
 }
 
 pub(super) fn write(fs: &OpenFs, key: &str, record: &impl Serialize, durability: Durability) -> Result<()> {
@@ -66,7 +66,7 @@ fn require<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -
     if agrees(parse(fs, key, &bytes)?)? { Ok(()) } else { Err(malformed(fs, key, "disagrees with the control store")) }
 }
 
-/// For copies that may lag, or be lost with the power.
+/// Checks a copy that may lag, or be lost with the power.
 fn require_if_present<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -> bool) -> Result<()> {
     match fs.source.storage.read_record(key)? {
         Some(bytes) if !bytes.is_empty() => require(fs, key, |record| Ok(agrees(record))),
@@ -181,11 +181,8 @@ fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     cx.control().read(|tx| {
         let mut seq = tx.fs(fs.id)?.mirrored_seq;
         while fs.source.storage.keeps_paused_writers_out()
-            && let Some(event) = seq
-                .checked_sub(1)
-                .map(|before| tx.events_after(fs.id, before, 1))
-                .transpose()?
-                .and_then(|mut it| it.pop())
+            && seq > 0
+            && let Some(event) = tx.events_after(fs.id, seq - 1, 1)?.pop()
             && fs.source.storage.record_size(&key::event(&event.event_id))? == Some(0)
         {
             seq -= 1;
@@ -199,19 +196,21 @@ fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
 pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     let (charter, head) = cx.control().read(|tx| Ok((tx.charter(fs.id)?, tx.head(fs.id)?)))?;
     let head_height = head.map_or(0, |head| head.height);
-    charter.iter().try_for_each(|charter| write(fs, key::CHARTER, charter, Durability::Synced))?;
+    if let Some(charter) = &charter {
+        write(fs, key::CHARTER, charter, Durability::Synced)?;
+    }
     // One that is too large to read is as wrong as any.
-    let read = |key: &str| {
-        fs.source
-            .storage
-            .read_record(key)
-            .or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
+    let read = |key: &str| match fs.source.storage.read_record(key) {
+        Err(error) if error.code() == Code::LimitExceeded => Ok(None),
+        other => other,
     };
     each_event(cx, fs, 0, |event, key, bytes| {
-        if let Some(id) = event.subject_id.parse().ok().filter(|_| event.kind == EventKind::CommitAccepted) {
+        if event.kind == EventKind::CommitAccepted
+            && let Ok(id) = event.subject_id.parse()
+        {
             let (commit, key) = (cx.control().read(|tx| tx.commit(fs.id, id))?, key::commit(id));
             let is_right = |found: Vec<u8>| {
-                is_sealed(&fs.definition.notary_key, &key, &found)
+                is_sealed(&fs.definition.seal_key, &key, &found)
                     && parse(fs, &key, &found).is_ok_and(|it: CommitRecord| it.commit == commit)
             };
             if commit.height < head_height && !read(&key)?.is_some_and(is_right) {
@@ -253,7 +252,9 @@ fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, put: impl Fn(&Event, &st
 /// A row that does not verify is not vouched for.
 fn copy_policy_record(tx: &Tx<'_>, fs: &OpenFs, generation: Generation) -> Result<()> {
     let Some(row) = tx.record_at(fs.id, generation)? else { return Ok(()) };
-    let Some(SignedRecord { record, signature }) = ledger::verified_signed(tx, fs.id, &row)? else { return Ok(()) };
+    let Some(SignedRecord { record, signature }) = policy_loader::verified_signed(tx, fs.id, &row)? else {
+        return Ok(());
+    };
     let grant = match record.body {
         Body::Revocation { grant_generation, .. } => tx.record_at(fs.id, grant_generation)?,
         _ => Some(row),

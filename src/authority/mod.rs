@@ -1,6 +1,7 @@
 //! The authority: the one place that checks grants, and the only one that touches a backing source.
 //!
-//! It has a [`Handler`] for each request in [`crate::api`]. The same handler runs in a client's process and in a service.
+//! It has a [`Handler`] for each request in [`crate::api`]. The same handler runs in a client's process and in a
+//! service.
 
 pub mod access;
 pub mod collect;
@@ -13,10 +14,10 @@ pub mod filesystems;
 pub mod governance;
 pub mod history;
 pub mod identity;
-mod ledger;
 pub mod methods;
 mod mirror;
 pub mod pages;
+mod policy_loader;
 pub mod proposals;
 pub mod replay;
 pub mod runs;
@@ -119,7 +120,7 @@ impl Authority {
             return Ok(open);
         }
         let row = tx.fs(fs)?;
-        let open = Arc::new(OpenFs::new(row.definition, tx.notary(fs)?, &self.config)?);
+        let open = Arc::new(OpenFs::new(row.definition, tx.signing_key(fs)?, &self.config)?);
         if row.ready {
             self.open.insert(fs, open.clone());
         }
@@ -137,23 +138,23 @@ impl Fence for Lease {
 pub(crate) struct OpenFs {
     id: FsId,
     definition: FsDefinition,
-    notary: PrivateKey,
+    signing_key: PrivateKey,
     source: Source,
     store: Store,
-    /// Each with whether it is a commit's, and not a proposal's.
+    /// Each root comes with whether it is a commit's, and not a proposal's.
     roots: Cache<CommitId, (Option<ObjectRef>, bool)>,
     access: AccessCache,
     writers: WriterQueue,
 }
 
 impl OpenFs {
-    fn new(definition: FsDefinition, notary: PrivateKey, config: &Config) -> Result<Self> {
+    fn new(definition: FsDefinition, signing_key: PrivateKey, config: &Config) -> Result<Self> {
         let source = definition.location.open(config)?;
         let (id, store) = (definition.record.fs_id, Store::new(source.storage.clone()));
         Ok(Self {
             id,
             definition,
-            notary,
+            signing_key,
             source,
             store,
             roots: Cache::new(256),
@@ -181,7 +182,8 @@ impl OpenFs {
         })
     }
 
-    /// Of a commit, or of a proposal's snapshot. `None` stands for the empty state before the first commit.
+    /// Gives the root tree of a commit, or of a proposal's snapshot. `None` stands for the empty state before the first
+    /// commit.
     fn root(&self, tx: &Tx<'_>, commit: Option<CommitId>) -> Result<Option<ObjectRef>> {
         commit.map_or(Ok(None), |id| Ok(self.find_root(tx, id)?.0))
     }
@@ -210,22 +212,23 @@ impl Context<'_> {
         self.authority.open_fs(tx, fs)
     }
 
-    fn fence(&self, fs: &OpenFs, patience: Duration) -> Result<Option<Box<dyn Fence>>> {
+    fn fence(&self, fs: &OpenFs, timeout: Duration) -> Result<Option<Box<dyn Fence>>> {
         let lease =
-            || Ok(self.control().lease(fs.id.to_string(), patience)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
-        fs.source.storage.fence(patience, &lease)
+            || Ok(self.control().lease(fs.id.to_string(), timeout)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
+        fs.source.storage.fence(timeout, &lease)
     }
 
-    /// Whether the caller's own key made a signature.
+    /// Checks that the caller's own key made a signature.
     fn has_signed(&self, tx: &Tx<'_>, domain: Domain, statement: &impl Serialize, signature: &Signature) -> Result<()> {
         let key = tx.installation(self.caller.installation)?.map(|it| it.public_key);
-        match key.is_some_and(|key| key.verifies(domain, statement, signature)) {
-            true => Ok(()),
-            false => Err(Error::invalid("the signature does not verify")),
+        if key.is_some_and(|key| key.verifies(domain, statement, signature)) {
+            Ok(())
+        } else {
+            Err(Error::invalid("the signature does not verify"))
         }
     }
 
-    /// The gate of every call: the caller must be allowed `action` somewhere in the FS.
+    /// Every request starts here: the caller must be allowed `action` somewhere in the FS.
     fn admit(&self, tx: &Tx<'_>, fs: FsId, action: Action) -> Result<(Arc<OpenFs>, Arc<Access>)> {
         let fs = self.open(tx, fs)?;
         let access = Access::current(tx, &fs, self.caller)?;
@@ -235,8 +238,9 @@ impl Context<'_> {
         Ok((fs, access))
     }
 
-    /// Like `reading`, for what is about the rights themselves, which a manager or a delegate may see without `read`.
-    fn overseeing<T>(&self, fs: FsId, work: impl FnOnce(&Tx<'_>, &OpenFs, &Access) -> Result<T>) -> Result<T> {
+    /// Works like `reading`, for what is about the rights themselves, which a manager or a delegate may see without
+    /// `read`.
+    fn reading_policy<T>(&self, fs: FsId, work: impl FnOnce(&Tx<'_>, &OpenFs, &Access) -> Result<T>) -> Result<T> {
         self.control().read(|tx| {
             let fs = self.open(tx, fs)?;
             let access = Access::current(tx, &fs, self.caller)?;

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::api::{Paged, Reply};
 use crate::base::limits;
 
-/// How many rows a list reads from the control store at a time. A row can hold a long commit message.
+/// A list reads this many rows from the control store at a time. A row can hold a long commit message.
 pub(super) const ROWS_AT_ONCE: u64 = 64;
 
 pub trait PagedHandler: Paged {
@@ -19,23 +19,23 @@ pub trait PagedHandler: Paged {
 
 pub struct Page<T> {
     items: Vec<T>,
-    /// How many more bytes of JSON it takes, if it has a limit.
-    room: Option<usize>,
+    /// The page takes this many more bytes of JSON, if it has a limit.
+    bytes_left: Option<usize>,
     is_cut: bool,
 }
 
 impl<T: Serialize> Page<T> {
-    pub fn of_bytes(room: usize) -> Self {
-        Self { items: Vec::new(), room: Some(room), is_cut: false }
+    pub fn of_bytes(bytes_left: usize) -> Self {
+        Self { items: Vec::new(), bytes_left: Some(bytes_left), is_cut: false }
     }
 
     pub fn unbounded() -> Self {
-        Self { items: Vec::new(), room: None, is_cut: false }
+        Self { items: Vec::new(), bytes_left: None, is_cut: false }
     }
 
     /// Says whether the item was taken. The first one always is, so that each page gets further.
     pub(super) fn push(&mut self, item: T) -> bool {
-        if !self.make_room(&item) && !self.items.is_empty() {
+        if !self.reserve(&item) && !self.items.is_empty() {
             self.is_cut = true;
             return false;
         }
@@ -44,15 +44,15 @@ impl<T: Serialize> Page<T> {
     }
 
     /// Counts `part` against the page's limit, and says whether it fits.
-    pub(super) fn make_room(&mut self, part: &impl Serialize) -> bool {
-        let Some(room) = &mut self.room else { return true };
-        let mut left = Countdown(room.saturating_sub(1));
+    pub(super) fn reserve(&mut self, part: &impl Serialize) -> bool {
+        let Some(bytes_left) = &mut self.bytes_left else { return true };
+        let mut left = Countdown(bytes_left.saturating_sub(1));
         let fits = serde_json::to_writer(&mut left, part).is_ok();
-        *room = if fits { left.0 } else { 0 };
+        *bytes_left = if fits { left.0 } else { 0 };
         fits
     }
 
-    /// Adds an item whose parts were counted by [`Self::make_room`]. If it is not whole, the page ends with it.
+    /// Adds an item whose parts were counted by [`Self::reserve`]. If it is not whole, the page ends with it.
     pub(super) fn push_counted(&mut self, item: T, is_whole: bool) {
         self.items.push(item);
         self.is_cut = !is_whole;

@@ -14,7 +14,7 @@ use crate::policy::run::Bounds;
 use crate::{Code, Error, Result};
 
 impl Context<'_> {
-    fn lend(&self, tx: &Tx<'_>, fs: FsId, bounds: Bounds) -> Result<RunRights> {
+    fn run_rights_for(&self, tx: &Tx<'_>, fs: FsId, bounds: Bounds) -> Result<RunRights> {
         limits::check("scopes of a run", bounds.scope.len(), limits::SCOPES_PER_GRANT)?;
         let (_, access) = self.admit(tx, fs, Action::Read)?;
         for action in [Action::Read].into_iter().chain(bounds.may_commit.then_some(Action::Commit)) {
@@ -39,7 +39,7 @@ impl Handler for StartRun {
     fn run(self, cx: &Context<'_>) -> Result<Registered> {
         check_name("run", &self.name)?;
         cx.control().run(Mode::Write, |tx| {
-            let run = Some(cx.lend(tx, self.fs, self.bounds.clone())?);
+            let run = Some(cx.run_rights_for(tx, self.fs, self.bounds.clone())?);
             let (agent_id, installation_id, created_at_ms) = (AgentId::random(), InstallationId::random(), time::now());
             // Nobody can log in under a name with a colon in it.
             let name = format!("run:{}:{}", self.name, hex::encode(&agent_id.0[..6]));
@@ -67,7 +67,7 @@ impl Handler for RenewRun {
             let old = installation.run.take().filter(|it| it.starter == cx.caller.agent).ok_or_else(not_own)?;
             let fs = old.fs_id;
             installation.run = Some(match &self.bounds {
-                Some(bounds) => cx.lend(tx, fs, bounds.clone())?,
+                Some(bounds) => cx.run_rights_for(tx, fs, bounds.clone())?,
                 None => RunRights { expires_at_ms: 0, ..old },
             });
             tx.put_installation(&installation).and_then(|()| tx.policy_changed(fs))

@@ -1,6 +1,6 @@
 //! Sharing: how an agent finds out about an FS that it may read.
 
-use super::ledger::Ledger;
+use super::policy_loader::PolicyLoader;
 use super::{Context, Handler};
 use crate::api::{AcceptShare, AcceptedShare, FsSummary, ListOffers, Offer, ShareFs, UnshareFs};
 use crate::base::ids::{FsId, ShareId};
@@ -22,7 +22,7 @@ impl Handler for ShareFs {
         cx.control().run(Mode::Write, |tx| {
             let (fs, _) = cx.admit(tx, self.fs, Action::Manage)?;
             let (agent, now) = (tx.agent(&self.agent)?, time::now());
-            let rights = Ledger::open(tx, &fs)?.rights(agent.agent_id, now)?;
+            let rights = PolicyLoader::open(tx, &fs)?.rights(agent.agent_id, now)?;
             rights.decide(Action::Read.needs(), Target::Anywhere).map_err(|rule| {
                 Error::new(
                     Code::GrantDenied,
@@ -46,7 +46,8 @@ impl Handler for ShareFs {
                 revoked_at_ms: None,
             });
             share.expires_at_ms = self.expires_at_ms;
-            tx.put_share(&share).map(|()| share)
+            tx.put_share(&share)?;
+            Ok(share)
         })
     }
 }
@@ -55,11 +56,12 @@ impl Handler for UnshareFs {
     fn run(self, cx: &Context<'_>) -> Result<Vec<Share>> {
         cx.control().run(Mode::Write, |tx| {
             cx.admit(tx, self.fs, Action::Manage)?;
-            let withdraw = |share| {
-                let share = Share { revoked_at_ms: Some(time::now()), ..share };
-                tx.put_share(&share).map(|()| share)
-            };
-            shares_of(tx, self.fs, &self.agent)?.into_iter().map(withdraw).collect()
+            let mut shares = shares_of(tx, self.fs, &self.agent)?;
+            for share in &mut shares {
+                share.revoked_at_ms = Some(time::now());
+                tx.put_share(share)?;
+            }
+            Ok(shares)
         })
     }
 }

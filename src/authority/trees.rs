@@ -25,18 +25,18 @@ impl PagedHandler for ListDirs {
             let (mut queue, mut entries_left) = (VecDeque::from(self.dirs.clone()), self.more.min(MOST_ENTRIES_AHEAD));
             while let Some(dir) = queue.pop_front() {
                 let (is_first, mut listing) = (page.len() == 0, Listing::new());
-                if !page.make_room(&dir) && !is_first {
+                if !page.reserve(&dir) && !is_first {
                     break;
                 }
                 let tree = fs.store.tree(fs.store.find(root, &dir)?.and_then(|dir| dir.subtree()))?;
-                let after = self.after.as_ref().filter(|_| is_first);
+                let after = if is_first { self.after.as_ref() } else { None };
                 let start = after.map_or(0, |after| tree.0.partition_point(|child| child.name <= *after));
                 for child in &tree.0[start..] {
                     if !access.reads_everything && !access.sees(&fs.store, &dir.join(&child.name), &child.node)? {
                         continue;
                     }
                     let entry = (child.name.clone(), child.node.entry());
-                    if !page.make_room(&entry) {
+                    if !page.reserve(&entry) {
                         // The others are only listed ahead, so one that does not fit is left out.
                         if is_first {
                             page.push_counted(DirListing { path: dir, entries: listing }, false);

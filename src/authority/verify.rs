@@ -11,7 +11,7 @@ use crate::records::{Materialization, key};
 use crate::verify::{Audit, Extent, ProblemKind, Report};
 use crate::{RepoPath, Result};
 
-/// The height of the last commit that no writer is at work on.
+/// Gives the height of the last commit that no writer is at work on.
 fn height_at_rest(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     let Some(head) = cx.control().read(|tx| tx.head(fs.id))? else { return Ok(0) };
     let is_finished =

@@ -28,16 +28,18 @@ pub fn is_executable(stat: &FileStat) -> bool {
     stat.st_mode & 0o100 != 0
 }
 
-/// Whoever may read it may then run it, or nobody may.
+/// Sets or clears the right to run a file. When it is set, whoever may read the file gets it.
 pub fn with_executable(mode: u32, executable: bool) -> u32 {
-    match executable {
-        _ if executable == (mode & 0o100 != 0) => mode,
-        true => mode | 0o100 | ((mode & 0o044) >> 2),
-        false => mode & !0o111,
+    if executable == (mode & 0o100 != 0) {
+        mode
+    } else if executable {
+        mode | 0o100 | ((mode & 0o044) >> 2)
+    } else {
+        mode & !0o111
     }
 }
 
-/// Identifies a file as it is now. `None` while a later write could still get the same timestamp.
+/// Identifies a file as it is now. Gives `None` while a later write could still get the same timestamp.
 pub fn settled_state(stat: &FileStat) -> Option<u128> {
     let tick = if stat.st_ctime_nsec == 0 { 2000 } else { 20 };
     let settled = stat.st_ctime * 1000 + stat.st_ctime_nsec / 1_000_000 + tick < time::now();
@@ -63,7 +65,7 @@ impl Dir {
         self.open_at(path, OFlag::O_DIRECTORY, 0).map(Self)
     }
 
-    /// `None` if anything on the way is missing, a file or a symlink.
+    /// Gives `None` if anything on the way is missing, a file or a symlink.
     pub fn dir_if_real(&self, path: &str) -> io::Result<Option<Self>> {
         match self.dir(path) {
             Err(error) if matches!(errno(&error), Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),

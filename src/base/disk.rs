@@ -28,7 +28,7 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
 }
 
-/// Like [`create_private_dir`], and the new directories survive power loss.
+/// Works like [`create_private_dir`], and the new directories survive power loss.
 pub fn create_durable_dir(path: &Path) -> Result<()> {
     let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
     create_private_dir(path)?;
@@ -50,8 +50,8 @@ pub fn start_sync(file: &File) {
     unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE) };
 }
 
-/// Like `read_exact_at`, and what has to come from the disk brings its surroundings along. A walk reads a pack's files
-/// close together but out of order, which the kernel's own read-ahead does not follow.
+/// Works like `read_exact_at`, and what has to come from the disk brings its surroundings along. A walk reads a pack's
+/// files close together but out of order, which the kernel's own read-ahead does not follow.
 pub fn read_with_neighbours(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
     const AROUND: u64 = 512 << 10;
     // Not every filesystem can be asked this, and a real failure comes again below.
@@ -95,21 +95,21 @@ pub fn remove_tree(path: &Path) -> Result<()> {
     if_exists(fs::remove_dir_all(path)).map(drop).at(path)
 }
 
-/// Takes an exclusive `flock`, or gives `None` after `patience`. The lock ends with the file, or with the process.
-pub fn lock(file: File, patience: Duration) -> io::Result<Option<File>> {
+/// Takes an exclusive `flock`, or gives `None` after `timeout`. The lock ends with the file, or with the process.
+pub fn lock(file: File, timeout: Duration) -> io::Result<Option<File>> {
     match file.try_lock() {
         Ok(()) => return Ok(Some(file)),
         Err(TryLockError::Error(error)) => return Err(error),
-        Err(TryLockError::WouldBlock) if patience.is_zero() => return Ok(None),
+        Err(TryLockError::WouldBlock) if timeout.is_zero() => return Ok(None),
         Err(TryLockError::WouldBlock) => {}
     }
     // `flock` has no timeout, and polling would be slow and unfair. A lock won too late is dropped with the message.
     let (won, waiting) = crossbeam_channel::bounded(0);
     std::thread::Builder::new().spawn(move || won.send(file.lock().map(|()| file)))?;
-    waiting.recv_timeout(patience).ok().transpose()
+    waiting.recv_timeout(timeout).ok().transpose()
 }
 
-/// Whether one is the other or lies beneath it, going by their names alone.
+/// Says whether one is the other or lies beneath it, going by their names alone.
 pub fn overlap(a: &Path, b: &Path) -> bool {
     a.starts_with(b) || b.starts_with(a)
 }

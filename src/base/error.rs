@@ -124,7 +124,7 @@ struct Body {
 const NEXT_STEP: &str = "next_step";
 const ARGUMENT: &str = "argument";
 const MAY_PROPOSE: &str = "may_propose";
-/// Sentences that a person must see along with the error.
+/// This detail holds sentences that a person must see along with the error.
 pub const NOTES: &str = "notes";
 const OS_ERROR: &str = "os_error";
 
@@ -165,7 +165,7 @@ impl Error {
         self.with(ARGUMENT, word)
     }
 
-    /// For a change that may be proposed, though not committed.
+    /// Marks the refusal of a change that may be proposed, though not committed.
     pub fn to_be_proposed(self) -> Self {
         self.with(MAY_PROPOSE, true).next(Code::ReviewRequired.usual_next_step())
     }
@@ -190,17 +190,17 @@ impl Error {
         self.detail(OS_ERROR)?.as_i64()?.try_into().ok()
     }
 
-    /// Whether the authority said no, as against not answering.
+    /// Says whether the authority said no, as against not answering.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied | Code::UnknownAgent)
     }
 
-    /// The message, with the rule that decided if there is one.
+    /// Gives the message, with the rule that decided if there is one.
     pub fn with_rule(&self) -> String {
         self.detail("rule").and_then(Value::as_str).map_or_else(|| self.to_string(), |rule| format!("{self} ({rule})"))
     }
 
-    /// The code, the cause and the next step, fit for a terminal.
+    /// Gives the code, the cause and the next step, fit for a terminal.
     pub fn explained(&self) -> String {
         let mut text = format!("error[{}]: {}", self.code(), printable(self.with_rule()));
         for note in self.detail(NOTES).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str) {

@@ -11,7 +11,7 @@ impl Hash {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// The digest and the length of everything in `input`.
+    /// Gives the digest and the length of everything in `input`.
     pub fn of_reader(mut input: impl Read) -> io::Result<(Self, u64)> {
         let mut hasher = Hashing::new(io::sink());
         let mut buffered = BufWriter::with_capacity(1 << 18, &mut hasher);
@@ -21,7 +21,7 @@ impl Hash {
         Ok((hasher.finish().0, size))
     }
 
-    /// The first half of the digest, for deriving an id.
+    /// Gives the first half of the digest, for deriving an id.
     pub fn truncated(self) -> [u8; 16] {
         std::array::from_fn(|index| self.0[index])
     }

@@ -109,15 +109,17 @@ hex_value!(
 
 fn parse_hex<const N: usize>(text: &str, prefix: &str) -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    text.strip_prefix(prefix)
-        .filter(|digits| !digits.bytes().any(|digit| digit.is_ascii_uppercase()))
-        .and_then(|digits| hex::decode_to_slice(digits, &mut bytes).ok())
-        .map(|()| bytes)
-        .ok_or_else(|| Error::invalid(format!("`{text}` is not `{prefix}` and {} lowercase hex digits", N * 2)))
+    if let Some(digits) = text.strip_prefix(prefix)
+        && !digits.bytes().any(|digit| digit.is_ascii_uppercase())
+        && hex::decode_to_slice(digits, &mut bytes).is_ok()
+    {
+        return Ok(bytes);
+    }
+    Err(Error::invalid(format!("`{text}` is not `{prefix}` and {} lowercase hex digits", N * 2)))
 }
 
 impl CommitId {
-    /// Enough of the id to name the commit in a command.
+    /// Gives enough of the id to name the commit in a command.
     pub fn short(&self) -> String {
         format!("cmt_{}", hex::encode(&self.0[..5]))
     }
@@ -128,7 +130,7 @@ impl ProposalId {
         format!("prp_{}", hex::encode(&self.0[..5]))
     }
 
-    /// What its files are read by, as a commit's are. No commit may have this id.
+    /// Gives what its files are read by, as a commit's are. No commit may have this id.
     pub fn snapshot(self) -> CommitId {
         CommitId(self.0)
     }

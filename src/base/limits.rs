@@ -12,24 +12,24 @@ pub const SCOPES_PER_GRANT: usize = 256;
 pub const ROOM_MEMBERS: usize = 1024;
 pub const REQUIRED_APPROVALS: usize = 100;
 pub const REQUIRED_CHECKS: usize = 64;
-/// Approvals and check results on one proposal.
+/// One proposal takes this many approvals and check results.
 pub const VERDICTS: usize = 1024;
-/// The end of a check's output that is kept.
+/// This much of the end of a check's output is kept.
 pub const CHECK_OUTPUT_BYTES: usize = 16 << 10;
-/// In one ignore file.
+/// This is the limit for one ignore file.
 pub const IGNORE_RULES: usize = 200_000;
 pub const CONFIG_BYTES: usize = 1 << 20;
 const RECORD_BYTES: usize = 16 << 20;
 /// A commit's record and the stat cache name every path.
 const LONG_RECORD_BYTES: usize = 1 << 30;
 pub const REQUEST_BYTES: usize = 32 << 20;
-/// Strings, lists and objects in one request to a service.
+/// One request to a service may hold this many strings, lists and objects.
 pub const REQUEST_VALUES: usize = 600_000;
 /// A service gives a longer list in pages of about this size.
 pub const PAGE_BYTES: usize = 2 << 20;
-/// In one `check_changes`.
+/// This is the limit for one `check_changes`.
 pub const CHECKED_CHANGES: usize = 4096;
-/// The ignore files above one directory that an agent may not read itself.
+/// This bounds the ignore files above one directory that an agent may not read itself.
 pub const HIDDEN_RULE_BYTES: usize = 4 << 20;
 /// Larger files count as binary in a merge or a diff.
 pub const TEXT_BYTES: u64 = 32 << 20;
@@ -50,9 +50,11 @@ pub fn check_record(key: &str, bytes: u64) -> Result<()> {
 /// Refuses what is plainly too much, before any of it is copied. Each path comes with whether it is there afterwards.
 pub fn check_changes<'a>(paths: impl ExactSizeIterator<Item = (&'a [u8], bool)>) -> Result<()> {
     check("paths in one commit", paths.len(), COMMIT_PATHS)?;
-    let (mut entries, may_be_over) =
-        (std::collections::HashMap::<&[u8], usize>::new(), paths.len() > DIRECTORY_ENTRIES);
-    for (path, _) in paths.take_while(|_| may_be_over).filter(|(_, stays)| *stays) {
+    if paths.len() <= DIRECTORY_ENTRIES {
+        return Ok(());
+    }
+    let mut entries = std::collections::HashMap::<&[u8], usize>::new();
+    for (path, _) in paths.filter(|(_, stays)| *stays) {
         *entries.entry(&path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]).or_default() += 1;
     }
     check("entries in one directory", entries.into_values().max().unwrap_or(0), DIRECTORY_ENTRIES)

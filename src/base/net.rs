@@ -13,19 +13,23 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(threads).enable_all().build().expect("the async runtime starts")
 });
 
-/// Also readies TLS.
+/// Starts the runtime if need be, and readies TLS.
 pub fn runtime() -> &'static Runtime {
     &RUNTIME
 }
 
-/// For plain threads and blocking tasks, never for async code.
+/// Blocks on `work`. This is for plain threads and blocking tasks, never for async code.
 pub fn wait<T>(work: impl Future<Output = T>) -> T {
     runtime().handle().block_on(work)
 }
 
-/// An error with the causes behind it, which network libraries keep out of their own message.
+/// Describes an error with the causes behind it, which network libraries keep out of their own message.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
-    std::iter::successors(error.source(), |cause| cause.source()).fold(error.to_string(), |text, cause| {
-        if text.contains(&cause.to_string()) { text } else { format!("{text}: {cause}") }
-    })
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        if !text.contains(&cause.to_string()) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }

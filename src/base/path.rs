@@ -38,7 +38,8 @@ impl RepoPath {
         }
     }
 
-    /// For asking where a local path lies: one that is not UTF-8 is still inside or outside a scope or a directory.
+    /// This is for asking where a local path lies: one that is not UTF-8 is still inside or outside a scope or a
+    /// directory.
     pub fn lossy(bytes: &[u8]) -> Self {
         String::from_utf8_lossy(bytes).parse().unwrap_or_default()
     }
@@ -68,13 +69,13 @@ impl RepoPath {
         self.segments().next_back().unwrap_or_default()
     }
 
-    /// Whether this is `ancestor` or lies beneath it.
+    /// Says whether this is `ancestor` or lies beneath it.
     pub fn is_within(&self, ancestor: &Self) -> bool {
         ancestor.is_root()
             || self.0.strip_prefix(&ancestor.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// At a cost that follows its depth, however many `tops` there are.
+    /// Says whether this is within one of `tops`, at a cost that follows its depth and not their number.
     pub fn is_within_any(&self, tops: &HashSet<&Self>) -> bool {
         tops.contains(self) || self.ancestors().chain([Self::root()]).any(|above| tops.contains(&above))
     }
@@ -83,7 +84,7 @@ impl RepoPath {
         self != ancestor && self.is_within(ancestor)
     }
 
-    /// The directories that lead here, outermost first, without the root.
+    /// Gives the directories that lead here, outermost first, without the root.
     pub fn ancestors(&self) -> impl Iterator<Item = Self> {
         self.0.match_indices('/').map(|(end, _)| Self(self.0[..end].to_owned()))
     }
@@ -117,7 +118,7 @@ impl RepoPath {
     }
 }
 
-/// The directory, which is "" at the top, and the name.
+/// Gives the directory, which is "" at the top, and the name.
 pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }

@@ -39,12 +39,12 @@ pub fn printable(bytes: impl AsRef<[u8]>) -> String {
     out
 }
 
-/// "1 path", "2 paths".
+/// Gives a number with its noun, as in "1 path" or "2 paths".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// The first few of `items`, for an error message.
+/// Gives the first few of `items`, for an error message.
 pub fn some_of<T: std::fmt::Display>(items: &[T]) -> String {
     const SHOWN: usize = 5;
     let shown: Vec<String> = items.iter().take(SHOWN).map(|item| format!("`{item}`")).collect();

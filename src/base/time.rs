@@ -14,7 +14,7 @@ pub fn now() -> Millis {
     Timestamp::now().as_millisecond()
 }
 
-/// A local date and time, to the second.
+/// Gives a local date and time, to the second.
 pub fn display(at: Millis) -> String {
     match Timestamp::from_millisecond(at) {
         Ok(at) => at.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string(),

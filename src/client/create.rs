@@ -8,7 +8,7 @@ use super::{Client, Draft};
 use crate::api::{
     Backing, BeginCreate, EndCreate, GetReadScope, Landed, NewFs, StageDrift, StagedDrift, check_summary,
 };
-use crate::authority::commit::PLANTED;
+use crate::authority::commit::REPOSITORY_PATHS;
 use crate::authority::governance::owner_grant;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
@@ -21,7 +21,7 @@ use crate::{RepoPath, Result};
 
 #[derive(Default)]
 pub struct Imported {
-    /// `None` if there was nothing to commit.
+    /// This is `None` if there was nothing to commit.
     pub landed: Option<Landed>,
     pub left_out: Vec<LeftOut>,
 }
@@ -53,14 +53,17 @@ impl Client {
             }
             None => Ok(Imported::default()),
         };
-        let failure = |imported: &Imported| imported.landed.as_ref()?.failure.clone();
-        let imported = imported
-            .and_then(|it| failure(&it).map_or(Ok(it), |error| Err(error.next("fix the cause and create it again"))));
+        let imported = imported.and_then(|imported| match imported.landed.as_ref().and_then(|it| it.failure.clone()) {
+            Some(error) => Err(error.next("fix the cause and create it again")),
+            None => Ok(imported),
+        });
         failpoint("create.imported");
-        let charter = Charter::new(&definition.record, definition.notary_key, self.login.key.public());
+        let charter = Charter::new(&definition.record, definition.seal_key, self.login.key.public());
         let signature = imported.is_ok().then(|| self.login.key.sign(Domain::Charter, &charter));
         let ended = self.call(EndCreate { fs, signature });
-        imported.and_then(|imported| ended.map(|()| (created, imported)))
+        let imported = imported?;
+        ended?;
+        Ok((created, imported))
     }
 
     /// What would make a repository that runs commands is left out and named, so that it does not block the rest.
@@ -76,7 +79,7 @@ impl Client {
             let draft = Draft { staging, base: None, summary: &summary, changes, rebase: false, adopt: false };
             self.submit_any(draft, left_out, progress)
         };
-        import_without(&[]).or_else(|error| match error.detail(PLANTED).map(Vec::<RepoPath>::deserialize) {
+        import_without(&[]).or_else(|error| match error.detail(REPOSITORY_PATHS).map(Vec::<RepoPath>::deserialize) {
             Some(Ok(planted)) => import_without(&planted),
             _ => Err(error),
         })
@@ -111,13 +114,14 @@ impl Client {
         self.home.dir().join(format!("agentfs/ignored/{fs}.json"))
     }
 
-    /// What the last adoption ignored. A commit may have changed the rules since, and must not lay a secret open by that.
+    /// Gives what the last adoption ignored. A commit may have changed the rules since, and must not lay a secret open
+    /// by that.
     pub fn last_ignored(&self, fs: FsId) -> Result<Vec<RepoPath>> {
         Ok(disk::read_json(&self.ignored_file(fs))?.map_or_else(Vec::new, |it: Ignored| it.paths))
     }
 
     fn submit_any(&self, draft: Draft<'_>, left_out: Vec<LeftOut>, progress: Progress<'_>) -> Result<Imported> {
-        let landed = (!draft.changes.is_empty()).then(|| self.submit(draft, progress)).transpose()?;
+        let landed = if draft.changes.is_empty() { None } else { Some(self.submit(draft, progress)?) };
         Ok(Imported { landed, left_out })
     }
 }

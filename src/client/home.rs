@@ -47,7 +47,7 @@ impl Login {
 }
 
 impl Home {
-    /// `SECTION_HOME`, or else `section` in the XDG data directory.
+    /// Opens `SECTION_HOME`, or else `section` in the XDG data directory.
     pub fn locate() -> Result<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let data = || {
@@ -70,7 +70,7 @@ impl Home {
         &self.0
     }
 
-    /// The record that `file_of` names for each entry of a directory of the home.
+    /// Gives the record that `file_of` names for each entry of a directory of the home.
     pub(super) fn read_all<T: DeserializeOwned>(
         &self,
         dir: &str,
@@ -79,7 +79,9 @@ impl Home {
         let dir = self.0.join(dir);
         let mut records = Vec::new();
         for entry in if_exists(std::fs::read_dir(&dir)).at(&dir)?.into_iter().flatten() {
-            records.extend(file_of(entry.at(&dir)?.path()).map(|file| disk::read_json(&file)).transpose()?.flatten());
+            if let Some(file) = file_of(entry.at(&dir)?.path()) {
+                records.extend(disk::read_json(&file)?);
+            }
         }
         Ok(records)
     }
@@ -100,7 +102,7 @@ impl Home {
         self.login_file(installation).with_extension("credential")
     }
 
-    /// The logins to the configured authority, earliest first.
+    /// Gives the logins to the configured authority, earliest first.
     pub fn logins(&self, config: &Config) -> Result<Vec<Login>> {
         let mut logins: Vec<Login> =
             self.read_all("installations", |file| (file.extension()? == "json").then_some(file))?;
@@ -112,9 +114,12 @@ impl Home {
     /// A login that has ended is found too, so that its working copies can still be exported.
     pub fn login_of(&self, installation: InstallationId) -> Result<Login> {
         let file = self.login_file(installation);
-        let mut kinds = ["json", "run", "ended"].into_iter();
-        let login = kinds.find_map(|kind| disk::read_json(&file.with_extension(kind)).transpose()).transpose()?;
-        login.ok_or_else(|| Error::new(Code::UnknownAgent, format!("the login {installation} is gone from this home")))
+        for kind in ["json", "run", "ended"] {
+            if let Some(login) = disk::read_json(&file.with_extension(kind))? {
+                return Ok(login);
+            }
+        }
+        Err(Error::new(Code::UnknownAgent, format!("the login {installation} is gone from this home")))
     }
 
     pub(super) fn keep_run_login(
@@ -130,11 +135,13 @@ impl Home {
     }
 
     pub(super) fn forget_run_login(&self, run: InstallationId) -> Result<()> {
-        let files = [self.login_file(run).with_extension("run"), self.credential_file(run)];
-        files.iter().try_for_each(|file| if_exists(std::fs::remove_file(file)).map(drop).at(file))
+        for file in [self.login_file(run).with_extension("run"), self.credential_file(run)] {
+            if_exists(std::fs::remove_file(&file)).at(&file)?;
+        }
+        Ok(())
     }
 
-    /// The named agent's login, or else the first.
+    /// Gives the named agent's login, or else the first.
     pub fn find_login(&self, config: &Config, agent: Option<&str>) -> Result<Login> {
         let found = self.logins(config)?.into_iter().find(|login| agent.is_none_or(|word| login.is_called(word)));
         found.ok_or_else(|| {
@@ -182,6 +189,7 @@ impl Home {
             token,
             key,
         };
-        disk::write_json(&self.login_file(installation_id), &login).map(|()| login)
+        disk::write_json(&self.login_file(installation_id), &login)?;
+        Ok(login)
     }
 }

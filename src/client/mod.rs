@@ -36,8 +36,9 @@ use crate::{Code, Error, Result};
 
 pub use self::create::Imported;
 
-/// Between tries at a service that did not answer.
+/// The client waits this long between tries at a service that did not answer.
 const PAUSE: Duration = Duration::from_millis(300);
+const UPLOAD_ATTEMPTS: usize = 3;
 
 #[derive(Clone)]
 enum Route {
@@ -52,7 +53,7 @@ pub struct Client {
     pub home: Home,
     pub login: Login,
     pub control_dir: PathBuf,
-    /// Set for a remote authority: its address, and how much a working copy may cache.
+    /// For a remote authority, this holds its address and how much a working copy may cache.
     pub remote: Option<(String, u64)>,
 }
 
@@ -67,7 +68,7 @@ pub struct Draft<'a> {
     pub adopt: bool,
 }
 
-/// Needs no login.
+/// Checks that the authority answers. This needs no login.
 pub fn check_authority(config: Config) -> Result<()> {
     let Some(endpoint) = &config.endpoint else { return Authority::open(config)?.check_health() };
     match remote::Http::new(endpoint)?.call_anonymously::<()>(wire::ISSUE_CREDENTIAL, (), None) {
@@ -133,7 +134,9 @@ impl Client {
 
     /// From here on, calls about `fs` are held to the room's floor.
     pub fn enter_room(&mut self, fs: FsId, room: Option<String>) -> Result<()> {
-        room.iter().try_for_each(|room| check_name("room", room))?;
+        if let Some(room) = &room {
+            check_name("room", room)?;
+        }
         self.caller.room = room.map(|room| (fs, room));
         Ok(())
     }
@@ -165,7 +168,7 @@ impl Client {
         }
     }
 
-    /// Like `call`, but tries even a service that has been silent, which is how its return is noticed.
+    /// Works like `call`, but tries even a service that has been silent, which is how its return is noticed.
     pub fn probe<C: Method + Handler>(&self, call: C) -> Result<C::Reply> {
         match &self.route {
             Route::Embedded(_) => self.call(call),
@@ -175,7 +178,7 @@ impl Client {
         }
     }
 
-    /// The bytes of each range, which must lie within its file.
+    /// Hands `each` the bytes of each range, which must lie within its file.
     pub fn read_ranges(
         &self,
         fs: FsId,
@@ -186,11 +189,17 @@ impl Client {
         match &self.route {
             Route::Embedded(authority) => {
                 let mut parts = request.open(&self.context(authority, NO_PROGRESS))?;
-                lengths.into_iter().enumerate().try_for_each(|(index, len)| each(index, parts.bytes(len)?))
+                for (index, len) in lengths.into_iter().enumerate() {
+                    each(index, parts.bytes(len)?)?;
+                }
+                Ok(())
             }
             Route::Remote(remote) => self.ask(remote, || {
                 let mut incoming = remote.request(wire::CONTENT, &self.caller, &request)?;
-                lengths.into_iter().enumerate().try_for_each(|(index, len)| each(index, incoming.exactly(len)?))
+                for (index, len) in lengths.into_iter().enumerate() {
+                    each(index, incoming.exactly(len)?)?;
+                }
+                Ok(())
             }),
         }
     }
@@ -204,7 +213,7 @@ impl Client {
         Ok(found)
     }
 
-    /// The whole of a file that is known to be small enough to hold.
+    /// Gives the whole of a file that is known to be small enough to hold.
     pub fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>> {
         self.read_range(fs, at.clone(), 0, size)
     }
@@ -219,7 +228,7 @@ impl Client {
         Ok(())
     }
 
-    /// A range of a URL that the authority has signed.
+    /// Gives a range of a URL that the authority has signed.
     pub fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
         match &self.route {
             Route::Remote(remote) => remote.download(url, offset, len),
@@ -249,7 +258,8 @@ impl Client {
         }
     }
 
-    /// Goes on for ever. A service that goes away is waited for, and nothing is missed or repeated.
+    /// Hands `each` every event after `cursor`, for ever. A service that goes away is waited for, and nothing is missed
+    /// or repeated.
     pub fn follow(&self, fs: FsId, mut cursor: Cursor, each: &mut dyn FnMut(&Event) -> Result<()>) -> Result<()> {
         self.replay(fs, &mut cursor, u64::MAX, false, each)?;
         match &self.route {
@@ -274,9 +284,12 @@ impl Client {
                     }
                     Ok(())
                 };
-                listen().or_else(
-                    |error: Error| if error.code() == Code::ServiceUnavailable { Ok(()) } else { Err(error) },
-                )?;
+                let outcome: Result<()> = listen();
+                if let Err(error) = outcome
+                    && error.code() != Code::ServiceUnavailable
+                {
+                    return Err(error);
+                }
                 std::thread::sleep(PAUSE);
             },
         }
@@ -329,13 +342,15 @@ impl Client {
             })
         };
         let send = || remote.upload(route, &self.caller, &body)?.answer();
-        (0..2).fold(send(), |outcome, _| match outcome {
-            Err(error) if error.code() == Code::ServiceUnavailable && remote.check_not_stalled().is_ok() => {
-                std::thread::sleep(PAUSE);
-                send()
+        for _ in 1..UPLOAD_ATTEMPTS {
+            match send() {
+                Err(error) if error.code() == Code::ServiceUnavailable && remote.check_not_stalled().is_ok() => {
+                    std::thread::sleep(PAUSE)
+                }
+                outcome => return outcome,
             }
-            settled => settled,
-        })
+        }
+        send()
     }
 
     /// Plans a change to the grants and, unless it is a dry run, signs and stores it.
@@ -352,7 +367,8 @@ impl Client {
             match self.call(ApplyChange { change, signatures }) {
                 // Another manager took these generations first.
                 Err(error) if error.code() == Code::MetadataWriteConflict && attempt < ATTEMPTS => attempt += 1,
-                outcome => return outcome.map(|()| plan),
+                Err(error) => return Err(error),
+                Ok(()) => return Ok(plan),
             }
         }
     }

@@ -40,7 +40,7 @@ pub struct MountRecord {
     pub room: Option<String>,
     /// Makes it a read-only view of this commit.
     pub at: Option<CommitId>,
-    /// Where it is attached, or last was.
+    /// This is where it is attached, or last was.
     pub local_root: PathBuf,
     pub attached: bool,
     #[serde(default)]
@@ -60,7 +60,7 @@ impl MountRecord {
         MountId(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())
     }
 
-    /// Whether `word` is its FS's name or id.
+    /// Says whether `word` is its FS's name or id.
     pub fn is_of(&self, word: &str) -> bool {
         self.fs_name == word || self.fs_id.to_string() == word
     }
@@ -81,7 +81,7 @@ impl MountRecord {
         disk::write_json(&self.state_dir(home).join(RECORD), self)
     }
 
-    /// A client with this working copy's identity and room.
+    /// Gives a client with this working copy's identity and room.
     pub fn connect(&self, home: &Home) -> Result<Client> {
         self.connect_as(home, None)
     }
@@ -91,7 +91,8 @@ impl MountRecord {
         let own_seat = self.acting_as.map(|seat| seat.to_string());
         let (config, login) = (Config::load(home.dir(), self.config.as_deref())?, home.login_of(self.installation_id)?);
         let mut client = Client::connect(home.clone(), config, login, seat.or(own_seat.as_deref()))?;
-        client.enter_room(self.fs_id, self.room.clone()).map(|()| client)
+        client.enter_room(self.fs_id, self.room.clone())?;
+        Ok(client)
     }
 }
 

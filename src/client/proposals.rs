@@ -1,9 +1,11 @@
 //! The steps of a review that need this agent's signature.
 
 use super::{Client, Draft, Route};
-use crate::api::{Landed, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose, SubmitVerdict};
+use crate::api::{
+    Landed, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose, SubmitVerdict, check_open,
+    proposal_outside_scope,
+};
 use crate::authority::Handler;
-use crate::base::hash::Hash;
 use crate::base::ids::{CommitId, FsId};
 use crate::policy::review::{Finding, SignedVerdict, Verdict};
 use crate::policy::signing::Domain;
@@ -26,7 +28,7 @@ impl Client {
         }
     }
 
-    /// Newest first.
+    /// Lists the proposals, newest first.
     pub fn proposals(&self, fs: FsId, all: bool) -> Result<Vec<ProposalView>> {
         let mut found: Vec<ProposalView> = Vec::new();
         loop {
@@ -39,8 +41,11 @@ impl Client {
 
     /// `output` goes with a check's result.
     pub fn judge(&self, seen: &ProposalView, finding: Finding, output: String) -> Result<ProposalView> {
-        // One who was not shown the hash cannot see the whole proposal, and is refused for that.
-        let changes_hash = seen.changes_hash.unwrap_or(Hash([0; 32]));
+        // The authority withholds the hash from one who cannot see the whole proposal, so there is nothing to sign.
+        let Some(changes_hash) = seen.changes_hash else {
+            check_open(seen.proposal_id, seen.state)?;
+            return Err(proposal_outside_scope(seen.proposal_id));
+        };
         let verdict = Verdict {
             fs_id: seen.fs_id,
             proposal_id: seen.proposal_id,
@@ -62,9 +67,12 @@ impl Client {
             let signature = self.login.key.sign(Domain::Commit, &authorship);
             self.call(Merge { fs, proposal: proposal_id, commit, changes_hash, signature })
         };
-        (1..MERGE_ATTEMPTS).fold(attempt(), |outcome, _| match outcome {
-            Err(error) if error.code() == Code::StaleBase => attempt(),
-            settled => settled,
-        })
+        for _ in 1..MERGE_ATTEMPTS {
+            match attempt() {
+                Err(error) if error.code() == Code::StaleBase => {}
+                outcome => return outcome,
+            }
+        }
+        attempt()
     }
 }

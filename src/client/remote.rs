@@ -23,16 +23,16 @@ use crate::records::SchemaVersion;
 use crate::wire::{self, Answer, Rpc};
 use crate::{Code, Error, Result};
 
-/// Several heartbeats.
+/// A service that is silent for this long has missed several heartbeats.
 const SILENCE: Duration = Duration::from_secs(10);
-/// How long a request is sent again while the service says that its sender has too much under way.
-const BUSY_PATIENCE: Duration = Duration::from_secs(90);
+/// A request is sent again for this long while the service says that its sender has too much under way.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(90);
 const UPLOAD_PART: usize = 256 << 10;
 
 pub struct Http {
     client: reqwest::Client,
     url: Url,
-    /// Set while the last thing heard from the service was a timeout.
+    /// This is set while the last thing heard from the service was a timeout.
     stalled: AtomicBool,
 }
 
@@ -67,7 +67,7 @@ impl Http {
     }
 
     /// `moved` counts what is being sent meanwhile, which is a sign of life too.
-    fn patiently<T>(&self, work: impl Future<Output = reqwest::Result<T>>, moved: &AtomicU64) -> Result<T> {
+    fn until_silent<T>(&self, work: impl Future<Output = reqwest::Result<T>>, moved: &AtomicU64) -> Result<T> {
         let mut work = std::pin::pin!(work);
         loop {
             let before = moved.load(Ordering::Relaxed);
@@ -91,7 +91,7 @@ impl Http {
     }
 
     fn send(&self, request: RequestBuilder, moved: &AtomicU64) -> Result<Incoming<'_>> {
-        let response = self.patiently(async { request.send().await }, moved)?;
+        let response = self.until_silent(async { request.send().await }, moved)?;
         let (status, incoming) = (response.status(), |response| Incoming { http: self, response, part: Bytes::new() });
         if status.is_success() {
             return Ok(incoming(response));
@@ -102,15 +102,17 @@ impl Http {
         }
     }
 
-    /// For the methods that come before a credential.
+    /// Calls one of the methods that come before a credential.
     pub fn call_anonymously<T: DeserializeOwned>(
         &self,
         method: &str,
         params: impl Serialize,
         login: Option<&Login>,
     ) -> Result<T> {
-        let request =
-            login.into_iter().fold(self.post(wire::RPC), |request, login| identify(request, login, &login.token));
+        let mut request = self.post(wire::RPC);
+        if let Some(login) = login {
+            request = identify(request, login, &login.token);
+        }
         self.send(request.body(encode(&Rpc { method: method.to_owned(), params })?), &AtomicU64::new(0))?.answer()
     }
 }
@@ -147,9 +149,10 @@ impl Incoming<'_> {
         let mut bytes = Vec::with_capacity(len as usize);
         while (bytes.len() as u64) < len {
             let (http, wanted) = (self.http, len as usize - bytes.len());
-            let part = Some(self.fill_buf().doing("reading content")?)
-                .filter(|part| !part.is_empty())
-                .ok_or_else(|| http.unavailable("its answer broke off"))?;
+            let part = self.fill_buf().doing("reading content")?;
+            if part.is_empty() {
+                return Err(http.unavailable("its answer broke off"));
+            }
             let taken = wanted.min(part.len());
             bytes.extend_from_slice(&part[..taken]);
             self.consume(taken);
@@ -161,7 +164,7 @@ impl Incoming<'_> {
 impl BufRead for Incoming<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.part.is_empty() {
-            let Some(part) = self.http.patiently(self.response.chunk(), &AtomicU64::new(0))? else { break };
+            let Some(part) = self.http.until_silent(self.response.chunk(), &AtomicU64::new(0))? else { break };
             self.part = part;
         }
         Ok(&self.part)
@@ -189,7 +192,7 @@ struct HeldCredential {
 pub struct Remote {
     http: Http,
     login: Login,
-    /// Shared by the commands of one installation, so that each need not ask for its own.
+    /// The commands of one installation share this file, so that each need not ask for its own credential.
     credential_file: PathBuf,
     credential: Mutex<Option<HeldCredential>>,
 }
@@ -226,12 +229,12 @@ impl Remote {
         let attempt = |token: String| {
             let moved = Arc::default();
             let mut request = identify(self.http.post(route), &self.login, &token).body(body(&moved));
-            request =
-                caller.acting_as.iter().fold(request, |request, seat| request.header(wire::ACT_AS, seat.to_string()));
-            request = caller
-                .room
-                .iter()
-                .fold(request, |request, (fs, room)| request.header(wire::ROOM, format!("{fs}/{room}")));
+            if let Some(seat) = caller.acting_as {
+                request = request.header(wire::ACT_AS, seat.to_string());
+            }
+            if let Some((fs, room)) = &caller.room {
+                request = request.header(wire::ROOM, format!("{fs}/{room}"));
+            }
             self.http.send(request, &moved)
         };
         let began = Instant::now();
@@ -244,7 +247,7 @@ impl Remote {
             };
             // A mount that is told to slow down does so, and fails no file operation for it.
             match outcome.as_ref().err().and_then(|error| error.detail(wire::RETRY_AFTER)?.as_u64()) {
-                Some(wait) if began.elapsed() < BUSY_PATIENCE => {
+                Some(wait) if began.elapsed() < BUSY_TIMEOUT => {
                     std::thread::sleep(Duration::from_millis(wait).min(SILENCE))
                 }
                 _ => return outcome,
@@ -262,14 +265,15 @@ impl Remote {
             let ((send, receive), write, moved) = (tokio::sync::mpsc::channel(2), upload(), moved.clone());
             std::thread::spawn(move || {
                 let mut out = io::BufWriter::with_capacity(UPLOAD_PART, Outgoing { send: send.clone(), moved });
-                // Failing the body is what tells the service that it is not whole. A request that is over needs no telling.
+                // Failing the body is what tells the service that it is not whole. A request that is over needs no
+                // telling.
                 let _ = write(&mut out).and_then(|()| out.flush()).map_err(|error| send.blocking_send(Err(error)));
             });
             Body::wrap_stream(tokio_stream::wrappers::ReceiverStream::new(receive))
         })
     }
 
-    /// A range of a presigned URL. The service's credential is not sent there.
+    /// Reads a range of a presigned URL. The service's credential is not sent there.
     pub fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
         let direct =
             Http { client: self.http.client.clone(), url: self.http.url.clone(), stalled: AtomicBool::new(false) };
@@ -289,7 +293,8 @@ struct Outgoing {
 impl Write for Outgoing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.moved.fetch_add(1, Ordering::Relaxed);
-        self.send.blocking_send(Ok(bytes.to_vec())).map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.send.blocking_send(Ok(bytes.to_vec())).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -41,7 +41,7 @@ pub struct Run {
     /// It holds nobody's work, only a proposal under check.
     #[serde(default)]
     pub is_check: bool,
-    /// Its latest. The run stays until that is merged, so that it can be revised.
+    /// This is the run's latest proposal. The run stays until that is merged, so that it can be revised.
     #[serde(default)]
     pub proposal: Option<ProposalId>,
 }
@@ -62,7 +62,7 @@ impl Home {
         disk::read_json(&self.run_dir(name).join(RECORD))
     }
 
-    /// Held by the one command that is using a run. It need not exist yet.
+    /// Takes the lock that the one command using a run holds. The run need not exist yet.
     pub fn claim_run(&self, name: &str) -> Result<File> {
         check_name("run", name)?;
         let dir = self.run_dir(name);
@@ -100,7 +100,8 @@ impl Client {
             proposal: None,
         };
         self.home.keep_run_login(&self.login, registered, token, key)?;
-        run.save(&self.home).map(|()| run)
+        run.save(&self.home)?;
+        Ok(run)
     }
 }
 
@@ -117,7 +118,8 @@ impl Run {
         let config = Config::load(home.dir(), self.config.as_deref())?;
         let seat = self.acting_as.map(|seat| seat.to_string());
         let mut client = Client::connect(home.clone(), config, home.login_of(login)?, seat.as_deref())?;
-        client.enter_room(self.fs_id, self.room.clone()).map(|()| client)
+        client.enter_room(self.fs_id, self.room.clone())?;
+        Ok(client)
     }
 
     pub fn connect(&self, home: &Home) -> Result<Client> {
@@ -133,10 +135,11 @@ impl Run {
         starter.call(RenewRun { run: self.installation_id, bounds })
     }
 
-    /// If this cannot be said, the rights lapse by themselves.
+    /// If the authority cannot be told, the rights lapse by themselves.
     pub fn revoke_rights(&self, starter: &Client) {
-        let taken = starter.call(RenewRun { run: self.installation_id, bounds: None });
-        taken.unwrap_or_else(|error| tracing::debug!("the run's rights stand until they lapse: {error}"));
+        if let Err(error) = starter.call(RenewRun { run: self.installation_id, bounds: None }) {
+            tracing::debug!("the run's rights stand until they lapse: {error}");
+        }
     }
 
     pub fn working_copy(&self, home: &Home) -> Result<Option<MountRecord>> {
@@ -145,7 +148,9 @@ impl Run {
 
     /// Its working copy must be detached.
     pub fn remove(&self, home: &Home) -> Result<()> {
-        self.working_copy(home)?.map_or(Ok(()), |copy| disk::remove_tree(&copy.state_dir(home)))?;
+        if let Some(copy) = self.working_copy(home)? {
+            disk::remove_tree(&copy.state_dir(home))?;
+        }
         disk::remove_tree(&home.run_dir(&self.name))?;
         home.forget_run_login(self.installation_id)
     }

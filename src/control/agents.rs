@@ -12,7 +12,7 @@ use crate::policy::run::Bounds;
 use crate::policy::signing::PublicKey;
 use crate::{Code, Error, Result};
 
-/// How long a binding stays on record after it has ended.
+/// A binding stays on record for this long after it has ended.
 const BINDING_MEMORY: Millis = 30 * 24 * 60 * 60 * 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -65,7 +65,7 @@ pub fn unknown_agent(word: &str) -> Error {
 }
 
 impl Tx<'_> {
-    /// By id, or by name in any letter case.
+    /// Finds an agent by id, or by name in any letter case.
     pub fn find_agent(&self, word: &str) -> Result<Option<Agent>> {
         self.one(
             "SELECT body FROM agents WHERE agent_id = ?1 OR name_key = ?1",
@@ -136,11 +136,11 @@ impl Tx<'_> {
         self.change("INSERT INTO invites VALUES (?1, ?2, ?3)", values![token, agent, expires_at_ms])
     }
 
-    /// Uses an invite up, and says whether it was good for that agent.
     pub fn has_invite(&self, token: Hash) -> Result<bool> {
         Ok(self.one("SELECT agent_id FROM invites WHERE token_hash = ?1", values![token], |_| Ok(()))?.is_some())
     }
 
+    /// Uses an invite up, and says whether it was good for that agent.
     pub fn redeem_invite(&self, token: Hash, agent: AgentId, now: Millis) -> Result<bool> {
         let redeem = "DELETE FROM invites WHERE token_hash = ?1 AND agent_id = ?2 AND expires_at_ms > ?3";
         Ok(self.0.execute(redeem, values![token, agent, now])? == 1)

@@ -24,7 +24,7 @@ impl Tx<'_> {
         self.fs(fs)?.head.map(|id| self.commit(fs, id)).transpose()
     }
 
-    /// Newest first, from `height` down.
+    /// Lists commits newest first, from `height` down.
     pub fn commits_from(&self, fs: FsId, height: u64, by: Option<AgentId>, limit: u64) -> Result<Vec<Commit>> {
         let select = |filter| {
             format!("SELECT body FROM commits WHERE fs_id = ?1 AND height <= ?2 {filter} ORDER BY height DESC LIMIT ?3")
@@ -35,7 +35,7 @@ impl Tx<'_> {
         }
     }
 
-    /// At most two, which is enough to tell that a prefix is ambiguous.
+    /// Gives at most two, which is enough to tell that a prefix is ambiguous.
     pub fn commits_with_prefix(&self, fs: FsId, prefix: &str) -> Result<Vec<Commit>> {
         // The cast keeps the planner on the id's index, and off the one that would scan the FS's whole history.
         self.all(
@@ -85,7 +85,7 @@ impl Tx<'_> {
         self.change("DELETE FROM attempts WHERE token = ?1", values![token])
     }
 
-    /// The commits that some writer may still be writing out.
+    /// Gives the commits that some writer may still be writing out.
     pub fn open_attempts(&self, fs: FsId) -> Result<Vec<CommitId>> {
         self.all("SELECT DISTINCT commit_id FROM attempts WHERE fs_id = ?1", values![fs], |row| row.id(0))
     }

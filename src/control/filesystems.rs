@@ -12,17 +12,19 @@ use crate::records::{CharterRecord, FsRecord};
 use crate::source::Location;
 use crate::{Code, Error, Result};
 
-/// What never changes.
+/// The facts about an FS that never change.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FsDefinition {
     pub record: FsRecord,
     pub profile: String,
     pub location: Location,
-    pub notary_key: PublicKey,
+    /// This key verifies the seal on each record.
+    #[serde(rename = "notary_key")]
+    pub seal_key: PublicKey,
 }
 
 impl FsDefinition {
-    /// Unique, where an FS's own name is unique only within its profile.
+    /// This name is unique, whereas an FS's own name is unique only within its profile.
     pub fn source_name(&self) -> String {
         format!("{}:{}", self.profile, self.record.name)
     }
@@ -31,10 +33,10 @@ impl FsDefinition {
 #[derive(Clone, Debug)]
 pub struct FsRow {
     pub definition: FsDefinition,
-    /// False until its creation is complete. Until then it is listed nowhere.
+    /// This is false until its creation is complete. Until then it is listed nowhere.
     pub ready: bool,
     pub generation: Generation,
-    /// 0 until the owner sets review rules.
+    /// This is 0 until the owner sets review rules.
     pub rules_generation: Generation,
     pub last_seq: u64,
     pub mirrored_seq: u64,
@@ -69,14 +71,14 @@ impl Tx<'_> {
         self.all(&format!("{SELECT} ORDER BY source_name"), &[], read)
     }
 
-    pub fn insert_fs(&self, definition: &FsDefinition, notary: &PrivateKey) -> Result<()> {
+    pub fn insert_fs(&self, definition: &FsDefinition, signing_key: &PrivateKey) -> Result<()> {
         self.change(
             "INSERT INTO filesystems (fs_id, source_name, notary, body) VALUES (?1, ?2, ?3, ?4)",
-            values![definition.record.fs_id, definition.source_name(), Json(notary), Json(definition)],
+            values![definition.record.fs_id, definition.source_name(), Json(signing_key), Json(definition)],
         )
     }
 
-    pub fn notary(&self, fs: FsId) -> Result<PrivateKey> {
+    pub fn signing_key(&self, fs: FsId) -> Result<PrivateKey> {
         self.one("SELECT notary FROM filesystems WHERE fs_id = ?1", values![fs], Row::body)?
             .ok_or_else(|| unknown_fs(fs))
     }
@@ -97,9 +99,10 @@ impl Tx<'_> {
         if self.0.execute("DELETE FROM filesystems WHERE fs_id = ?1 AND ready = 0", values![fs])? == 0 {
             return Ok(());
         }
-        ["commits", "proposals", "events", "policy_records", "attempts"]
-            .iter()
-            .try_for_each(|table| self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs]))
+        for table in ["commits", "proposals", "events", "policy_records", "attempts"] {
+            self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs])?;
+        }
+        Ok(())
     }
 
     /// A profile gets its id when it is first used.

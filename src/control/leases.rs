@@ -29,8 +29,8 @@ fn expiry() -> i64 {
 }
 
 impl Control {
-    /// `None` if another holder kept it for longer than `patience`.
-    pub fn lease(&self, name: String, patience: Duration) -> Result<Option<Lease>> {
+    /// Gives `None` if another holder kept it for longer than `timeout`.
+    pub fn lease(&self, name: String, timeout: Duration) -> Result<Option<Lease>> {
         let (token, began) = (LockToken::random().to_string(), Instant::now());
         let take = "INSERT INTO leases VALUES (?1, ?2, ?3)
                     ON CONFLICT (name) DO UPDATE SET token = ?2, expires_at_ms = ?3 WHERE leases.expires_at_ms < ?4";
@@ -39,7 +39,7 @@ impl Control {
             if self.run(Mode::Hint, |tx| tx.0.execute(take, values![&*name, &*token, expiry(), time::now()]))? == 1 {
                 break asked;
             }
-            if began.elapsed() >= patience {
+            if began.elapsed() >= timeout {
                 return Ok(None);
             }
             std::thread::sleep(RETRY);
@@ -61,7 +61,7 @@ impl Control {
 }
 
 impl Lease {
-    /// True only while nobody else can have taken it, as far as the clocks agree.
+    /// Gives true only while nobody else can have taken it, as far as the clocks agree.
     pub fn is_held(&self) -> bool {
         Instant::now() < *self.held_until.lock()
     }

@@ -53,7 +53,7 @@ pub enum Mode {
     Read,
     /// Serialized with other writers, and durable on return.
     Write,
-    /// Like `Write`, and wakes those who watch this FS.
+    /// This is a `Write` that also wakes those who watch the FS.
     Announce(FsId),
     /// A write that need not be serialized with others, and may be lost with the power.
     Hint,
@@ -74,18 +74,18 @@ pub trait Backend: Send + Sync {
 }
 
 pub struct Wakeups {
-    rung: Receiver<()>,
-    _ringer: Box<dyn Send>,
+    receiver: Receiver<()>,
+    _watcher: Box<dyn Send>,
 }
 
 impl Wakeups {
-    fn new(rung: Receiver<()>, ringer: impl Send + 'static) -> Self {
-        Self { rung, _ringer: Box::new(ringer) }
+    fn new(receiver: Receiver<()>, watcher: impl Send + 'static) -> Self {
+        Self { receiver, _watcher: Box::new(watcher) }
     }
 
-    /// Waits until there may be new events since the last call, and says whether that came before `patience` ran out.
-    pub fn wait(&self, patience: Duration) -> bool {
-        self.rung.recv_timeout(patience).is_ok()
+    /// Waits until there may be new events since the last call, and says whether that came before `timeout` ran out.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        self.receiver.recv_timeout(timeout).is_ok()
     }
 }
 

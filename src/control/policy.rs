@@ -28,7 +28,7 @@ fn read(row: &Row) -> Result<StoredRecord> {
     })
 }
 
-const STANDING: &str = "ends IS NULL AND ended_by IS NULL";
+const UNREVOKED: &str = "ends IS NULL AND ended_by IS NULL";
 
 impl Tx<'_> {
     fn records(&self, filter: &str, values: &[Value]) -> Result<Vec<StoredRecord>> {
@@ -36,10 +36,10 @@ impl Tx<'_> {
         self.all(&format!("{select} WHERE fs_id = ?1 AND {filter}"), values, read)
     }
 
-    /// What has not been revoked, and the last few records whatever they are, which explain a refusal.
+    /// Gives what has not been revoked, and the last few records whatever they are, which explain a refusal.
     pub fn records_about(&self, fs: FsId, subject: Subject) -> Result<Vec<StoredRecord>> {
         let values = values![fs, subject.to_string()];
-        let mut records = self.records(&format!("subject = ?2 AND {STANDING}"), values)?;
+        let mut records = self.records(&format!("subject = ?2 AND {UNREVOKED}"), values)?;
         records.extend(self.records("subject = ?2 ORDER BY generation DESC LIMIT 3", values)?);
         Ok(records)
     }
@@ -48,20 +48,20 @@ impl Tx<'_> {
         Ok(self.records("generation = ?2", values![fs, generation])?.pop())
     }
 
-    /// The latest grant or delegation of that name, revoked or not.
+    /// Gives the latest grant or delegation of that name, revoked or not.
     pub fn record_named(&self, fs: FsId, name: &str) -> Result<Option<StoredRecord>> {
         Ok(self.records("name = ?2 AND confers = 1 ORDER BY generation DESC LIMIT 1", values![fs, name])?.pop())
     }
 
     pub fn unrevoked_from(&self, fs: FsId, principal: AgentId) -> Result<Vec<StoredRecord>> {
-        self.records(&format!("principal = ?2 AND confers = 1 AND {STANDING}"), values![fs, principal])
+        self.records(&format!("principal = ?2 AND confers = 1 AND {UNREVOKED}"), values![fs, principal])
     }
 
     pub fn unrevoked(&self, fs: FsId) -> Result<Vec<StoredRecord>> {
-        self.records(&format!("{STANDING} ORDER BY generation"), values![fs])
+        self.records(&format!("{UNREVOKED} ORDER BY generation"), values![fs])
     }
 
-    /// The highest generation up to `highest` that has no record, or 0.
+    /// Gives the highest generation up to `highest` that has no record, or 0.
     pub fn missing_generation(&self, fs: FsId, highest: Generation) -> Result<Generation> {
         let number = |statement| {
             Ok::<_, Error>(self.one(statement, values![fs, highest], |row| Ok(row.number(0)))?.unwrap_or(0))
@@ -108,8 +108,8 @@ impl Tx<'_> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1 WHERE fs_id = ?1", values![fs])
     }
 
-    /// For what bears on every FS: a new agent may be the one that kept a room closed, and a revoked installation
-    /// may be anywhere.
+    /// This is for what bears on every FS: a new agent may be the one that kept a room closed, and a revoked
+    /// installation may be anywhere.
     pub fn identities_changed(&self) -> Result<()> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1", &[])
     }
@@ -120,7 +120,7 @@ impl Tx<'_> {
         })
     }
 
-    /// By id, or by name in any letter case, with or without its `@`.
+    /// Finds a team by id, or by name in any letter case, with or without its `@`.
     pub fn team(&self, fs: FsId, word: &str) -> Result<TeamId> {
         let wanted = word.trim().trim_start_matches('@');
         let found = self
@@ -132,7 +132,7 @@ impl Tx<'_> {
         })
     }
 
-    /// An agent's name, or a team's with its `@`.
+    /// Gives an agent's name, or a team's with its `@`.
     pub fn subject_name(&self, fs: FsId, subject: Subject) -> Result<String> {
         match subject {
             Subject::Seat(agent) => self.agent_name(agent),
@@ -152,9 +152,10 @@ impl Tx<'_> {
     }
 
     pub fn set_stopped(&self, fs: FsId, agent: AgentId, stopped: bool) -> Result<()> {
-        let statement = match stopped {
-            true => "INSERT INTO stops VALUES (?1, ?2) ON CONFLICT DO NOTHING",
-            false => "DELETE FROM stops WHERE fs_id = ?1 AND agent_id = ?2",
+        let statement = if stopped {
+            "INSERT INTO stops VALUES (?1, ?2) ON CONFLICT DO NOTHING"
+        } else {
+            "DELETE FROM stops WHERE fs_id = ?1 AND agent_id = ?2"
         };
         self.change(statement, values![fs, agent])?;
         self.policy_changed(fs)

@@ -43,7 +43,7 @@ impl Tx<'_> {
         Ok(self.proposals("proposal_id = ?1", values![id])?.pop().filter(|row| row.proposal.fs_id == fs))
     }
 
-    /// By its id or a unique prefix of that, with or without the `prp_`.
+    /// Finds a proposal by its id or a unique prefix of that, with or without the `prp_`.
     pub fn proposal(&self, fs: FsId, word: &str) -> Result<ProposalRow> {
         let word = word.trim().to_ascii_lowercase();
         let digits = word.strip_prefix("prp_").unwrap_or(&word);
@@ -58,13 +58,13 @@ impl Tx<'_> {
         found.pop().ok_or_else(|| unknown_proposal(word))
     }
 
-    /// Newest first.
+    /// Lists proposals, newest first.
     pub fn proposals_before(&self, fs: FsId, seq: u64, only_open: bool, limit: u64) -> Result<Vec<ProposalRow>> {
         let open = if only_open { "AND is_open = 1" } else { "" };
         self.proposals(&format!("fs_id = ?1 AND seq < ?2 {open} ORDER BY seq DESC LIMIT ?3"), values![fs, seq, limit])
     }
 
-    /// One installation's, that were merged above one height and up to another.
+    /// Lists one installation's proposals that were merged above one height and up to another.
     pub fn proposals_merged(
         &self,
         fs: FsId,
@@ -106,7 +106,7 @@ impl Tx<'_> {
         Ok(closed)
     }
 
-    /// Oldest first.
+    /// Lists a proposal's verdicts, oldest first.
     pub fn verdicts(&self, proposal: ProposalId) -> Result<Vec<StoredVerdict>> {
         self.all("SELECT body FROM verdicts WHERE proposal_id = ?1 ORDER BY at_ms, topic", values![proposal], Row::body)
     }

@@ -22,7 +22,7 @@ pub struct Share {
 }
 
 impl Tx<'_> {
-    /// Those neither withdrawn nor expired.
+    /// Lists an agent's shares that are neither withdrawn nor expired.
     pub fn shares_with(&self, agent: AgentId, now: Millis) -> Result<Vec<Share>> {
         let mut shares: Vec<Share> =
             self.all("SELECT body FROM shares WHERE agent_id = ?1", values![agent], Row::body)?;

@@ -75,7 +75,7 @@ impl Row {
         serde_json::from_str(self.text(column).unwrap_or_default()).map_err(damaged)
     }
 
-    /// The JSON in the first column.
+    /// Gives the JSON in the first column.
     pub fn body<T: DeserializeOwned>(&self) -> Result<T> {
         self.json(0)
     }

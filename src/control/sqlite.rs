@@ -21,7 +21,7 @@ use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::FsId;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// SQLite's own handler sleeps for up to 100 ms, far longer than a transaction here takes.
 const BUSY_STEP: Duration = Duration::from_micros(250);
 
@@ -62,7 +62,7 @@ impl Sqlite {
         let mut connection = Connection::open(self.dir.join("control.db"))?;
         connection.busy_handler(Some(|tries: i32| {
             std::thread::sleep(BUSY_STEP);
-            BUSY_STEP * tries.unsigned_abs() < PATIENCE
+            BUSY_STEP * tries.unsigned_abs() < TIMEOUT
         }))?;
         // Most users are short commands. A checkpoint at each exit would cost each of them two syncs.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -109,15 +109,16 @@ impl Backend for Sqlite {
                     "BEGIN IMMEDIATE"
                 }
             };
-            // As cached statements, since a room asks for every read.
+            // These are cached statements, since a room asks for every read.
             Sql::execute(connection, begin, &[])?;
-            // Watchers wake when this file closes, which the kernel does even for a writer killed just after its commit.
-            let bell = |()| match mode {
+            // Watchers wake when this file closes, which the kernel does even for a writer killed just after its
+            // commit.
+            let wake_file = |()| match mode {
                 Mode::Announce(fs) => disk::open_private(&self.wake_file(fs)).map(Some),
                 _ => Ok(None),
             };
-            let _bell =
-                work(connection).and_then(bell).inspect_err(|_| _ = Sql::execute(connection, "ROLLBACK", &[]))?;
+            let _wake_file =
+                work(connection).and_then(wake_file).inspect_err(|_| _ = Sql::execute(connection, "ROLLBACK", &[]))?;
             Sql::execute(connection, "COMMIT", &[]).map(drop)
         })
     }
@@ -125,17 +126,17 @@ impl Backend for Sqlite {
     fn subscribe(&self, fs: FsId) -> Result<Wakeups> {
         let path = self.wake_file(fs);
         disk::open_private(&path)?;
-        let (ring, rung) = crossbeam_channel::bounded(1);
+        let (sender, receiver) = crossbeam_channel::bounded(1);
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
             let closed = EventKind::Access(AccessKind::Close(AccessMode::Write));
             if event.map_or(true, |event| event.kind == closed || event.need_rescan()) {
                 // A full channel already holds a wake-up.
-                let _ = ring.try_send(());
+                let _ = sender.try_send(());
             }
         })
         .map_err(unavailable)?;
         watcher.watch(&path, RecursiveMode::NonRecursive).map_err(unavailable)?;
-        Ok(Wakeups::new(rung, watcher))
+        Ok(Wakeups::new(receiver, watcher))
     }
 
     fn spool(&self, entries: &[AuditEntry]) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::base::path::join_bytes;
 use crate::base::text::printable;
 use crate::{Code, Error, Result};
 
-/// In rising precedence.
+/// These are in rising precedence.
 pub const RULE_FILES: [&str; 2] = [".gitignore", ".sectionignore"];
 /// Rules are found by up to this many of the literal bytes that they end in.
 const SUFFIX_BYTES: usize = 8;
@@ -127,7 +127,7 @@ impl Rules {
 #[derive(Default)]
 struct RuleFile {
     patterns: Vec<Pattern>,
-    /// Positions in `patterns`, in rising order. With these, a path is tried against few of the rules.
+    /// These are positions in `patterns`, in rising order. With these, a path is tried against few of the rules.
     by_suffix: HashMap<Box<[u8]>, Vec<usize>>,
 }
 

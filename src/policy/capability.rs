@@ -12,7 +12,7 @@ use crate::{Error, Result};
 /// A record that names another version grants nothing.
 pub const VOCABULARY: u32 = 1;
 
-/// Words that would make a team administer itself.
+/// These words would make a team administer itself.
 const ADMINISTRATIVE: [&str; 5] = ["manage", "grant", "create", "agree", "leads"];
 
 #[derive(

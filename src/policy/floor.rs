@@ -11,7 +11,7 @@ use super::rights::Rights;
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: String,
-    /// `None` if the name is nobody's.
+    /// This is `None` if the name is nobody's.
     pub rights: Option<Rights>,
 }
 
@@ -55,6 +55,10 @@ impl Floor {
 
     /// Cuts `own` down to the paths on which every member holds `capability`.
     pub fn narrow(&self, capability: Capability, own: Region) -> Region {
-        self.members.iter().fold(own, |floor, (_, rights)| floor.intersect(rights.region(capability)))
+        let mut floor = own;
+        for (_, rights) in &self.members {
+            floor = floor.intersect(rights.region(capability));
+        }
+        floor
     }
 }

@@ -5,8 +5,8 @@ use super::region::Target;
 use super::review::ReviewRules;
 use super::scope::Scope;
 use crate::RepoPath;
-use crate::store::change::is_dir;
-use crate::store::{Change, Kind};
+use crate::store::Kind;
+use crate::store::change::Outline;
 
 /// Where a list of changes comes from.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,7 +31,7 @@ pub(crate) enum Denial<'a, E> {
 /// are to land without review, and their author is not the owner.
 pub(crate) fn check_changes<'a, P: Clone, E>(
     action: Action,
-    changes: &[impl AsRef<Change>],
+    changes: &[impl Outline],
     list: ChangeList,
     protection: Option<&'a ReviewRules>,
     decide: impl Fn(Action, Target<'_>) -> Result<P, E>,
@@ -44,10 +44,10 @@ pub(crate) fn check_changes<'a, P: Clone, E>(
     };
     let mut decisions = check_rights(changes, list, may_change);
     let Some(rules) = protection else { return decisions };
-    for (change, decision) in changes.iter().map(AsRef::as_ref).zip(&mut decisions) {
-        let is_symlink = change.new.as_ref().is_some_and(|new| new.kind() == Kind::Symlink);
+    for (change, decision) in changes.iter().zip(&mut decisions) {
+        let is_symlink = change.new_kind() == Some(Kind::Symlink);
         if decision.is_ok()
-            && let Some(glob) = rules.protecting(&change.path, change.is_dir_only(), is_symlink)
+            && let Some(glob) = rules.protecting(change.path(), change.is_dir_only(), is_symlink)
         {
             *decision = Err(Denial::Protected(glob));
         }
@@ -56,7 +56,7 @@ pub(crate) fn check_changes<'a, P: Clone, E>(
 }
 
 fn check_rights<'a, P: Clone, E>(
-    changes: &[impl AsRef<Change>],
+    changes: &[impl Outline],
     list: ChangeList,
     may_change: impl Fn(Target<'_>) -> Result<P, E>,
 ) -> Vec<Result<P, Denial<'a, E>>> {
@@ -66,10 +66,10 @@ fn check_rights<'a, P: Clone, E>(
     // This goes backwards, so that what lies beneath a directory is decided before the directory is.
     let mut decisions: Vec<Result<P, Denial<'a, E>>> = Vec::with_capacity(changes.len());
     let mut next_path: Option<&RepoPath> = None;
-    for change in changes.iter().rev().map(AsRef::as_ref) {
-        let path = &change.path;
+    for change in changes.iter().rev() {
+        let path = change.path();
         let own = may_change(Target::Path(path));
-        let decision = if is_dir(&change.old) && change.new.is_some() {
+        let decision = if change.old_kind() == Some(Kind::Dir) && change.new_kind().is_some() {
             // A file may take a directory's place only where nothing unseen could be lost with it.
             own.and_then(|_| may_change(Target::Beneath(path)))
         } else if own.is_ok() || !change.is_dir_only() {

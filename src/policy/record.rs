@@ -47,9 +47,9 @@ pub struct Record {
     pub generation: Generation,
     pub issued_at_ms: Millis,
     pub subject: Subject,
-    /// On whose authority it was written.
+    /// The record was written on this agent's authority.
     pub principal: AgentId,
-    /// Who wrote and signed it: the principal, or its delegate.
+    /// This agent wrote and signed the record. It is the principal, or its delegate.
     pub actor: AgentId,
     pub installation_id: InstallationId,
     /// The [`Grant::line`] of the principal's `manage` that it rests on. The owner needs none.
@@ -87,7 +87,8 @@ pub struct Grant {
     pub expires_at_ms: Option<Millis>,
     /// The team that the subject was in. The grant counts in no other.
     pub team: Option<TeamId>,
-    /// Its own generation, or that of the first in an unbroken run of `manage` grants that replaced each other.
+    /// This is the grant's own generation, or that of the first in an unbroken run of `manage` grants that replaced
+    /// each other.
     pub line: Generation,
 }
 
@@ -108,7 +109,7 @@ impl Record {
         if let Body::Delegation(delegation) = &self.body { Some(delegation) } else { None }
     }
 
-    /// Whether it gives rights. The other kinds only take them away.
+    /// Says whether it gives rights. The other kinds only take them away.
     pub fn confers(&self) -> bool {
         matches!(self.body, Body::Grant(_) | Body::Delegation(_))
     }

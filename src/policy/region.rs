@@ -27,7 +27,7 @@ pub enum Target<'a> {
 pub enum Region {
     Scope(Scope),
     Union(Vec<Region>),
-    /// Never empty: the intersection of nothing would be everything.
+    /// This is never empty: the intersection of nothing would be everything.
     Intersection(Vec<Region>),
 }
 
@@ -79,27 +79,28 @@ impl Region {
         self.allows(Target::Beneath(&RepoPath::root()))
     }
 
-    /// Whether a directory is inside for its own sake, whatever it holds.
+    /// Says whether a directory is inside for its own sake, whatever it holds.
     pub fn allows_dir(&self, dir: &RepoPath) -> bool {
         self.holds(&|scope| scope.matches(dir) || scope.covers(dir))
     }
 
-    /// False only if nothing at or beneath `dir` is inside.
+    /// Gives false only if nothing at or beneath `dir` is inside.
     pub fn may_reach(&self, dir: &RepoPath) -> bool {
         self.holds(&|scope| scope.may_reach(dir))
     }
 
-    /// Whether it may reach as far up as the start of `scope`. A region that holds anything does, for some scope of its own.
+    /// Says whether it may reach as far up as the start of `scope`. A region that holds anything does, for some scope
+    /// of its own.
     pub fn may_span(&self, scope: &Scope) -> bool {
         self.holds(&|other| scope.prefix().is_within(other.prefix()))
     }
 
-    /// The scopes that it is built from and that lie wholly inside it.
+    /// Gives the scopes that it is built from and that lie wholly inside it.
     pub fn whole_scopes(&self) -> Vec<Scope> {
         self.scopes().into_iter().filter(|scope| self.allows(Target::Scope(scope))).cloned().collect()
     }
 
-    /// The same paths. In a large intersection, most are then found without asking every part.
+    /// Gives the same paths. In a large intersection, most are then found without asking every part.
     pub fn with_shortcuts(self) -> Self {
         match self {
             Self::Intersection(_) => Self::union(self.whole_scopes().into_iter().map(Self::Scope).chain([self])),
@@ -107,7 +108,7 @@ impl Region {
         }
     }
 
-    /// The same paths, without the scopes that add or take none. Those would spell out names that lie outside.
+    /// Gives the same paths, without the scopes that add or take none. Those would spell out names that lie outside.
     pub fn pruned(&self) -> Self {
         let bears = |scope: &&Scope| self.holds(&|other| other.may_meet(scope));
         self.keeping(&self.scopes().into_iter().filter(bears).map(Scope::as_str).collect())
@@ -126,7 +127,7 @@ impl Region {
         }
     }
 
-    /// Each scope that it is built from, once.
+    /// Gives each scope that it is built from, once.
     pub fn scopes(&self) -> Vec<&Scope> {
         match self {
             Self::Scope(scope) => vec![scope],

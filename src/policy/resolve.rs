@@ -23,12 +23,12 @@ pub struct Unreadable {
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub owner: AgentId,
-    /// Verified records of the agents in question, of their teams, and of those who granted to them.
+    /// These are the verified records of the agents in question, of their teams, and of those who granted to them.
     pub records: Vec<Arc<Record>>,
     pub unreadable: Vec<Unreadable>,
     /// The highest generation that should exist and does not, or 0. It may have been any earlier grant's revocation.
     pub missing: Generation,
-    /// Agents whose credentials are stopped.
+    /// The credentials of these agents are stopped.
     pub stopped: Vec<AgentId>,
 }
 
@@ -37,7 +37,7 @@ impl Facts {
         self.records.iter().filter(move |record| record.subject == subject)
     }
 
-    /// The team that `subject` last joined or left, and when.
+    /// Gives the team that `subject` last joined or left, and when.
     fn last_seat(&self, subject: Subject) -> (Generation, Option<TeamId>) {
         let seats = self.about(subject).filter_map(|record| match record.body {
             Body::Seat { team } => Some((record.generation, team)),
@@ -54,7 +54,7 @@ impl Facts {
         self.records.iter().find(|record| record.ends(name, generation))
     }
 
-    /// The grants and delegations of `subject`, newest first, each with its reach or the reason that it lapsed.
+    /// Gives the grants and delegations of `subject`, newest first, each with its reach or the reason that it lapsed.
     pub fn held_by(&self, subject: Subject, now: Millis) -> Vec<Held> {
         let conferring = self.about(subject).filter(|record| record.confers());
         let mut held: Vec<Held> =
@@ -78,12 +78,12 @@ impl Facts {
         Rights { agent, is_owner, team, own, envelope, partial, stopped: self.stopped.contains(&agent) }
     }
 
-    /// The next moment at which an answer may change with no new record.
+    /// Gives the next moment at which an answer may change with no new record.
     pub fn next_expiry(&self, now: Millis) -> Option<Millis> {
         self.records.iter().filter_map(|record| record.expires_at_ms()).filter(|end| *end > now).min()
     }
 
-    /// The paths that a grant or delegation reaches, or the reason that it has lapsed.
+    /// Gives the paths that a grant or delegation reaches, or the reason that it has lapsed.
     pub fn reach_of(&self, record: &Record, now: Millis) -> Result<Region, Rule> {
         self.reach(record, now, &[])
     }
@@ -121,8 +121,8 @@ impl Facts {
                         && grant.capabilities.contains(&Capability::Manage)
                 })
         };
-        let mut standing = self.about(Subject::Seat(record.principal)).filter(manages);
-        let above = standing.find_map(|above| self.reach(above, now, &resting).ok());
+        let mut in_force = self.about(Subject::Seat(record.principal)).filter(manages);
+        let above = in_force.find_map(|above| self.reach(above, now, &resting).ok());
         above.map(|above| own.intersect(above)).ok_or(Rule::GrantorLapsed)
     }
 

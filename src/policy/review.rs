@@ -104,8 +104,8 @@ pub enum Unmet {
 }
 
 impl ReviewRules {
-    /// The glob that keeps a change to `path` from landing directly. A symlink stands for all that it could lead to,
-    /// and a file for the directory whose place it takes.
+    /// Gives the glob that keeps a change to `path` from landing directly. A symlink stands for all that it could lead
+    /// to, and a file for the directory whose place it takes.
     pub fn protecting(&self, path: &RepoPath, is_dir_only: bool, is_symlink: bool) -> Option<&Scope> {
         self.protect.iter().find(|glob| {
             glob.matches(path)

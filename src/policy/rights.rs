@@ -112,14 +112,14 @@ pub struct Rights {
     pub stopped: bool,
 }
 
-fn standing(held: &[Held], capability: Capability) -> impl Iterator<Item = (&Arc<Record>, &Region)> {
+fn in_force(held: &[Held], capability: Capability) -> impl Iterator<Item = (&Arc<Record>, &Region)> {
     held.iter()
         .filter(move |held| held.names(capability))
         .filter_map(|held| Some((&held.record, held.reach.as_ref().ok()?)))
 }
 
 fn united(held: &[Held], capability: Capability) -> Region {
-    Region::union(standing(held, capability).map(|(_, reach)| reach.clone()))
+    Region::union(in_force(held, capability).map(|(_, reach)| reach.clone()))
 }
 
 impl Rights {
@@ -130,7 +130,7 @@ impl Rights {
         if self.stopped {
             return Err(Rule::Stopped);
         }
-        if standing(&self.own, capability).next().is_none() {
+        if in_force(&self.own, capability).next().is_none() {
             let was_replaced =
                 |old: &Held| self.own.iter().any(|new| new.reach.is_ok() && new.record.name == old.record.name);
             let mut named = self.own.iter().filter(|held| held.names(capability) && !was_replaced(held));
@@ -139,7 +139,7 @@ impl Rights {
         }
         let bound = self.bound(capability).ok_or(Rule::OutsideEnvelope)?;
         let reaches =
-            standing(&self.own, capability).map(|(record, reach)| (record, reach.clone().intersect(bound.clone())));
+            in_force(&self.own, capability).map(|(record, reach)| (record, reach.clone().intersect(bound.clone())));
         let (record, reach) = reaches.into_iter().find(|(_, reach)| reach.allows(target)).ok_or(Rule::OutsideScope)?;
         // Of the globs that had to allow it, the one that says most: the grant's, its grantor's or the envelope's.
         let used = reach.scopes().into_iter().filter(|&scope| Region::Scope(scope.clone()).allows(target));
@@ -147,23 +147,25 @@ impl Rights {
         Ok(Permit { grant: Some(record.clone()), scope: narrowest.clone() })
     }
 
-    /// How far the team lets a capability reach, or `None` if its envelope does not carry it.
+    /// Says how far the team lets a capability reach, or `None` if its envelope does not carry it.
     fn bound(&self, capability: Capability) -> Option<Region> {
         let Some(envelope) = &self.envelope else { return Some(Region::everything()) };
-        let carried = capability != Capability::Manage && standing(envelope, capability).next().is_some();
+        let carried = capability != Capability::Manage && in_force(envelope, capability).next().is_some();
         carried.then(|| united(envelope, capability))
     }
 
-    /// Every path on which [`Self::decide`] allows `capability`.
+    /// Gives every path on which [`Self::decide`] allows `capability`.
     pub fn region(&self, capability: Capability) -> Region {
+        if self.is_owner {
+            return Region::everything();
+        }
         match self.bound(capability) {
-            _ if self.is_owner => Region::everything(),
             Some(bound) if !self.stopped => united(&self.own, capability).intersect(bound),
             _ => Region::union([]),
         }
     }
 
-    /// The capabilities that its grants name and that it can use somewhere.
+    /// Gives the capabilities that its grants name and that it can use somewhere.
     pub fn capabilities(&self) -> Capabilities {
         if self.is_owner {
             return Role::Owner.capabilities();
@@ -175,7 +177,7 @@ impl Rights {
             .collect()
     }
 
-    /// The strongest label among its standing grants.
+    /// Gives the strongest label among its grants in force.
     pub fn role(&self) -> Option<Role> {
         if self.is_owner { Some(Role::Owner) } else { self.grants().map(|grant| grant.role).max() }
     }

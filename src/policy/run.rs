@@ -28,10 +28,12 @@ impl Bounds {
     }
 
     pub fn decide(&self, capability: Capability, target: Target<'_>) -> Result<(), Rule> {
-        match self.region(capability).allows(target) {
-            true => Ok(()),
-            false if self.carries(capability) => Err(Rule::OutsideScope),
-            false => Err(Rule::OutsideRun),
+        if self.region(capability).allows(target) {
+            Ok(())
+        } else if self.carries(capability) {
+            Err(Rule::OutsideScope)
+        } else {
+            Err(Rule::OutsideRun)
         }
     }
 }

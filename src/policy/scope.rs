@@ -71,7 +71,7 @@ impl Scope {
         }
     }
 
-    /// Whether everything that could ever lie beneath `dir` matches.
+    /// Says whether everything that could ever lie beneath `dir` matches.
     pub fn covers(&self, dir: &RepoPath) -> bool {
         match &self.0.shape {
             Shape::Literal | Shape::Beneath => dir.is_within(self.prefix()),
@@ -82,12 +82,13 @@ impl Scope {
         }
     }
 
-    /// False only if nothing at or beneath `dir` can match.
+    /// Gives false only if nothing at or beneath `dir` can match.
     pub fn may_reach(&self, dir: &RepoPath) -> bool {
         dir.is_within(self.prefix()) || self.prefix().is_within(dir)
     }
 
-    /// Like [`Self::may_reach`], but strictly beneath, and it knows that `*.md` goes no deeper than it is written.
+    /// Works like [`Self::may_reach`], but strictly beneath, and it knows that `*.md` goes no deeper than it is
+    /// written.
     pub fn may_lie_beneath(&self, dir: &RepoPath) -> bool {
         let is_deep_enough = matches!(self.0.shape, Shape::Literal)
             || self.0.text.contains(EVERYTHING)
@@ -95,14 +96,14 @@ impl Scope {
         self.may_reach(dir) && is_deep_enough
     }
 
-    /// False only if no path matches both.
+    /// Gives false only if no path matches both.
     pub fn may_meet(&self, other: &Self) -> bool {
         let [own, its] = [self, other].map(|scope| scope.as_str().split(WILDCARDS).next().unwrap_or_default());
         (own.starts_with(its) || its.starts_with(own))
             && (self.matches(other.prefix()) || self.may_lie_beneath(other.prefix()))
     }
 
-    /// True only if every path of `other` matches this too. It cannot see that for every pair of wildcards.
+    /// Gives true only if every path of `other` matches this too. It cannot see that for every pair of wildcards.
     pub fn includes(&self, other: &Self) -> bool {
         let includes_its_prefix = !matches!(other.0.shape, Shape::Literal) || self.matches(other.prefix());
         self == other || (self.covers(other.prefix()) && includes_its_prefix)

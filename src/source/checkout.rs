@@ -10,7 +10,7 @@ use crate::staging::{StagedChange, Staging};
 use crate::store::diff::NodeChange;
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
-use crate::store::{Change, Entry};
+use crate::store::{Change, Entry, Kind};
 use crate::{RepoPath, Result};
 
 pub(crate) trait Checkout: Send + Sync {
@@ -42,7 +42,7 @@ pub(crate) trait Checkout: Send + Sync {
 pub(crate) struct Writing<'a> {
     pub store: &'a Store,
     pub progress: Progress<'a>,
-    /// False once another writer may have taken over.
+    /// This turns false once another writer may have taken over.
     pub is_current: &'a (dyn Fn() -> bool + Sync),
     pub purpose: Purpose,
     /// This is filled as the write goes, so that it is true after a failure too.
@@ -73,6 +73,16 @@ pub(crate) enum Found {
     Dir,
     File { size: u64, executable: bool, hash: Option<Hash> },
     Symlink(bstr::BString),
+}
+
+impl Found {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Dir => Kind::Dir,
+            Self::File { .. } => Kind::File,
+            Self::Symlink(_) => Kind::Symlink,
+        }
+    }
 }
 
 impl From<&Entry> for Found {

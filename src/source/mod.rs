@@ -29,7 +29,7 @@ pub(crate) use self::storage::{Durability, Fence, Storage};
 pub enum Location {
     Fs {
         root: PathBuf,
-        /// Set for a directory that was taken over: it gains no file, and its records lie here.
+        /// This is set for a directory that was taken over: it gains no file, and its records lie here.
         records: Option<PathBuf>,
     },
     /// The keys stay in the profile, so that no record holds them.
@@ -50,7 +50,7 @@ impl Location {
         }
     }
 
-    /// Where the plain files are: a directory, or an `s3://` URL.
+    /// Says where the plain files are: a directory, or an `s3://` URL.
     pub fn root(&self) -> PathBuf {
         match self {
             Self::Fs { root, .. } => root.clone(),
@@ -124,11 +124,11 @@ impl LeftOut {
 #[serde(default)]
 pub struct ScanOptions {
     pub no_ignore: bool,
-    /// Paths to take whatever the ignore rules say, in tree order.
+    /// These paths are taken whatever the ignore rules say. They are in tree order, as are those below.
     pub include: Vec<RepoPath>,
-    /// Paths to leave out unless a rule takes them, in tree order.
+    /// These paths are left out unless a rule takes them.
     pub exclude: Vec<RepoPath>,
-    /// Paths to leave out whatever the ignore rules say, in tree order. `include` still takes them.
+    /// These paths are left out whatever the ignore rules say. `include` still takes them.
     pub withhold: Vec<RepoPath>,
     /// Hash every file, whatever the stat cache or its labels say, and write nothing.
     pub distrust: bool,

@@ -34,11 +34,14 @@ impl OutsideEdits {
         self.drifted.extend(more.drifted);
     }
 
-    /// One sentence for each path.
+    /// Gives one sentence for each path.
     pub fn notes(&self) -> Vec<String> {
-        let moved = self.displaced.iter().map(|Displaced { path, kept_at, open }| match open {
-            true => format!("A program had {path} open for writing, so the old file is kept at {kept_at}"),
-            false => format!("The outside edit to {path} is kept at {kept_at}"),
+        let moved = self.displaced.iter().map(|Displaced { path, kept_at, open }| {
+            if *open {
+                format!("A program had {path} open for writing, so the old file is kept at {kept_at}")
+            } else {
+                format!("The outside edit to {path} is kept at {kept_at}")
+            }
         });
         let stayed = self.drifted.iter().map(|path| {
             format!("The outside edit to {path} stays in place of the commit's version; `section fs drift` lists it")

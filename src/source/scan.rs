@@ -53,7 +53,7 @@ pub trait Folder: Sized + Sync {
         Ok(())
     }
 
-    /// Whether `name`, as `examine` found it, is exactly `entry`.
+    /// Says whether `name`, as `examine` found it, is exactly `entry`.
     fn matches(&self, name: &str, found: &Found, entry: &Entry) -> io::Result<bool> {
         Ok(match (found, entry) {
             (Found::Dir, Entry::Dir) => true,
@@ -74,7 +74,7 @@ pub trait Folder: Sized + Sync {
         self.examine(name, Some(entry))?.map_or(Ok(false), |found| self.matches(name, &found, entry))
     }
 
-    /// Whether `name` is one of `entries`, where `None` means absent.
+    /// Says whether `name` is one of `entries`, where `None` means absent.
     fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
         let Some(found) = self.examine(name, entries[0].or(entries[1]))? else {
             // A special file counts as absent, but is in the way of anything that is to be written or removed.
@@ -90,7 +90,7 @@ pub trait Folder: Sized + Sync {
 }
 
 /// The root of a scan, and what to call it in an error.
-pub struct Top<F> {
+pub struct ScanRoot<F> {
     pub folder: F,
     pub label: String,
 }
@@ -98,7 +98,7 @@ pub struct Top<F> {
 #[derive(Default)]
 struct Findings {
     scan: Scan,
-    /// Claims for the stat cache.
+    /// These are claims for the stat cache.
     confirmed: Vec<u128>,
 }
 
@@ -108,7 +108,7 @@ struct Scanner<'a> {
     options: &'a ScanOptions,
 }
 
-impl<F: Folder> Top<F> {
+impl<F: Folder> ScanRoot<F> {
     pub fn compare(
         &self,
         storage: &dyn Storage,
@@ -204,7 +204,8 @@ impl Scanner<'_> {
     fn run(&self, root: &impl Folder, tree: Option<ObjectRef>) -> Result<Findings> {
         let mut found = Findings::default();
         let names = root.names().map_err(self.failed(b""))?;
-        self.walk(Some(root), names, &RepoPath::root(), tree, Rules::default(), &mut found).map(|()| found)
+        self.walk(Some(root), names, &RepoPath::root(), tree, Rules::default(), &mut found)?;
+        Ok(found)
     }
 
     fn pass_over(&self, path: &[u8], is_dir: bool, error: io::Error, out: &mut Findings) -> Result<()> {
@@ -243,7 +244,8 @@ impl Scanner<'_> {
         }
         let names: Vec<Vec<u8>> = names.into_iter().collect();
         let parts = names.par_iter().try_fold(Findings::default, |mut found, name| {
-            self.visit(dir, path, name, &tree, &rules, &mut found).map(|()| found)
+            self.visit(dir, path, name, &tree, &rules, &mut found)?;
+            Ok(found)
         });
         for part in parts.collect::<Result<Vec<_>>>()? {
             out.scan.differences.extend(part.scan.differences);
@@ -290,10 +292,12 @@ impl Scanner<'_> {
             return Ok(());
         };
 
-        let (inner, names) = match dir.filter(|_| is_dir).map(|dir| Listed::open(dir, path.name())) {
-            None => (None, Vec::new()),
-            Some(Ok(Listed { dir, names })) => (Some(dir), names),
-            Some(Err(error)) => return self.pass_over(&bytes, is_dir, error, out),
+        let (inner, names) = match dir {
+            Some(dir) if is_dir => match Listed::open(dir, path.name()) {
+                Ok(Listed { dir, names }) => (Some(dir), names),
+                Err(error) => return self.pass_over(&bytes, is_dir, error, out),
+            },
+            _ => (None, Vec::new()),
         };
         let own_position = out.scan.differences.len();
         if let Err(error) = self.compare(dir.zip(probe), &path, old.map(Node::entry), out) {
@@ -313,7 +317,7 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Whether `path` is to be taken whatever the rules say, or leads to something that is.
+    /// Says whether `path` is to be taken whatever the rules say, or leads to something that is.
     fn is_included(&self, path: &RepoPath) -> bool {
         let include = &self.options.include;
         include.get(include.partition_point(|other| other < path)).is_some_and(|next| next.is_within(path))
@@ -334,15 +338,16 @@ impl Scanner<'_> {
                 let claim = state.zip(expected.as_ref()).and_then(|(state, expected)| claim(state, expected));
                 let cached = claim.zip(self.known).is_some_and(|(claim, (_, cache))| cache.contains(claim));
                 let mut found = if cached { None } else { dir.examine(path.name(), expected.as_ref())? };
-                if let Some(Found::File { hash, .. }) = found.as_mut().filter(|_| self.options.distrust) {
+                if self.options.distrust
+                    && let Some(Found::File { hash, .. }) = &mut found
+                {
                     *hash = None;
                 }
-                if cached
-                    || found
-                        .as_ref()
-                        .zip(expected.as_ref())
-                        .map_or(Ok(false), |(found, it)| dir.matches(path.name(), found, it))?
-                {
+                let is_as_expected = match (&found, &expected) {
+                    (Some(found), Some(expected)) => dir.matches(path.name(), found, expected)?,
+                    _ => cached,
+                };
+                if is_as_expected {
                     out.confirmed.extend(claim);
                     return Ok(());
                 }

@@ -9,7 +9,7 @@ use crate::store::Entry;
 pub const KEY: &str = "cache/stat";
 const HEADER: &[u8; 8] = b"SECTSTA1";
 
-/// The claim that a file in the state that `state` identifies is `entry`.
+/// Gives the claim that a file in the state that `state` identifies is `entry`.
 pub fn claim(state: u128, entry: &Entry) -> Option<u128> {
     let mode = u128::from_str_radix(entry.mode(), 8).ok()?;
     Some(state ^ u128::from_le_bytes(entry.version()?.truncated()) ^ mode)

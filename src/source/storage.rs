@@ -29,11 +29,11 @@ pub(crate) trait Storage: ObjectFiles {
     /// Undoes `initialize` and whatever a creation wrote after it, plain files included.
     fn destroy(&self) -> Result<()>;
 
-    /// Takes the fence, or gives `None` if another writer kept it for longer than `patience`. A source with no lock of
+    /// Takes the fence, or gives `None` if another writer kept it for longer than `timeout`. A source with no lock of
     /// its own takes `lease`.
     fn fence(
         &self,
-        patience: Duration,
+        timeout: Duration,
         lease: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
     ) -> Result<Option<Box<dyn Fence>>>;
     /// If this is false, a writer that lost the fence while it was paused may still write when it goes on.

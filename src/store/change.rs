@@ -45,7 +45,7 @@ impl Entry {
         }
     }
 
-    /// The hash of a file's bytes, or of a symlink's target.
+    /// Gives the hash of a file's bytes, or of a symlink's target.
     pub fn version(&self) -> Option<Hash> {
         match self {
             Self::Dir => None,
@@ -62,7 +62,7 @@ impl Entry {
         }
     }
 
-    /// The mode as git spells it.
+    /// Gives the mode as git spells it.
     pub fn mode(&self) -> &'static str {
         match self {
             Self::Dir => "040000",
@@ -113,7 +113,7 @@ impl Change {
         self.new.as_ref().or(self.old.as_ref()).map_or(Kind::File, Entry::kind)
     }
 
-    /// Whether it only makes or removes a directory.
+    /// Says whether it only makes or removes a directory.
     pub fn is_dir_only(&self) -> bool {
         self.old.iter().chain(&self.new).all(Entry::is_dir)
     }
@@ -126,6 +126,32 @@ impl Change {
 impl AsRef<Change> for Change {
     fn as_ref(&self) -> &Change {
         self
+    }
+}
+
+/// A change whose content may not be known. Rights depend only on this much.
+pub(crate) trait Outline {
+    fn path(&self) -> &RepoPath;
+    fn old_kind(&self) -> Option<Kind>;
+    fn new_kind(&self) -> Option<Kind>;
+
+    /// Says whether it only makes or removes a directory.
+    fn is_dir_only(&self) -> bool {
+        self.old_kind().into_iter().chain(self.new_kind()).all(|kind| kind == Kind::Dir)
+    }
+}
+
+impl<T: AsRef<Change>> Outline for T {
+    fn path(&self) -> &RepoPath {
+        &self.as_ref().path
+    }
+
+    fn old_kind(&self) -> Option<Kind> {
+        self.as_ref().old.as_ref().map(Entry::kind)
+    }
+
+    fn new_kind(&self) -> Option<Kind> {
+        self.as_ref().new.as_ref().map(Entry::kind)
     }
 }
 
@@ -147,7 +173,7 @@ pub fn branches<T: AsRef<Change>>(changes: &[T], depth: usize) -> impl Iterator<
     })
 }
 
-/// The one list that has the effect of `first` and then `second`.
+/// Gives the one list that has the effect of `first` and then `second`.
 pub fn compose(first: Vec<Change>, second: Vec<Change>) -> Vec<Change> {
     let mut by_path = std::collections::BTreeMap::new();
     for change in first.into_iter().chain(second) {

@@ -35,7 +35,7 @@ impl View for Everything {
 }
 
 impl Store {
-    /// The changes at and beneath `within` as `view` sees them, in tree order.
+    /// Gives the changes at and beneath `within` as `view` sees them, in tree order.
     pub fn diff(
         &self,
         view: &dyn View,
@@ -52,8 +52,8 @@ impl Store {
         Ok(changes)
     }
 
-    /// Like [`Self::diff`], but it hands the changes that come after the path `after` to `visit`, one at a time, for as
-    /// long as that gives `true`. Says whether it got to the end.
+    /// Works like [`Self::diff`], but it hands the changes that come after the path `after` to `visit`, one at a time,
+    /// for as long as that gives `true`. Says whether it got to the end.
     pub fn walk_diff(
         &self,
         view: &dyn View,

@@ -14,7 +14,7 @@ use crate::{Code, Error, RepoPath, Result};
 
 pub struct Edit {
     pub change: Change,
-    /// Where the new bytes are, when the change leaves a file.
+    /// This is where the new bytes are, when the change leaves a file.
     pub content: Option<ObjectRef>,
     /// Lets a directory stay when it still has children, as those outside the author's scope.
     pub only_if_empty: bool,

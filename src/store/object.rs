@@ -41,7 +41,7 @@ pub enum ObjectFile {
 }
 
 impl ObjectFile {
-    /// Its name beside the FS's records.
+    /// Gives its name beside the FS's records.
     pub fn key(&self) -> String {
         match self {
             Self::Data(commit) => format!("packs/{commit}.data"),
@@ -78,7 +78,8 @@ pub fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
     bytes.chunks(BLOCK as usize).flat_map(|block| crc32fast::hash(block).to_le_bytes())
 }
 
-/// Up to `len` bytes from `offset` of an object of `size` bytes, whose stored form `fetch` reads. `None` if damaged.
+/// Reads up to `len` bytes from `offset` of an object of `size` bytes, whose stored form `fetch` reads. Gives `None` if
+/// it is damaged.
 pub fn read(
     fetch: impl Fn(u64, usize) -> Result<Vec<u8>>,
     size: u64,
@@ -126,7 +127,8 @@ pub fn seal_stream(input: impl io::Read, out: &mut impl Write) -> io::Result<(Ha
         input.set_limit(16 * BLOCK);
         if input.read_to_end(&mut chunk)? == 0 {
             let (hash, out) = hashing.finish();
-            return out.write_all(&sums).map(|()| (hash, size));
+            out.write_all(&sums)?;
+            return Ok((hash, size));
         }
         sums.extend(checksums(&chunk));
         hashing.write_all(&chunk)?;

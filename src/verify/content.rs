@@ -52,7 +52,9 @@ impl Audit {
             let header = self.source.storage.read_range(file, 0, HEADER.len());
             faults.extend(header.and_then(|found| if found == HEADER { Ok(()) } else { Err(file.damaged()) }).err());
         }
-        faults.into_iter().try_for_each(|fault| self.unless_damaged::<()>(Err(fault)).map(drop))?;
+        for fault in faults {
+            self.unless_damaged::<()>(Err(fault))?;
+        }
         Ok(Some(changes.iter().map(NodeChange::change).collect()))
     }
 
@@ -74,7 +76,7 @@ impl Audit {
         Ok(scan.left_out)
     }
 
-    /// What the files should show if commits have come since the last one that was audited.
+    /// Gives what the files should show if commits have come since the last one that was audited.
     fn later_head(&self) -> Result<Option<Expected>> {
         let commit = |id: Option<CommitId>| -> Result<Option<Commit>> {
             let record = id.map(|id| self.fetch::<CommitRecord>(&key::commit(id))).transpose()?;
@@ -89,11 +91,13 @@ impl Audit {
         Ok(Some(expected))
     }
 
-    /// Whether the head has a path that the scan could not read.
+    /// Says whether the head has a path that the scan could not read.
     pub(super) fn is_tracked(&self, left_out: &LeftOut) -> Result<bool> {
-        match left_out.repo_path().filter(|_| left_out.reason == Exclusion::Unreadable) {
-            Some(path) => Ok(self.store.find(self.head_tree.flatten(), &path)?.is_some()),
-            None => Ok(false),
+        match left_out.repo_path() {
+            Some(path) if left_out.reason == Exclusion::Unreadable => {
+                Ok(self.store.find(self.head_tree.flatten(), &path)?.is_some())
+            }
+            _ => Ok(false),
         }
     }
 }

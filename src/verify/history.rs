@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-use super::records::Moment;
+use super::records::RecordListing;
 use super::rights::RightsAtTheTime;
 use super::{Audit, ProblemKind};
 use crate::Result;
@@ -13,25 +13,26 @@ use crate::base::ids::{AgentId, CommitId, GrantId, InstallationId};
 use crate::policy::record::{Body, Generation};
 use crate::policy::signing::{Domain, Signature};
 use crate::records::{
-    Authorship, Commit, CommitRecord, EventKind, Materialization, PathRecord, PolicyRecord, Signer, key, paths_hash,
+    Authorship, Commit, CommitRecord, EventKind, Materialization, PathRecord, PolicyRecord, Review, Signer, key,
+    paths_hash,
 };
 use crate::store::Change;
 use crate::store::object::ObjectRef;
 
 #[derive(Default)]
-struct Replay {
+struct History {
     /// The last commit that could be read.
     parent: Option<Commit>,
     /// The id and the state of the last one that was announced.
     head: Option<(CommitId, Materialization)>,
     roots: HashMap<CommitId, Option<ObjectRef>>,
     signers: HashMap<InstallationId, Signer>,
-    /// Each with whether it has been revoked.
+    /// Each grant comes with whether it has been revoked.
     grants: HashMap<Generation, (GrantId, bool)>,
 }
 
-impl Replay {
-    /// False if an installation was known by another key or agent before.
+impl History {
+    /// Gives false if an installation was known by another key or agent before.
     fn learn(&mut self, signers: Vec<Signer>) -> bool {
         signers
             .into_iter()
@@ -81,8 +82,8 @@ impl Replay {
 }
 
 impl Audit {
-    pub(super) fn replay(&mut self, Moment { head, events, mut keys }: Moment) -> Result<()> {
-        let (mut replay, mut rights) = (Replay::default(), RightsAtTheTime::new(self.charter.fs.owner_agent_id));
+    pub(super) fn replay(&mut self, RecordListing { head, events, mut keys }: RecordListing) -> Result<()> {
+        let (mut history, mut rights) = (History::default(), RightsAtTheTime::new(self.charter.fs.owner_agent_id));
         for (seq, event) in events {
             let expected = std::mem::replace(&mut self.report.events, seq) + 1;
             if seq != expected {
@@ -94,17 +95,17 @@ impl Audit {
             }
             if let Some(generation) = event.data["generation"].as_u64() {
                 keys.remove(&key::policy(generation));
-                self.check_policy(generation, &mut replay, &mut rights)?;
+                self.check_policy(generation, &mut history, &mut rights)?;
             }
-            match (event.kind, event.subject_id.parse(), &mut replay.head) {
+            match (event.kind, event.subject_id.parse(), &mut history.head) {
                 (EventKind::CommitAccepted, Ok(id), _) if self.report.commits >= self.last_height => {
                     keys.remove(&key::commit(id));
                 }
                 (EventKind::CommitAccepted, Ok(id), _) => {
                     keys.remove(&key::commit(id));
-                    self.check_settled(&replay);
-                    replay.head = Some((id, Materialization::Pending));
-                    self.check_commit(id, &mut replay, &mut rights)?;
+                    self.check_settled(&history);
+                    history.head = Some((id, Materialization::Pending));
+                    self.check_commit(id, &mut history, &mut rights)?;
                 }
                 (EventKind::CommitMaterialized, Ok(id), Some((head, state))) if id == *head => {
                     *state = Materialization::Materialized
@@ -115,15 +116,15 @@ impl Audit {
                 _ => {}
             }
         }
-        self.check_settled(&replay);
-        self.report.head_commit_id = replay.head.map(|(id, _)| id);
+        self.check_settled(&history);
+        self.report.head_commit_id = history.head.map(|(id, _)| id);
         if head.is_some_and(|head| head.height <= self.last_height && head.commit_id != self.report.head_commit_id) {
             self.find(ProblemKind::Record, key::HEAD, "does not name the last commit that the events announce");
         }
-        let readable = replay.parent.as_ref().map(|commit| commit.commit_id) == self.report.head_commit_id;
-        self.head_tree = readable.then(|| replay.parent.and_then(|commit| commit.root_tree));
+        let readable = history.parent.as_ref().map(|commit| commit.commit_id) == self.report.head_commit_id;
+        self.head_tree = readable.then(|| history.parent.and_then(|commit| commit.root_tree));
 
-        for (grant, is_revoked) in replay.grants.into_values() {
+        for (grant, is_revoked) in history.grants.into_values() {
             let key = key::grant(grant);
             keys.remove(&key);
             let says_revoked = self.read::<serde_json::Value>(&key)?.map(|view| !view["revoked_at_ms"].is_null());
@@ -158,10 +159,10 @@ impl Audit {
         Ok(())
     }
 
-    fn check_settled(&mut self, replay: &Replay) {
-        let Some((id, state)) = replay.head else { return };
+    fn check_settled(&mut self, history: &History) {
+        let Some((id, state)) = history.head else { return };
         let recorded =
-            replay.parent.as_ref().filter(|commit| commit.commit_id == id).map(|commit| commit.materialization_state);
+            history.parent.as_ref().filter(|commit| commit.commit_id == id).map(|commit| commit.materialization_state);
         if state != Materialization::Materialized {
             self.find(ProblemKind::Record, key::commit(id), "has no event that says its files were written");
         } else if recorded.is_some_and(|recorded| recorded != state) {
@@ -172,24 +173,26 @@ impl Audit {
     fn check_policy(
         &mut self,
         generation: Generation,
-        replay: &mut Replay,
+        history: &mut History,
         rights: &mut RightsAtTheTime,
     ) -> Result<()> {
         let key = key::policy(generation);
         self.report.policy_records += 1;
         let Some(PolicyRecord { record, signature, signers }) = self.read(&key)? else { return Ok(()) };
         let by = (record.installation_id, record.actor);
-        if !replay.learn(signers)
+        if !history.learn(signers)
             || record.fs_id != self.report.fs_id
-            || !replay.verifies(by, Domain::Policy, &record, &signature)
+            || !history.verifies(by, Domain::Policy, &record, &signature)
         {
             self.find(ProblemKind::Signature, key, "is not signed by the agent that it names");
             return Ok(());
         }
         match &record.body {
-            Body::Grant(grant) => _ = replay.grants.insert(generation, (grant.grant_id, false)),
+            Body::Grant(grant) => _ = history.grants.insert(generation, (grant.grant_id, false)),
             Body::Revocation { grant_generation, .. } => {
-                replay.grants.get_mut(grant_generation).into_iter().for_each(|it| it.1 = true)
+                if let Some((_, is_revoked)) = history.grants.get_mut(grant_generation) {
+                    *is_revoked = true;
+                }
             }
             _ => {}
         }
@@ -197,18 +200,21 @@ impl Audit {
         Ok(())
     }
 
-    fn check_commit(&mut self, id: CommitId, replay: &mut Replay, rights: &mut RightsAtTheTime) -> Result<()> {
+    fn check_commit(&mut self, id: CommitId, history: &mut History, rights: &mut RightsAtTheTime) -> Result<()> {
         let key = key::commit(id);
         self.report.commits += 1;
         let Some(CommitRecord { commit, paths, signers }) = self.read(&key)? else { return Ok(()) };
-        let parent = replay.parent.replace(commit.clone());
+        let parent = history.parent.replace(commit.clone());
         if (commit.parent_commit_id, commit.height) != (parent.as_ref().map(|it| it.commit_id), self.report.commits) {
             self.find(ProblemKind::Record, key, "does not follow the commit before it");
             return Ok(());
         }
-        replay.roots.insert(id, commit.root_tree);
-        for proposal in commit.review.iter().map(|review| &review.proposal) {
-            self.check_content(proposal.base_commit_id.and_then(|base| *replay.roots.get(&base)?), proposal.root_tree)?;
+        history.roots.insert(id, commit.root_tree);
+        if let Some(Review { proposal, .. }) = &commit.review {
+            self.check_content(
+                proposal.base_commit_id.and_then(|base| *history.roots.get(&base)?),
+                proposal.root_tree,
+            )?;
         }
         let Some(changes) = self.check_content(parent.and_then(|it| it.root_tree), commit.root_tree)? else {
             return Ok(());
@@ -216,7 +222,7 @@ impl Audit {
         if !changes.iter().map(PathRecord::from).eq(paths) {
             self.find(ProblemKind::Record, &key, "does not list what its tree changes");
         }
-        if !replay.learn(signers) || commit.fs_id != self.report.fs_id || !replay.is_signed(&commit, &changes) {
+        if !history.learn(signers) || commit.fs_id != self.report.fs_id || !history.is_signed(&commit, &changes) {
             self.find(ProblemKind::Signature, &key, "is not signed by the agents that it names");
         }
         if let Err(fault) = rights.check(&commit, &changes) {

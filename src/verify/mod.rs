@@ -24,16 +24,16 @@ use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::reader::Store;
 use crate::{Code, Error, Result};
 
-/// More than this are only counted.
+/// Problems beyond this many are only counted.
 const LISTED_PROBLEMS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
-    /// Edited, removed, added or out of order.
+    /// A record was edited, removed, added or out of order.
     Record,
     Signature,
-    /// Accepted without the right to it.
+    /// A commit was accepted without the right to it.
     Rights,
     Object,
     /// A plain file that is not what the head says.
@@ -80,7 +80,7 @@ pub(crate) struct Audit {
     source: Source,
     store: Store,
     last_height: u64,
-    /// `None` if the history breaks off before the head.
+    /// This is `None` if the history breaks off before the head.
     head_tree: Option<Option<ObjectRef>>,
     seen_objects: HashSet<ObjectRef>,
     seen_files: HashSet<ObjectFile>,
@@ -112,8 +112,9 @@ impl Audit {
         };
         let (store, seen_objects, seen_files) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
         let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
-        let moment = audit.read_moment(fence)?;
-        audit.replay(moment).map(|()| audit)
+        let listing = audit.list_records(fence)?;
+        audit.replay(listing)?;
+        Ok(audit)
     }
 
     /// Checks the plain files. With no `options`, nothing else may be among them.
@@ -139,7 +140,9 @@ impl Audit {
         let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
         if !self.report.problems.contains(&problem) {
             self.report.problem_count += 1;
-            self.report.problems.extend(Some(problem).filter(|_| self.report.problem_count <= LISTED_PROBLEMS));
+            if self.report.problem_count <= LISTED_PROBLEMS {
+                self.report.problems.push(problem);
+            }
         }
     }
 }

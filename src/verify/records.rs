@@ -16,7 +16,7 @@ use crate::{Code, Error, Result};
 
 const LISTINGS: usize = 3;
 
-pub(super) struct Moment {
+pub(super) struct RecordListing {
     pub head: Option<HeadRecord>,
     pub events: BTreeMap<u64, Event>,
     /// The commit, policy and grant records that there were.
@@ -27,7 +27,7 @@ pub(super) fn read_charter(storage: &dyn Storage) -> Result<Charter> {
     let bytes = storage.read_record(key::CHARTER)?.unwrap_or_default();
     let is_genuine = |CharterRecord { charter, signature, .. }: &CharterRecord| {
         charter.owner_key.verifies(Domain::Charter, charter, signature)
-            && is_sealed(&charter.notary_key, key::CHARTER, &bytes)
+            && is_sealed(&charter.seal_key, key::CHARTER, &bytes)
     };
     serde_json::from_slice(&bytes).ok().filter(is_genuine).map(|record| record.charter).ok_or_else(|| {
         Error::new(
@@ -38,11 +38,11 @@ pub(super) fn read_charter(storage: &dyn Storage) -> Result<Charter> {
 }
 
 impl Audit {
-    /// The record, or what is wrong with it.
+    /// Gives the record, or what is wrong with it.
     pub(super) fn fetch<T: DeserializeOwned>(&self, key: &str) -> Result<Result<T, &'static str>> {
         Ok(match self.source.storage.read_record(key) {
             Ok(None) => Err("is missing"),
-            Ok(Some(bytes)) if is_sealed(&self.charter.notary_key, key, &bytes) => {
+            Ok(Some(bytes)) if is_sealed(&self.charter.seal_key, key, &bytes) => {
                 serde_json::from_slice(&bytes).map_err(|_| "is of a version that this release does not know")
             }
             Err(error) if matches!(error.os_error(), Some(EISDIR | ELOOP | ENXIO)) => Err("is not a file"),
@@ -55,42 +55,42 @@ impl Audit {
         Ok(self.fetch(key)?.map_err(|fault| self.find(ProblemKind::Record, key, fault)).ok())
     }
 
-    pub(super) fn read_moment(&mut self, fence: Option<Box<dyn Fence>>) -> Result<Moment> {
+    pub(super) fn list_records(&mut self, fence: Option<Box<dyn Fence>>) -> Result<RecordListing> {
         if self.read::<FsRecord>(key::FS)?.is_some_and(|record| record != self.charter.fs) {
             self.find(ProblemKind::Record, key::FS, "is not what the owner signed");
         }
-        let mut moment = Moment { head: self.read(key::HEAD)?, events: BTreeMap::new(), keys: BTreeSet::new() };
+        let mut listing = RecordListing { head: self.read(key::HEAD)?, events: BTreeMap::new(), keys: BTreeSet::new() };
         for dir in ["commits", "grants", "policy"] {
-            moment.keys.extend(self.source.storage.list_records(dir)?);
+            listing.keys.extend(self.source.storage.list_records(dir)?);
         }
         let (mut listed, mut read) = (self.source.storage.list_records("events")?, BTreeSet::new());
         drop(fence);
         // Others go on meanwhile. A listing may pass over an event that is being written, and catch the next.
         for round in 1..=LISTINGS {
             let fetched = listed.par_iter().map(|key| self.fetch::<Event>(key)).collect::<Result<Vec<_>>>()?;
-            let last = moment.events.keys().next_back().copied();
+            let last = listing.events.keys().next_back().copied();
             for (key, event) in listed.into_iter().zip(fetched) {
                 match event {
-                    Ok(event) if last.is_some_and(|last| event.seq > last) && !moment.names_record_of(&event) => {
+                    Ok(event) if last.is_some_and(|last| event.seq > last) && !listing.names_record_of(&event) => {
                         continue;
                     }
-                    Ok(event) => _ = moment.events.insert(event.seq, event),
+                    Ok(event) => _ = listing.events.insert(event.seq, event),
                     Err(fault) => self.find(ProblemKind::Record, &key, fault),
                 }
                 read.insert(key);
             }
-            if moment.is_whole() || round == LISTINGS {
+            if listing.is_whole() || round == LISTINGS {
                 break;
             }
             std::thread::sleep(Duration::from_millis(200));
             listed =
                 self.source.storage.list_records("events")?.into_iter().filter(|key| !read.contains(key)).collect();
         }
-        Ok(moment)
+        Ok(listing)
     }
 }
 
-impl Moment {
+impl RecordListing {
     fn names_record_of(&self, event: &Event) -> bool {
         event.data["generation"].as_u64().is_some_and(|generation| self.keys.contains(&key::policy(generation)))
     }

@@ -18,7 +18,7 @@ use crate::store::Change;
 pub(super) struct RightsAtTheTime {
     facts: Facts,
     rules: ReviewRules,
-    /// Each with the span of time in which it holds.
+    /// Each agent's rights come with the span of time in which they hold.
     known: HashMap<AgentId, (std::ops::Range<Millis>, Arc<Rights>)>,
 }
 

@@ -11,10 +11,10 @@ use crate::records::{LockRecord, SchemaVersion};
 use crate::{Code, Error, Result};
 
 const DIR: &str = "locks/head";
-/// Never written here, but honoured until it expires.
+/// This file is never written here, but it is honoured until it expires.
 const SINGLE_FILE_LOCK: &str = "locks/head.json";
 const LIFE: Millis = 30_000;
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct HeadLock<'a> {
     fs: &'a OpenFs,
@@ -41,7 +41,7 @@ impl<'a> HeadLock<'a> {
         }
         let lock = Self { fs, key };
         while let Some(holder) = lock.ahead_of(&own)? {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(Error::new(
                     Code::MetadataWriteConflict,
                     format!("{} holds the head lock of {}", holder.owner_agent_id, fs.name()),
@@ -49,7 +49,7 @@ impl<'a> HeadLock<'a> {
                 .with("lock_token", holder.lock_token)
                 .with("expires_at_ms", holder.expires_at_ms));
             }
-            std::thread::sleep(PATIENCE / 50);
+            std::thread::sleep(TIMEOUT / 50);
         }
         Ok(lock)
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::head_lock::HeadLock;
 use super::repositories;
 use super::submit::Checked;
-use super::writer::{Writer, check_not_failed};
+use super::writer::{FencedWriter, check_not_failed};
 use crate::api::{CommitView, Landed, Submit, stale_base};
 use crate::authority::access::Access;
 use crate::authority::{Context, Handler, OpenFs, mirror, proposals};
@@ -65,7 +65,7 @@ impl Submit {
         )))
     }
 
-    /// The signed changes that `made` lacks, because the parent had them.
+    /// Gives the signed changes that `made` lacks, because the parent had them.
     fn already_made(&self, made: &[NodeChange]) -> Vec<PathRecord> {
         let signed = self.changes.iter().map(|staged| &staged.change).filter(|change| !change.is_dir_only());
         signed
@@ -74,8 +74,14 @@ impl Submit {
             .collect()
     }
 
-    /// The moment of acceptance: the grants, the review, the base, the head and the event, in one transaction.
-    fn accept(&self, cx: &Context<'_>, writer: &Writer<'_>, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
+    /// Accepts the commit. The grants, the review and the base are checked in the transaction that moves the head.
+    fn accept(
+        &self,
+        cx: &Context<'_>,
+        writer: &FencedWriter<'_>,
+        commit: &Commit,
+        changes: &[NodeChange],
+    ) -> Result<()> {
         let action = if commit.review.is_some() { Action::Merge } else { Action::Commit };
         cx.control().run(Mode::Announce(self.fs), |tx| {
             let (fs, access, permits) = self.authorize(cx, tx, action)?;
@@ -105,17 +111,21 @@ impl Submit {
                 data["proposal_id"] = json!(review.proposal.proposal_id);
             }
             tx.append_event(self.fs, EventKind::CommitAccepted, cx.caller.agent, self.commit, data)?;
-            commit.review.iter().try_for_each(|review| proposals::conclude(cx, tx, &fs, &access, review, commit))
+            match &commit.review {
+                Some(review) => proposals::conclude(cx, tx, &fs, &access, review, commit),
+                None => Ok(()),
+            }
         })
     }
 
     /// Large files are left, since another commit may share them. So is the record, if another try has landed.
-    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &Writer<'_>, pack: CommitId) {
+    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &FencedWriter<'_>, pack: CommitId) {
         let record = match cx.control().read(|tx| tx.find_commit(self.fs, self.commit)) {
             Ok(Some(landed)) => {
                 let rewritten = writer.changes_of(self.commit).and_then(|changes| writer.publish(&landed, &changes));
-                rewritten
-                    .map_or_else(|error| tracing::warn!("the record of {} lags behind: {error}", self.commit), drop);
+                if let Err(error) = rewritten {
+                    tracing::warn!("the record of {} lags behind: {error}", self.commit);
+                }
                 None
             }
             Ok(None) => writer.fence.is_held().then(|| key::commit(self.commit)),
@@ -133,7 +143,8 @@ impl Submit {
         let action = if merging.is_some() { Action::Merge } else { Action::Commit };
         let checked = self.check(cx, action)?;
         let (fs, access) = (checked.fs.clone(), checked.access.clone());
-        let (commit, outside) = Writer::run(cx, &fs, &access, |writer| self.land_as(cx, writer, checked, merging))?;
+        let (commit, outside) =
+            FencedWriter::run(cx, &fs, &access, |writer| self.land_as(cx, writer, checked, merging))?;
         let failure = check_not_failed(&fs, &access, &commit).err().map(|error| outside.add_to_error(error));
         let commit = cx.control().read(|tx| CommitView::new(tx, &fs, &access, commit));
         Ok(Landed { commit: commit.map_err(|error| outside.add_to_error(error))?, outside, failure })
@@ -142,7 +153,7 @@ impl Submit {
     fn land_as(
         self,
         cx: &Context<'_>,
-        writer: &Writer<'_>,
+        writer: &FencedWriter<'_>,
         Checked { fs, access, permits, changes_hash, edits, pack }: Checked,
         merging: Option<ProposalId>,
     ) -> Result<Commit> {
@@ -211,7 +222,8 @@ impl Submit {
             mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
             fs.source.storage.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
             failpoint("commit.recorded");
-            self.accept(cx, writer, &commit, &changes).map(|()| (commit, changes))
+            self.accept(cx, writer, &commit, &changes)?;
+            Ok((commit, changes))
         });
         failpoint("commit.accepted");
         drop(lock);

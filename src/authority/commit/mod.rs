@@ -12,5 +12,5 @@ mod writer;
 pub(super) use land::describe_paths;
 pub(super) use queue::WriterQueue;
 pub(crate) use receive::receive;
-pub(crate) use repositories::PLANTED;
-pub(super) use writer::{Writer, check_not_failed, is_published};
+pub(crate) use repositories::REPOSITORY_PATHS;
+pub(super) use writer::{FencedWriter, check_not_failed, is_published};

@@ -36,8 +36,8 @@ pub(super) struct Turn<'a> {
 }
 
 impl WriterQueue {
-    /// Gives `None` if the turn has not come within `patience`.
-    pub(super) fn wait(&self, account: AgentId, patience: Duration) -> Option<Turn<'_>> {
+    /// Gives `None` if the turn has not come within `timeout`.
+    pub(super) fn wait(&self, account: AgentId, timeout: Duration) -> Option<Turn<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
@@ -46,7 +46,7 @@ impl WriterQueue {
         }
         state.tickets.entry(account).or_default().push_back(ticket);
 
-        let waited = self.changed.wait_while_for(&mut state, |state| state.current() != Some(ticket), patience);
+        let waited = self.changed.wait_while_for(&mut state, |state| state.current() != Some(ticket), timeout);
         drop(state);
         let turn = Turn { queue: self, account, ticket };
         if waited.timed_out() { None } else { Some(turn) }

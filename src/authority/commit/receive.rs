@@ -12,7 +12,7 @@ use crate::staging::{Content, StagedChange, Staging};
 use crate::store::{Change, Entry};
 use crate::{Code, Error, Result};
 
-/// What staging does not look at, which is all but new files, as changes that the source must show already.
+/// Staging reads only new files, so this gives the other changes, as ones that the source must show already.
 fn unread(staged: &[StagedChange]) -> Vec<Change> {
     let leaves = staged.iter().map(|it| &it.change).filter(|change| !change.is_dir_only());
     let unread = leaves.filter(|change| !matches!(change.new, Some(Entry::File { .. })));

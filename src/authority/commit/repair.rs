@@ -1,9 +1,9 @@
 //! Finishing a commit whose files were not written, and rewriting damaged records. The head never moves here.
 
-use super::writer::{Writer, awaits_writer, check_not_failed, is_published};
+use super::writer::{FencedWriter, awaits_writer, check_not_failed, is_published};
 use crate::api::{FinishCommit, Repair, Repaired};
 use crate::authority::access::Access;
-use crate::authority::governance::mandate;
+use crate::authority::governance::admin_right;
 use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::ids::CommitId;
 use crate::control::Tx;
@@ -21,28 +21,24 @@ fn admit(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, access: &Access) -> Result<
     if by_grant.is_ok() || access.check(Action::Manage, Target::Anywhere).is_ok() {
         return Ok(());
     }
-    if mandate::may_repair(cx, tx, fs)? { Ok(()) } else { by_grant.map(drop) }
+    if admin_right::may_repair(cx, tx, fs)? { Ok(()) } else { by_grant.map(drop) }
 }
 
-/// The commit's changes, once the store has all that they need. What it lacks is put back from staging.
+/// Gives the commit's changes, once the store has all that they need. What it lacks is put back from staging.
 fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {
     let dir = staging::dir_of(cx.home, fs.id, commit.commit_id);
-    let restore = |file| {
+    let restore = |file| -> Result<()> {
         let staged = dir.join(staging::staged_path(file));
         if staged.exists() {
-            fs.source
-                .storage
-                .put_objects(&[(file, staged)])
-                .and_then(|()| fs.source.storage.sync_records(&[file.key()]))
-        } else {
-            Ok(())
+            fs.source.storage.put_objects(&[(file, staged)])?;
+            fs.source.storage.sync_records(&[file.key()])?;
         }
+        Ok(())
     };
-    commit
-        .pack()
-        .into_iter()
-        .flat_map(|pack| [ObjectFile::Trees(pack), ObjectFile::Data(pack)])
-        .try_for_each(restore)?;
+    if let Some(pack) = commit.pack() {
+        restore(ObjectFile::Trees(pack))?;
+        restore(ObjectFile::Data(pack))?;
+    }
     let changes = cx.control().read(|tx| mirror::changes_of(tx, fs, commit))?;
     for change in &changes {
         if let Some(Node::File { content, .. }) = &change.new {
@@ -64,7 +60,8 @@ impl Handler for Repair {
             fs.root(tx, self.commit).map(|_| (fs, access))
         })?;
         mirror::rebuild(cx, &fs)?;
-        let (commit_id, outside) = Writer::run(cx, &fs, &access, |writer| self.repair_head(cx, &fs, &access, writer))?;
+        let (commit_id, outside) =
+            FencedWriter::run(cx, &fs, &access, |writer| self.repair_head(cx, &fs, &access, writer))?;
         Ok(Repaired { commit_id, outside })
     }
 }
@@ -76,7 +73,7 @@ impl Repair {
         cx: &Context<'_>,
         fs: &OpenFs,
         access: &Access,
-        writer: &Writer<'_>,
+        writer: &FencedWriter<'_>,
     ) -> Result<Option<CommitId>> {
         let head = cx.control().read(|tx| tx.head(fs.id))?;
         mirror::write_fs_and_head(fs, head.as_ref())?;
@@ -96,7 +93,8 @@ impl Repair {
                 return Err(error);
             }
         }
-        check_not_failed(fs, access, &head).map(|()| Some(head.commit_id))
+        check_not_failed(fs, access, &head)?;
+        Ok(Some(head.commit_id))
     }
 }
 
@@ -107,7 +105,10 @@ impl Handler for FinishCommit {
             let may_repair = admit(cx, tx, &fs, &access).is_ok();
             Ok((fs, access, may_repair, tx.head(self.0)?, tx.open_attempts(self.0)?))
         })?;
-        let Some(head) = head.filter(|_| may_repair) else { return Ok(Repaired::default()) };
+        let head = match head {
+            Some(head) if may_repair => head,
+            _ => return Ok(Repaired::default()),
+        };
         let is_needed = match head.materialization_state {
             Materialization::Materialized => {
                 attempts.iter().any(|commit| *commit != head.commit_id) || !is_published(cx, &fs, head.commit_id)?
@@ -117,7 +118,7 @@ impl Handler for FinishCommit {
         if !is_needed {
             return Ok(Repaired::default());
         }
-        let (_, outside) = Writer::run(cx, &fs, &access, |writer| writer.settled_head(&access))?;
+        let (_, outside) = FencedWriter::run(cx, &fs, &access, |writer| writer.settled_head(&access))?;
         Ok(Repaired { commit_id: awaits_writer(&head).then_some(head.commit_id), outside })
     }
 }

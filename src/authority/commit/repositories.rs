@@ -17,7 +17,7 @@ use crate::store::tree::{Child, Node, Tree};
 use crate::{Code, Error, RepoPath, Result};
 
 /// The detail of the refusal that lists the paths to leave out.
-pub const PLANTED: &str = "repository_paths";
+pub const REPOSITORY_PATHS: &str = "repository_paths";
 const GIT_PARTS: [&str; 7] = ["head", "objects", "refs", "commondir", "config", "config.worktree", "hooks"];
 const MERCURIAL_SETTINGS: [&str; 3] = ["hgrc", "hgrc-not-shared", "sharedpath"];
 const CONFIG_BYTES: u64 = 1 << 20;
@@ -96,11 +96,11 @@ pub(in crate::authority) fn check(
     let message = format!("{} would make a repository that can have git or Mercurial run commands", some_of(&planted));
     Err(Error::new(Code::UnsupportedPath, message)
         .with("path", &planted[0])
-        .with(PLANTED, planted)
+        .with(REPOSITORY_PATHS, planted)
         .next("remove its hooks and settings, have a script make the repository, or list it in .sectionignore"))
 }
 
-/// The name as a disk of Windows or macOS would take it.
+/// Gives the name as a disk of Windows or macOS would take it.
 fn folded(name: &str) -> String {
     let is_invisible = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let visible: String = name.chars().filter(|c| !is_invisible(c)).collect();
@@ -123,7 +123,7 @@ fn is_repository(fs: &OpenFs, dir: &RepoPath, roots: &[Option<ObjectRef>]) -> Re
     Ok(has("HEAD")? && (has("commondir")? || (has("objects")? && has("refs")?)))
 }
 
-/// The paths in the repository `dir` through which git could be made to run something.
+/// Gives the paths in the repository `dir` through which git could be made to run something.
 fn active_parts(fs: &OpenFs, dir: &RepoPath, root: Option<ObjectRef>) -> Result<Vec<RepoPath>> {
     let mut active = Vec::new();
     for Child { name, node, .. } in &children(fs, root, dir)?.0 {

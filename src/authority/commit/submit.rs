@@ -31,7 +31,7 @@ pub(in crate::authority) struct Checked {
     pub permits: Vec<Permit>,
     pub changes_hash: Hash,
     pub edits: Vec<Edit>,
-    /// What its packs are to be named after.
+    /// This is what its packs are to be named after.
     pub pack: CommitId,
 }
 
@@ -46,20 +46,19 @@ impl Submit {
         if !self.changes.is_sorted_by(|a, b| a.change.path < b.change.path) {
             return Err(Error::invalid("a commit's paths must be in tree order, each once"));
         }
-        self.changes.iter().try_for_each(|StagedChange { change, .. }| match &change.new {
-            Some(Entry::Symlink { target })
-                if target.is_empty() || target.len() > limits::PATH_BYTES || target.contains(&0) =>
+        for StagedChange { change, .. } in &self.changes {
+            if let Some(Entry::Symlink { target }) = &change.new
+                && (target.is_empty() || target.len() > limits::PATH_BYTES || target.contains(&0))
             {
-                Err(Error::new(
-                    Code::UnsupportedPath,
-                    format!("`{}` is a symlink that no source can hold", change.path),
-                ))
+                let message = format!("`{}` is a symlink that no source can hold", change.path);
+                return Err(Error::new(Code::UnsupportedPath, message));
             }
-            _ => change.path.check_committable(),
-        })
+            change.path.check_committable()?;
+        }
+        Ok(())
     }
 
-    /// Run before any work, and again in the transaction that accepts.
+    /// This runs before any work, and again in the transaction that accepts.
     pub(in crate::authority) fn authorize(
         &self,
         cx: &Context<'_>,
@@ -67,7 +66,9 @@ impl Submit {
         action: Action,
     ) -> Result<(Arc<OpenFs>, Arc<Access>, Vec<Permit>)> {
         let (fs, access) = cx.admit(tx, self.fs, action)?;
-        self.changes.iter().try_for_each(|staged| fs.source.checkout.check_path(&staged.change.path))?;
+        for staged in &self.changes {
+            fs.source.checkout.check_path(&staged.change.path)?;
+        }
         let permits = access.check_submitted(action, &self.changes).into_iter().collect::<Result<_>>()?;
         Ok((fs, access, permits))
     }
@@ -87,12 +88,16 @@ impl Submit {
             let domain = if action == Action::Propose { Domain::Proposal } else { Domain::Commit };
             cx.has_signed(tx, domain, &authorship, &self.signature)?;
             // A merge's changes are the authority's own work, and the only ones that take content from a proposal.
-            let copied =
-                self.changes.iter().filter(|_| action != Action::Merge).filter_map(|staged| match &staged.content {
-                    Some(Content::Copy(origin)) => Some(origin.commit),
-                    _ => None,
-                });
-            copied.chain(self.base).try_for_each(|commit| fs.check_accepted(tx, commit))?;
+            for staged in &self.changes {
+                if action != Action::Merge
+                    && let Some(Content::Copy(origin)) = &staged.content
+                {
+                    fs.check_accepted(tx, origin.commit)?;
+                }
+            }
+            if let Some(base) = self.base {
+                fs.check_accepted(tx, base)?;
+            }
             // A paused first try at this commit must not overwrite the packs of a second that has landed.
             let pack = if fs.source.storage.keeps_paused_writers_out() { self.commit } else { CommitId::random() };
             let edits = self.edits(tx, &fs, &access, pack)?;
@@ -129,7 +134,7 @@ impl Submit {
         self.changes.iter().map(edit).collect()
     }
 
-    /// Gives their keys, which are still to be synced.
+    /// Stores the staged objects and the new trees. Gives their keys, which are still to be synced.
     pub(in crate::authority) fn store_objects(
         &self,
         cx: &Context<'_>,

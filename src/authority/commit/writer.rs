@@ -1,7 +1,7 @@
 //! The one writer that an FS's backing source has at a time.
 //!
-//! A directory's fence holds for as long as its holder lives. A bucket's is a lease, which a paused writer loses without
-//! knowing, so there each attempt is recorded, and ends by making its paths what the head has by then.
+//! A directory's fence holds for as long as its holder lives. A bucket's is a lease, which a paused writer loses
+//! without knowing, so there each attempt is recorded, and ends by making its paths what the head has by then.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,30 +24,30 @@ use crate::staging::{self, StagedFirst};
 use crate::store::diff::NodeChange;
 use crate::{Code, Error, Result};
 
-/// Long enough to queue behind an import, and short enough to notice a writer that was suspended.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// This is long enough to queue behind an import, and short enough to notice a writer that was suspended.
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// A suspended writer loses a lease by itself. So whoever holds one is at work, perhaps over a slow link.
-const LEASE_PATIENCE: Duration = Duration::from_secs(600);
-/// How long after it is first made good an abandoned attempt goes on being checked, for requests still on their way.
+const LEASE_TIMEOUT: Duration = Duration::from_secs(600);
+/// An abandoned attempt is checked for this long after it is first made good, since requests may still be on their way.
 const ATTEMPT_WATCH: Millis = 60_000;
 
 /// Holds the fence. Whatever is read through it was read after the fence was taken.
-pub(in crate::authority) struct Writer<'a> {
+pub(in crate::authority) struct FencedWriter<'a> {
     cx: &'a Context<'a>,
     fs: &'a OpenFs,
     pub fence: Box<dyn Fence>,
     /// This comes after the fence, so that it is dropped after it.
     _turn: Turn<'a>,
-    /// What all of this writer's writes have met, those that finished another's commit too.
+    /// These are the outside edits that this writer has met, also while it finished another's commit.
     outside: Mutex<OutsideEdits>,
 }
 
-/// Whether the next writer would finish this commit by itself.
+/// Says whether the next writer would finish this commit by itself.
 pub(in crate::authority) fn awaits_writer(commit: &Commit) -> bool {
     commit.materialization_state == Materialization::Pending || commit.will_retry
 }
 
-/// Whether the commit's record file is known to be up to date.
+/// Says whether the commit's record file is known to be up to date.
 pub(in crate::authority) fn is_published(cx: &Context<'_>, fs: &OpenFs, commit: CommitId) -> Result<bool> {
     let known = cx.control().read(|tx| tx.record_stamp(commit))?;
     Ok(known.is_some() && known == fs.source.storage.record_stamp(&key::commit(commit))?)
@@ -58,30 +58,33 @@ pub(in crate::authority) fn check_not_failed(fs: &OpenFs, access: &Access, head:
     if head.materialization_state != Materialization::FailedToMaterialize {
         return Ok(());
     }
-    let cause = head.error.as_ref().filter(|_| access.reads_everything).map(|cause| format!(": {cause}"));
-    let message = format!(
-        "{} was accepted, but its files could not be written{}",
-        head.commit_id.short(),
-        cause.unwrap_or_default()
-    );
+    let mut message = format!("{} was accepted, but its files could not be written", head.commit_id.short());
+    if access.reads_everything
+        && let Some(cause) = &head.error
+    {
+        message = format!("{message}: {cause}");
+    }
     let repair = format!("run `section commit repair {}`", fs.name());
-    Err(Error::new(Code::MaterializationFailed, message).with("fs_id", fs.id).with("commit_id", head.commit_id).next(
-        match head.will_retry {
-            true => format!("the next commit finishes it once the backing source answers again, or {repair}"),
-            false => format!("fix the cause, then {repair}"),
-        },
-    ))
+    let next = if head.will_retry {
+        format!("the next commit finishes it once the backing source answers again, or {repair}")
+    } else {
+        format!("fix the cause, then {repair}")
+    };
+    Err(Error::new(Code::MaterializationFailed, message)
+        .with("fs_id", fs.id)
+        .with("commit_id", head.commit_id)
+        .next(next))
 }
 
-impl<'a> Writer<'a> {
+impl<'a> FencedWriter<'a> {
     pub fn acquire(cx: &'a Context<'a>, fs: &'a OpenFs) -> Result<Self> {
-        let patience = if fs.source.storage.keeps_paused_writers_out() { PATIENCE } else { LEASE_PATIENCE };
+        let timeout = if fs.source.storage.keeps_paused_writers_out() { TIMEOUT } else { LEASE_TIMEOUT };
         let busy = || {
-            Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {patience:?}", fs.name()))
+            Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {timeout:?}", fs.name()))
         };
         let began = Instant::now();
-        let turn = fs.writers.wait(cx.caller.account(), patience).ok_or_else(busy)?;
-        let fence = cx.fence(fs, patience.saturating_sub(began.elapsed()))?.ok_or_else(busy)?;
+        let turn = fs.writers.wait(cx.caller.account(), timeout).ok_or_else(busy)?;
+        let fence = cx.fence(fs, timeout.saturating_sub(began.elapsed()))?.ok_or_else(busy)?;
         Ok(Self { cx, fs, fence, _turn: turn, outside: Mutex::default() })
     }
 
@@ -115,10 +118,13 @@ impl<'a> Writer<'a> {
         self.outside.lock().extend(outside);
     }
 
-    /// For the transaction that starts to rely on objects. A collection may have freed them if the fence was lost.
+    /// The transaction that starts to rely on objects calls this. A collection may have freed them if the fence was
+    /// lost.
     pub fn check_still_held(&self) -> Result<()> {
-        let lost = || Error::new(Code::MetadataWriteConflict, "this writer was paused for too long, and lost its turn");
-        self.fence.is_held().then_some(()).ok_or_else(lost)
+        if self.fence.is_held() {
+            return Ok(());
+        }
+        Err(Error::new(Code::MetadataWriteConflict, "this writer was paused for too long, and lost its turn"))
     }
 
     fn head(&self) -> Result<Option<Commit>> {
@@ -129,7 +135,7 @@ impl<'a> Writer<'a> {
         self.cx.control().read(|tx| mirror::changes_of(tx, self.fs, &tx.commit(self.fs.id, commit)?))
     }
 
-    /// The head, once the plain files show it. Finishes what a writer that died, or was cut off, left undone.
+    /// Gives the head, once the plain files show it. This finishes what a writer that died or was cut off left undone.
     pub fn settled_head(&self, access: &Access) -> Result<Option<Commit>> {
         mirror::validate(self.cx, self.fs)?;
         let Some(mut head) = self.head()? else { return Ok(None) };
@@ -205,8 +211,8 @@ impl<'a> Writer<'a> {
         self.cx.control().run(Mode::Hint, |tx| tx.close_attempt(attempt))
     }
 
-    /// Where a late write has left a path as the earlier `commit` has it, makes it what the head has. This goes on until
-    /// the head stands still. Any other content is an outside edit, or is right already.
+    /// Where a late write has left a path as the earlier `commit` has it, makes it what the head has. This goes on
+    /// until the head stands still. Any other content is an outside edit, or is right already.
     fn converge(&self, commit: CommitId, changes: &[NodeChange]) -> Result<()> {
         let (fs, mut shown) = (self.fs, commit);
         // Each of these is a version that a late write may have left: the commit's own, or one from a round below.
@@ -259,7 +265,9 @@ impl<'a> Writer<'a> {
         outside.add_to_event(&mut data);
         *commit = self.cx.control().run(Mode::Announce(fs), |tx| {
             if tx.settle_commit(commit)? {
-                kinds.iter().try_for_each(|kind| tx.append_event(fs, *kind, actor, id, data.clone()))?;
+                for kind in kinds {
+                    tx.append_event(fs, *kind, actor, id, data.clone())?;
+                }
             }
             tx.commit(fs, id)
         })?;

@@ -1,4 +1,4 @@
-//! What stands, why something is allowed, and what scoped agents did.
+//! Lists the grants in force, explains a decision, and reads the audit log.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use crate::api::{
     AuditLine, AuditPage, DelegationView, Explain, Explanation, GrantSummary, GrantView, ListAudit, ListGrants,
 };
 use crate::authority::access::Access;
-use crate::authority::ledger::{self, Ledger};
+use crate::authority::policy_loader::{self, PolicyLoader};
 use crate::authority::{Context, Handler, mirror};
 use crate::base::ids::FsId;
 use crate::base::time;
@@ -47,8 +47,8 @@ impl GrantView {
 
     pub(in crate::authority) fn of_row(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Result<Option<Self>> {
         let ending = row.ended_by.map(|generation| tx.record_at(fs, generation)).transpose()?.flatten();
-        let revocation = ending.map(|row| ledger::verified(tx, fs, &row)).transpose()?.flatten();
-        Ok(ledger::verified(tx, fs, row)?.and_then(|record| Self::new(&record, revocation.as_ref())))
+        let revocation = ending.map(|row| policy_loader::verified(tx, fs, &row)).transpose()?.flatten();
+        Ok(policy_loader::verified(tx, fs, row)?.and_then(|record| Self::new(&record, revocation.as_ref())))
     }
 }
 
@@ -85,32 +85,34 @@ impl GrantSummary {
 
 impl Handler for ListGrants {
     fn run(self, cx: &Context<'_>) -> Result<Vec<GrantSummary>> {
-        cx.overseeing(self.0, |tx, fs, access| {
-            let (empty, now) = (Ledger::open(tx, fs)?, time::now());
+        cx.reading_policy(self.0, |tx, fs, access| {
+            let (empty, now) = (PolicyLoader::open(tx, fs)?, time::now());
             let rows = tx.unrevoked(fs.id)?;
-            let mut standing = Vec::new();
+            let mut in_force = Vec::new();
             if let Some(owners) = rows.first().filter(|row| row.subject == Subject::Seat(empty.facts.owner)) {
-                standing.extend(
-                    ledger::verified(tx, fs.id, owners)?
+                in_force.extend(
+                    policy_loader::verified(tx, fs.id, owners)?
                         .map(|record| GrantSummary::new(tx, &record, None))
                         .transpose()?,
                 );
             }
             for subject in rows.iter().map(|row| row.subject).collect::<HashSet<_>>() {
-                // A ledger for each keeps the resolver's searches short, however many records there are.
-                let mut ledger = empty.clone();
-                ledger.include(subject)?;
-                for held in ledger.facts.held_by(subject, now).iter().filter(|held| held.reach.is_ok()) {
+                // A loader for each keeps the resolver's searches short, however many records there are.
+                let mut loader = empty.clone();
+                loader.include(subject)?;
+                for held in loader.facts.held_by(subject, now).iter().filter(|held| held.reach.is_ok()) {
                     let stated = held.record.grant().map_or(&[][..], |grant| &grant.scope);
                     let cut_down = !stated
                         .iter()
                         .all(|scope| held.reach.as_ref().is_ok_and(|reach| reach.allows(Target::Scope(scope))));
-                    standing.push(GrantSummary { cut_down, ..GrantSummary::new(tx, &held.record, None)? });
+                    in_force.push(GrantSummary { cut_down, ..GrantSummary::new(tx, &held.record, None)? });
                 }
             }
-            standing.iter().filter_map(|it| it.grant.as_ref()).try_for_each(|view| mirror::validate_grant(fs, view))?;
-            standing.sort_by_key(|it| it.generation);
-            Ok(standing.into_iter().map(|it| it.shown_to(access)).collect())
+            for view in in_force.iter().filter_map(|it| it.grant.as_ref()) {
+                mirror::validate_grant(fs, view)?;
+            }
+            in_force.sort_by_key(|it| it.generation);
+            Ok(in_force.into_iter().map(|it| it.shown_to(access)).collect())
         })
     }
 }
@@ -126,7 +128,7 @@ impl Handler for Explain {
             if agent_id != cx.caller.agent {
                 access.check(Action::Manage, targets[0]).or_else(|_| access.check(Action::Manage, targets[1]))?;
             }
-            let rights = Ledger::open(tx, &fs)?.rights(agent_id, time::now())?;
+            let rights = PolicyLoader::open(tx, &fs)?.rights(agent_id, time::now())?;
             let decide =
                 |capability| rights.decide(capability, targets[0]).or_else(|_| rights.decide(capability, targets[1]));
             let changes_files = matches!(self.capability, Capability::Commit | Capability::Write);
@@ -135,9 +137,11 @@ impl Handler for Explain {
             let floor = access.region(self.capability);
             let in_floor = agent_id != cx.caller.principal() || targets.iter().any(|target| floor.allows(*target));
             let decision = decision.and_then(|permit| if in_floor { Ok(permit) } else { Err(Rule::OutsideFloor) });
-            let rule = decision
-                .as_ref()
-                .map_or_else(|rule| *rule, |_| if rights.is_owner { Rule::Owner } else { Rule::Grant });
+            let rule = match &decision {
+                Err(rule) => *rule,
+                Ok(_) if rights.is_owner => Rule::Owner,
+                Ok(_) => Rule::Grant,
+            };
             let permit = decision.ok();
             let grant = permit
                 .as_ref()
@@ -162,10 +166,10 @@ impl Handler for ListAudit {
     fn run(self, cx: &Context<'_>) -> Result<Self::Reply> {
         const PAGE: u64 = 2000;
         if self.after.is_none() {
-            cx.overseeing(self.fs, |_, _, _| Ok(()))?;
+            cx.reading_policy(self.fs, |_, _, _| Ok(()))?;
             cx.control().0.drain_spool()?;
         }
-        cx.overseeing(self.fs, |tx, fs, access| {
+        cx.reading_policy(self.fs, |tx, fs, access| {
             let page = tx.audit_after(fs.id, &self.after.unwrap_or_default(), PAGE)?;
             let cursor = page.last().map(|(entry, key)| (entry.at_ms, key.clone()));
             let managed = access.region(Action::Manage.needs());

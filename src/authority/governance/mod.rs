@@ -3,8 +3,8 @@
 //! A change is planned, signed by its author, and then planned again in the transaction that stores it. A dry run is
 //! the first step alone, so it refuses exactly what the write refuses.
 
+pub(super) mod admin_right;
 pub mod listing;
-pub(super) mod mandate;
 mod plan;
 pub mod rooms;
 pub mod teams;
@@ -24,7 +24,7 @@ use crate::policy::signing::Signature;
 use crate::records::EventKind;
 use crate::{Code, Error, Result};
 
-/// How far a record's time may be from the authority's clock.
+/// A record's time may be this far from the authority's clock.
 const CLOCK_TOLERANCE: Millis = 5 * 60 * 1000;
 
 impl Handler for PlanChange {
@@ -40,10 +40,9 @@ impl Handler for ApplyChange {
             if records.len() != self.signatures.len() {
                 return Err(outdated());
             }
-            records
-                .into_iter()
-                .zip(&self.signatures)
-                .try_for_each(|(record, signature)| append(tx, cx.caller, record, *signature))?;
+            for (record, signature) in records.into_iter().zip(&self.signatures) {
+                append(tx, cx.caller, record, *signature)?;
+            }
             cx.open(tx, self.change.fs)
         })?;
         mirror::catch_up(cx, &fs);
@@ -55,12 +54,12 @@ fn outdated() -> Error {
     Error::new(Code::MetadataWriteConflict, "the grants changed after these records were signed")
 }
 
-/// Derived, so that planning twice gives the same record.
+/// The id is derived, so that planning twice gives the same record.
 fn grant_id(fs: FsId, generation: Generation, issued_at_ms: Millis) -> GrantId {
     GrantId(Hash::of(format!("{fs} {generation} {issued_at_ms}")).truncated())
 }
 
-/// A record by `caller` on its own authority.
+/// Makes a record by `caller` on its own authority.
 fn record(
     fs_id: FsId,
     caller: &Caller,
@@ -87,7 +86,7 @@ fn record(
     }
 }
 
-/// The first record of every FS.
+/// Makes the first record of every FS.
 pub fn owner_grant(fs: FsId, owner: &Caller, issued_at_ms: Millis) -> Record {
     let grant = Grant {
         grant_id: grant_id(fs, 1, issued_at_ms),

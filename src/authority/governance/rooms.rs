@@ -5,7 +5,7 @@ use strum::IntoEnumIterator;
 
 use crate::api::{FloorLine, ListRooms, RoomState, RoomStatus, SetRoom};
 use crate::authority::access::Access;
-use crate::authority::ledger::Ledger;
+use crate::authority::policy_loader::PolicyLoader;
 use crate::authority::{Caller, Context, Handler, OpenFs, mirror};
 use crate::base::ids::AgentId;
 use crate::base::text::check_name;
@@ -28,10 +28,9 @@ impl Handler for SetRoom {
         check_name("room", &self.name)?;
         if let Some(members) = &mut self.members {
             limits::check("members of a room", members.len(), limits::ROOM_MEMBERS)?;
-            members
-                .iter()
-                .filter(|word| word.parse::<AgentId>().is_err())
-                .try_for_each(|word| check_name("agent", word))?;
+            for word in members.iter().filter(|word| word.parse::<AgentId>().is_err()) {
+                check_name("agent", word)?;
+            }
             members.sort();
             members.dedup();
         }
@@ -44,7 +43,8 @@ impl Handler for SetRoom {
             }
             tx.set_roster(fs.id, &self.name, self.members.as_deref())?;
             let data = json!({ "name": self.name, "members": self.members });
-            tx.append_event(fs.id, EventKind::RoomChanged, cx.caller.agent, &self.name, data).map(|()| fs)
+            tx.append_event(fs.id, EventKind::RoomChanged, cx.caller.agent, &self.name, data)?;
+            Ok(fs)
         })?;
         mirror::catch_up(cx, &fs);
         Ok(())
@@ -77,7 +77,7 @@ fn floor_line(floor: &Floor, (access, present): Accesses<'_>, capability: Capabi
 
 fn status(tx: &Tx<'_>, fs: &OpenFs, access: Accesses<'_>, name: String) -> Result<RoomStatus> {
     let members = tx.roster(fs.id, &name)?.ok_or_else(|| unknown_room(&name))?;
-    Ok(match Ledger::open(tx, fs)?.floor(&name, time::now())? {
+    Ok(match PolicyLoader::open(tx, fs)?.floor(&name, time::now())? {
         Err(reason) => RoomStatus {
             name,
             members,
@@ -104,7 +104,7 @@ impl Handler for ListRooms {
     fn run(self, cx: &Context<'_>) -> Result<Vec<RoomStatus>> {
         // An agent in a closed room must still be able to find out why.
         let outside = Context { caller: &Caller { room: None, ..cx.caller.clone() }, ..*cx };
-        outside.overseeing(self.fs, |tx, fs, access| {
+        outside.reading_policy(self.fs, |tx, fs, access| {
             let present = Access::current(tx, fs, cx.caller).ok();
             let names = self.name.map_or_else(|| tx.rooms(fs.id), |name| Ok(vec![name]))?;
             names.into_iter().map(|name| status(tx, fs, (access, present.as_deref()), name)).collect()

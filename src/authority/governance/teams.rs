@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::plan::Planner;
 use crate::api::{CreateTeam, GrantSummary, ListTeams, SeatView, StopSeat, TeamView};
-use crate::authority::ledger::Ledger;
+use crate::authority::policy_loader::PolicyLoader;
 use crate::authority::{Context, Handler, mirror};
 use crate::base::ids::{AgentId, TeamId};
 use crate::base::text::check_name;
@@ -27,7 +27,8 @@ impl Handler for CreateTeam {
                 return Err(Error::new(Code::NameTaken, format!("`{name}` is already the name of a team")));
             }
             tx.insert_team(fs.id, name, team)?;
-            tx.append_event(fs.id, EventKind::TeamCreated, cx.caller.agent, team, json!({ "name": name })).map(|()| fs)
+            tx.append_event(fs.id, EventKind::TeamCreated, cx.caller.agent, team, json!({ "name": name}))?;
+            Ok(fs)
         })?;
         mirror::catch_up(cx, &fs);
         Ok(team)
@@ -52,15 +53,15 @@ impl Handler for StopSeat {
 
 impl Handler for ListTeams {
     fn run(self, cx: &Context<'_>) -> Result<Vec<TeamView>> {
-        cx.overseeing(self.0, |tx, fs, access| {
-            let (empty, now) = (Ledger::open(tx, fs)?, time::now());
+        cx.reading_policy(self.0, |tx, fs, access| {
+            let (empty, now) = (PolicyLoader::open(tx, fs)?, time::now());
             let mut teams = Vec::new();
             for (name, team_id) in tx.teams(fs.id)? {
-                let mut ledger = empty.clone();
-                ledger.include(Subject::Team(team_id))?;
-                let standing =
-                    ledger.facts.held_by(Subject::Team(team_id), now).into_iter().filter(|held| held.reach.is_ok());
-                let envelope = standing.map(|held| Ok(GrantSummary::new(tx, &held.record, None)?.shown_to(access)));
+                let mut loader = empty.clone();
+                loader.include(Subject::Team(team_id))?;
+                let in_force =
+                    loader.facts.held_by(Subject::Team(team_id), now).into_iter().filter(|held| held.reach.is_ok());
+                let envelope = in_force.map(|held| Ok(GrantSummary::new(tx, &held.record, None)?.shown_to(access)));
                 teams.push(TeamView { team_id, name, envelope: envelope.collect::<Result<_>>()?, seats: Vec::new() });
             }
             let mut seen = HashSet::new();

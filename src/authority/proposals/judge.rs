@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::standing::Assessment;
-use super::{check_open, refuse, view};
-use crate::api::{ProposalView, Step, SubmitVerdict, Withdraw};
+use super::assessment::Assessment;
+use super::{refuse, view};
+use crate::api::{ProposalView, Step, SubmitVerdict, Withdraw, check_open};
 use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::hash::Hash;
 use crate::base::text::check_name;
@@ -42,7 +42,7 @@ impl Handler for SubmitVerdict {
         let (fs, view) = cx.control().run(Mode::Announce(verdict.fs_id), |tx| {
             let (fs, access) = cx.admit(tx, verdict.fs_id, Action::Read)?;
             let row = tx.proposal(fs.id, &id.to_string())?;
-            check_open(&row)?;
+            check_open(row.proposal.proposal_id, row.state)?;
             let step = match verdict.finding {
                 Finding::Approved { .. } => Step::Approve,
                 Finding::Rejected { .. } => Step::Reject,
@@ -78,7 +78,7 @@ impl Handler for SubmitVerdict {
 /// A run closes only what it proposed itself. Its starter may close that too.
 pub(super) fn close_own(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, word: &str, state: ProposalState) -> Result<()> {
     let row = tx.proposal(fs.id, word)?;
-    check_open(&row)?;
+    check_open(row.proposal.proposal_id, row.state)?;
     let author = row.proposal.author;
     if author.actor_agent_id != cx.caller.agent && (cx.caller.is_run || author.agent_id != cx.caller.principal()) {
         return Err(refuse(&row.proposal, Rule::OtherAuthor, "a reviewer can reject it"));

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
-use super::check_open;
-use super::standing::Assessment;
-use crate::api::{Landed, ListLanded, Merge, MergePlan, MergedProposal, PlanMerge, Step, Submit, stale_base};
+use super::assessment::Assessment;
+use crate::api::{
+    Landed, ListLanded, Merge, MergePlan, MergedProposal, PlanMerge, Step, Submit, check_open, stale_base,
+};
 use crate::authority::access::Access;
 use crate::authority::pages::{Page, PagedHandler};
 use crate::authority::replay::Replay;
@@ -17,7 +18,7 @@ use crate::records::{Commit, EventKind, Proposal, ProposalState, Review, changes
 use crate::staging::{StagedChange, Staging};
 use crate::{Code, Error, RepoPath, Result};
 
-/// What lets a proposal land on `head`, or why it may not.
+/// Gives what lets a proposal land on `head`, or why it may not.
 pub(in crate::authority) fn review(
     tx: &Tx<'_>,
     fs: &OpenFs,
@@ -26,10 +27,10 @@ pub(in crate::authority) fn review(
     head: Option<CommitId>,
 ) -> Result<Review> {
     let row = tx.proposal(fs.id, &id.to_string())?;
-    check_open(&row)?;
-    let standing = Assessment::new(tx, fs, &row.proposal);
-    standing.check_step(access, Step::Merge)?;
-    let (verdicts, unmet) = standing.assess(access.rules()?, head)?;
+    check_open(row.proposal.proposal_id, row.state)?;
+    let assessment = Assessment::new(tx, fs, &row.proposal);
+    assessment.check_step(access, Step::Merge)?;
+    let (verdicts, unmet) = assessment.assess(access.rules()?, head)?;
     let (code, next) = match unmet.first() {
         None => {
             let verdicts =
@@ -74,7 +75,7 @@ pub(in crate::authority) fn conclude(
     tx.append_event(fs.id, EventKind::ProposalMerged, cx.caller.agent, id, data)
 }
 
-/// The proposal, the head, and the changes that would land it there.
+/// Gives the proposal, the head, and the changes that would land it there.
 fn prepare(cx: &Context<'_>, staging: &Staging, word: &str) -> Result<(Proposal, Option<CommitId>, Vec<StagedChange>)> {
     let (proposal, head) = cx.reading(staging.fs, |tx, fs, access| {
         let (id, head) = (tx.proposal(fs.id, word)?.proposal.proposal_id, tx.fs(fs.id)?.head);

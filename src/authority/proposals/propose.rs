@@ -5,7 +5,7 @@ use serde_json::json;
 use super::judge::close_own;
 use super::view;
 use crate::api::{ProposalView, Propose};
-use crate::authority::commit::{Writer, describe_paths, repositories};
+use crate::authority::commit::{FencedWriter, describe_paths, repositories};
 use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::ids::{AgentId, ProposalId};
 use crate::base::time;
@@ -18,7 +18,7 @@ use crate::{Code, Error, RepoPath, Result};
 
 /// Whoever could have made the caller write what it did. The owner may review the runs that it starts.
 fn authors(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<Vec<AgentId>> {
-    let starter = tx.installation(cx.caller.installation)?.and_then(|it| it.run).map(|loan| loan.starter);
+    let starter = tx.installation(cx.caller.installation)?.and_then(|it| it.run).map(|run_rights| run_rights.starter);
     let mut authors: Vec<AgentId> = [cx.caller.agent, cx.caller.principal()].into_iter().chain(starter).collect();
     authors.retain(|agent| starter.is_none() || *agent != fs.definition.record.owner_agent_id);
     authors.dedup();
@@ -30,7 +30,7 @@ impl Handler for Propose {
         let Self { submit, replaces } = self;
         let (checked, id) = (submit.check(cx, Action::Propose)?, ProposalId(submit.commit.0));
         let (fs, access) = (&checked.fs, &checked.access);
-        let writer = Writer::acquire(cx, fs)?;
+        let writer = FencedWriter::acquire(cx, fs)?;
         let (known, base, authors, replaces) = cx.control().read(|tx| {
             let known = tx.find_proposal(fs.id, id)?;
             let is_others = known.as_ref().is_some_and(|row| row.proposal.signature != submit.signature);

@@ -2,7 +2,7 @@
 
 use strum::IntoEnumIterator;
 
-use super::standing::Assessment;
+use super::assessment::Assessment;
 use crate::api::{
     CheckView, GetProposal, GetRules, ListProposals, PROPOSALS_PER_PAGE, ProposalView, ReviewLine, RulesView, Step,
 };
@@ -28,12 +28,14 @@ pub(in crate::authority) fn sees_all_of(tx: &Tx<'_>, fs: &OpenFs, access: &Acces
 
 pub(super) fn describe(tx: &Tx<'_>, fs: &OpenFs, access: &Access, row: &ProposalRow) -> Result<ProposalView> {
     let (proposal, whole) = (&row.proposal, sees_all_of(tx, fs, access, row)?);
-    let (standing, mut allows) = (Assessment::new(tx, fs, proposal), Vec::new());
-    for step in Step::iter().filter(|_| row.state == ProposalState::Open) {
-        allows.extend(standing.allows(access, step)?.then_some(step));
+    let (assessment, mut allows) = (Assessment::new(tx, fs, proposal), Vec::new());
+    for step in Step::iter() {
+        if row.state == ProposalState::Open && assessment.allows(access, step)? {
+            allows.push(step);
+        }
     }
     let (verdicts, waiting_for) = match row.state {
-        ProposalState::Open => standing.assess(access.rules()?, tx.fs(fs.id)?.head)?,
+        ProposalState::Open => assessment.assess(access.rules()?, tx.fs(fs.id)?.head)?,
         _ => (tx.verdicts(proposal.proposal_id)?.into_iter().map(|stored| (stored, true)).collect(), Vec::new()),
     };
     let (mut reviews, mut checks) = (Vec::new(), Vec::new());
@@ -125,7 +127,7 @@ impl PagedHandler for ListProposals {
 
 impl Handler for GetRules {
     fn run(self, cx: &Context<'_>) -> Result<RulesView> {
-        cx.overseeing(self.0, |_, _, access| {
+        cx.reading_policy(self.0, |_, _, access| {
             let rules = access.rules()?;
             let protect: Vec<Scope> = rules.protect.iter().filter(|glob| access.may_name(glob)).cloned().collect();
             Ok(RulesView {

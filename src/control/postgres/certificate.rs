@@ -55,7 +55,7 @@ impl Roots {
         roots
     }
 
-    /// The roots that may vouch for another certificate. webpki would take even an expired one.
+    /// Gives the roots that may vouch for another certificate. webpki would take even an expired one.
     fn authorities(&self, now: UnixTime) -> impl Iterator<Item = &(Certificate, TrustAnchor<'static>)> {
         self.self_signed.iter().filter(move |(root, _)| is_authority(root) && is_current(root, now))
     }

@@ -13,12 +13,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection_string::{Parameters, invalid};
 use super::tls::{self, SslMode};
-use super::{PATIENCE, password_file};
+use super::{TIMEOUT, password_file};
 use crate::base::net;
 use crate::control::{down, is_down};
 use crate::{Code, Error, Result};
 
-/// Where Debian's and Red Hat's builds put the socket.
+/// This is where Debian's and Red Hat's builds put the socket.
 const DEFAULT_SOCKET_DIR: &str = "/var/run/postgresql";
 const DEFAULT_PORT: u16 = 5432;
 /// An attempt that timed out keeps its thread until the server answers or hangs up. This bounds those, for each host.
@@ -257,13 +257,13 @@ fn set_timeouts(config: &mut Config, parameters: &Parameters) -> Result<()> {
         }
     };
     let second = Duration::from_secs(1);
-    if let Some(timeout) = duration("connect_timeout", second, Some(PATIENCE))? {
+    if let Some(timeout) = duration("connect_timeout", second, Some(TIMEOUT))? {
         config.connect_timeout(timeout);
     }
-    if let Some(timeout) = duration("tcp_user_timeout", Duration::from_millis(1), Some(4 * PATIENCE))? {
+    if let Some(timeout) = duration("tcp_user_timeout", Duration::from_millis(1), Some(4 * TIMEOUT))? {
         config.tcp_user_timeout(timeout);
     }
-    if let Some(idle) = duration("keepalives_idle", second, Some(4 * PATIENCE))? {
+    if let Some(idle) = duration("keepalives_idle", second, Some(4 * TIMEOUT))? {
         config.keepalives_idle(idle);
     }
     if let Some(interval) = duration("keepalives_interval", second, None)? {

@@ -30,7 +30,7 @@ use crate::{Error, Result};
 
 /// This is more than one account can use at once.
 const CONNECTIONS: u32 = 32;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const CHANNEL: &str = "section_events";
 /// A writer must see what was committed while it waited for its lock. At a stricter level, which a server or a role may
 /// have as its default, it would read from a snapshot taken before the wait.
@@ -68,7 +68,7 @@ impl r2d2::ManageConnection for Server {
     }
 
     fn is_valid(&self, connection: &mut Connection) -> Result<()> {
-        connection.client.is_valid(PATIENCE).map_err(failure)
+        connection.client.is_valid(TIMEOUT).map_err(failure)
     }
 
     fn has_broken(&self, connection: &mut Connection) -> bool {
@@ -89,7 +89,7 @@ impl Postgres {
     pub fn open(connection_string: &Secret) -> Result<Self> {
         let server = Server(Arc::new(Connector::new(&connection_string.0)?));
         migrate(&mut server.0.connect()?)?;
-        let pool = r2d2::Pool::builder().max_size(CONNECTIONS).min_idle(Some(1)).connection_timeout(PATIENCE);
+        let pool = r2d2::Pool::builder().max_size(CONNECTIONS).min_idle(Some(1)).connection_timeout(TIMEOUT);
         let pool = pool.test_on_check_out(false).build_unchecked(server.clone());
         Ok(Self { server, pool, subscribers: Arc::default(), listening: Once::new() })
     }
@@ -159,9 +159,9 @@ impl Backend for Postgres {
                 }
             });
         });
-        let (ring, rung) = crossbeam_channel::bounded(1);
-        self.subscribers.lock().entry(fs).or_default().push(ring);
-        Ok(Wakeups::new(rung, ()))
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        self.subscribers.lock().entry(fs).or_default().push(sender);
+        Ok(Wakeups::new(receiver, ()))
     }
 
     fn spool(&self, entries: &[AuditEntry]) -> Result<()> {
@@ -170,17 +170,21 @@ impl Backend for Postgres {
 }
 
 fn listen(server: &Server, subscribers: &Subscribers) -> Result<()> {
-    let ring = |rings: &mut Vec<Sender<()>>| {
-        rings.retain(|ring| !ring.try_send(()).is_err_and(|cause| cause.is_disconnected()))
+    let wake_all = |senders: &mut Vec<Sender<()>>| {
+        senders.retain(|sender| !sender.try_send(()).is_err_and(|cause| cause.is_disconnected()))
     };
     let mut client = server.0.connect()?;
     client.batch_execute(&format!("LISTEN {CHANNEL}")).map_err(failure)?;
     // Whatever was announced before now went unheard.
-    subscribers.lock().values_mut().for_each(ring);
+    subscribers.lock().values_mut().for_each(wake_all);
     let mut notifications = client.notifications();
     let mut heard = notifications.blocking_iter();
     while let Some(notification) = heard.next().map_err(failure)? {
-        notification.payload().parse().ok().and_then(|fs| subscribers.lock().get_mut(&fs).map(ring));
+        if let Ok(fs) = notification.payload().parse()
+            && let Some(senders) = subscribers.lock().get_mut(&fs)
+        {
+            wake_all(senders);
+        }
     }
     Ok(())
 }

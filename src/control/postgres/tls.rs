@@ -168,7 +168,7 @@ fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     }
 }
 
-/// The file that `keyword` names, or else its default in `~/.postgresql` if that exists.
+/// Gives the file that `keyword` names, or else its default in `~/.postgresql` if that exists.
 fn file(parameters: &Parameters, keyword: &str, default: &str) -> Option<PathBuf> {
     if let Some(named) = parameters.get(keyword) {
         return Some(named.into());

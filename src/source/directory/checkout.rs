@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Directory, drift, materialize, progress_log};
 use crate::base::beneath::Dir;
 use crate::base::error::Context;
-use crate::source::scan::Top;
+use crate::source::scan::ScanRoot;
 use crate::source::{Checkout, Difference, LeftOut, Progress, Scan, ScanOptions, Storage, Writing};
 use crate::staging::{StagedChange, Staging};
 use crate::store::Change;
@@ -42,8 +42,8 @@ impl Checkout for Directory {
     }
 }
 
-fn top(root: &Path) -> Result<Top<Dir>> {
-    Ok(Top { folder: Dir::open(root).at(root)?, label: root.display().to_string() })
+fn top(root: &Path) -> Result<ScanRoot<Dir>> {
+    Ok(ScanRoot { folder: Dir::open(root).at(root)?, label: root.display().to_string() })
 }
 
 /// Stages a tree that is not a backing source, and says what was left out.

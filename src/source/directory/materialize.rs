@@ -106,8 +106,13 @@ fn is_leaf(node: &Option<Node>) -> bool {
 
 impl FileWriter<'_> {
     fn attempt<T>(&self, path: &RepoPath, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
-        let outcome = work().at(self.source.root.join(path.as_str()));
-        outcome.map_err(|error| _ = self.failure.lock().get_or_insert(error)).ok()
+        match work().at(self.source.root.join(path.as_str())) {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.failure.lock().get_or_insert(error);
+                None
+            }
+        }
     }
 
     fn is_discarding(&self) -> bool {
@@ -123,8 +128,12 @@ impl FileWriter<'_> {
         if self.is_discarding() {
             return Ok(true);
         }
-        let Some(old) = change.old.as_ref().filter(|_| is_leaf(&change.old)) else { return Ok(false) };
-        Ok(!self.log.was_made(position) && dir.holds_entry(change.path.name(), &old.entry())?)
+        match &change.old {
+            Some(old) if is_leaf(&change.old) && !self.log.was_made(position) => {
+                dir.holds_entry(change.path.name(), &old.entry())
+            }
+            _ => Ok(false),
+        }
     }
 
     fn clear_leftovers(&self, change: &NodeChange) -> io::Result<()> {
@@ -199,7 +208,9 @@ impl FileWriter<'_> {
         };
         if self.few {
             by_dir.iter_mut().for_each(prepare);
-            by_dir.iter().for_each(|(parent, steps)| self.install_dir(parent, steps, true));
+            for (parent, steps) in &by_dir {
+                self.install_dir(parent, steps, true);
+            }
         } else {
             by_dir.par_iter_mut().for_each(prepare);
             let is_durable = self.attempt(&RepoPath::root(), || self.root.sync_filesystem()).is_some();
@@ -215,7 +226,11 @@ impl FileWriter<'_> {
             Some(Some(dir)) => {
                 steps.retain(|step| self.attempt(&step.1.path, || self.prepare(&dir, *step)) == Some(true))
             }
-            Some(None) => steps.drain(..).for_each(|(_, change)| self.leave(&change.path)),
+            Some(None) => {
+                for (_, change) in steps.drain(..) {
+                    self.leave(&change.path);
+                }
+            }
             None => steps.clear(),
         }
     }

@@ -79,7 +79,8 @@ impl Directory {
             let installed = fill(&dir, &temporary).and_then(|()| dir.rename(&temporary, &dir, name, how));
             // Renaming onto another link of the same file succeeds and leaves both names.
             dir.unlink(&temporary)?;
-            installed.map(|()| dir)
+            installed?;
+            Ok(dir)
         })
     }
 
@@ -151,11 +152,12 @@ impl Storage for Directory {
             RECORD_DIRS.iter().try_for_each(|dir| records.make_dirs(dir)?.sync())?;
             records.dir("locks")?.sync()
         })?;
-        self.records_path().ancestors().take(5).try_for_each(|dir| match File::open(dir) {
-            Ok(opened) => opened.sync_all().at(dir),
-            // One that we may not read is not one that we made.
-            Err(_) => Ok(()),
-        })?;
+        for dir in self.records_path().ancestors().take(5) {
+            // A directory that cannot be read is not one that was made here.
+            if let Ok(opened) = File::open(dir) {
+                opened.sync_all().at(dir)?;
+            }
+        }
         Ok(Vec::new())
     }
 
@@ -165,7 +167,7 @@ impl Storage for Directory {
 
     fn fence(
         &self,
-        patience: Duration,
+        timeout: Duration,
         _: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
     ) -> Result<Option<Box<dyn Fence>>> {
         self.in_records(FENCE, |records| {
@@ -174,7 +176,7 @@ impl Storage for Directory {
                 Some(file) => file,
                 None => records.make_dirs(parent)?.create(name, 0o666).or_else(|_| records.file(FENCE))?,
             };
-            Ok(disk::lock(file, patience)?.map(|held| Box::new(held) as Box<dyn Fence>))
+            Ok(disk::lock(file, timeout)?.map(|held| Box::new(held) as Box<dyn Fence>))
         })
     }
 
@@ -204,7 +206,7 @@ impl Storage for Directory {
         let mut freed = Freed::default();
         for name in RECORD_DIRS.into_iter().chain(["", "cache"]) {
             // These are written without the fence, so a young one may be in use.
-            let patience = if matches!(name, "events" | "grants" | "policy") { 60_000 } else { Millis::MIN };
+            let min_age = if matches!(name, "events" | "grants" | "policy") { 60_000 } else { Millis::MIN };
             self.in_records(name, |records| {
                 let Some(dir) = records.dir_if_real(name)? else { return Ok(()) };
                 for name in dir
@@ -214,9 +216,10 @@ impl Storage for Directory {
                     .filter(|name| name.starts_with(TEMPORARY))
                 {
                     if let Some(stat) =
-                        dir.stat(name.as_bytes())?.filter(|stat| time::now() - stat.st_mtime * 1000 > patience)
+                        dir.stat(name.as_bytes())?.filter(|stat| time::now() - stat.st_mtime * 1000 > min_age)
                     {
-                        dir.unlink(name).map(|()| freed.note(stat.st_size as u64))?;
+                        dir.unlink(name)?;
+                        freed.note(stat.st_size as u64);
                     }
                 }
                 Ok(())
@@ -231,8 +234,9 @@ impl Storage for Directory {
 
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         match self.put_record(key, bytes, RenameFlags::RENAME_NOREPLACE, Durability::Lazy) {
+            Ok(()) => Ok(true),
             Err(error) if error.os_error() == Some(Errno::EEXIST as i32) => Ok(false),
-            other => other.map(|()| true),
+            Err(error) => Err(error),
         }
     }
 
@@ -248,15 +252,18 @@ impl Storage for Directory {
     }
 
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
-        files.iter().try_for_each(|(file, staged)| {
-            // A large file may take the place of its equal, which history relies on, so it must be whole first.
-            let fill = |dir: &Dir, name: &str| {
+        for (file, staged) in files {
+            self.install(&file.key(), RenameFlags::empty(), |dir, name| {
                 let copy = link_or_copy(staged, dir, name)?;
-                if matches!(file, ObjectFile::Alone(_)) { copy.sync_all() } else { Ok(()) }
-                    .inspect(|()| failpoint("commit.object_ready"))
-            };
-            self.install(&file.key(), RenameFlags::empty(), fill).map(drop)
-        })
+                // A large file may take the place of its equal, which history relies on, so it must be whole first.
+                if matches!(file, ObjectFile::Alone(_)) {
+                    copy.sync_all()?;
+                }
+                failpoint("commit.object_ready");
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     /// All are set going before any is waited for, so that they share the disk's round trips and its journal's commit.
@@ -266,11 +273,10 @@ impl Storage for Directory {
             let files = unsynced.map(|key| records.file(key)).collect::<io::Result<Vec<_>>>()?;
             files.iter().for_each(disk::start_sync);
             files.iter().try_for_each(File::sync_all)?;
-            keys.iter()
-                .map(|key| split(key).0)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .try_for_each(|dir| records.dir(dir)?.sync())
+            for dir in keys.iter().map(|key| split(key).0).collect::<BTreeSet<_>>() {
+                records.dir(dir)?.sync()?;
+            }
+            Ok(())
         })
     }
 }

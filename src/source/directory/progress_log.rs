@@ -19,7 +19,7 @@ const VERSION: &str = "SECTWRT1";
 #[derive(Default)]
 pub struct ProgressLog {
     file: Option<File>,
-    /// Positions in the commit's list of changes.
+    /// These are positions in the commit's list of changes.
     made_earlier: HashSet<usize>,
 }
 

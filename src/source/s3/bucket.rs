@@ -16,7 +16,7 @@ use object_store::{
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::listing::{self, Listing, Object};
-use super::transport::{BUSY_PATIENCE, Condition, Connector, on_condition};
+use super::transport::{BUSY_TIMEOUT, Condition, Connector, on_condition};
 use crate::base::net::{self, wait};
 use crate::config::S3Options;
 use crate::{Code, Error, Result};
@@ -53,13 +53,22 @@ impl Bucket {
             if options.ambient_credentials { AmazonS3Builder::from_env() } else { AmazonS3Builder::new() }
                 .with_client_options(client)
                 .with_http_connector(Connector)
-                .with_retry(RetryConfig { backoff, max_retries: 1000, retry_timeout: 2 * BUSY_PATIENCE })
+                .with_retry(RetryConfig { backoff, max_retries: 1000, retry_timeout: 2 * BUSY_TIMEOUT })
                 .with_disable_bulk_delete(true)
                 .with_bucket_name(name);
-        builder = options.endpoint.iter().fold(builder, |builder, url| builder.with_endpoint(url));
-        builder = options.region.iter().fold(builder, |builder, region| builder.with_region(region));
-        builder = options.access_key_id.iter().fold(builder, |builder, key| builder.with_access_key_id(&key.0));
-        builder = options.secret_access_key.iter().fold(builder, |builder, key| builder.with_secret_access_key(&key.0));
+        if let Some(url) = &options.endpoint {
+            builder = builder.with_endpoint(url);
+        }
+        if let Some(region) = &options.region {
+            builder = builder.with_region(region);
+        }
+        if let Some(key) = &options.access_key_id {
+            builder = builder.with_access_key_id(&key.0);
+        }
+        if let Some(key) = &options.secret_access_key {
+            builder = builder.with_secret_access_key(&key.0);
+        }
+
         let store = builder
             .build()
             .map_err(|cause| Error::new(Code::InvalidConfig, format!("the S3 profile cannot be used: {cause}")))?;
@@ -95,17 +104,18 @@ impl Bucket {
     fn failure(&self, key: &str, cause: &object_store::Error) -> Error {
         let text = net::with_causes(cause);
         let reason = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
-        let text = self
-            .secrets
-            .iter()
-            .fold(reason.unwrap_or(&text).to_owned(), |text, secret| text.replace(secret, "(secret)"));
+        let mut text = reason.unwrap_or(&text).to_owned();
+        for secret in &self.secrets {
+            text = text.replace(secret, "(secret)");
+        }
         let is_refusal =
             matches!(cause, object_store::Error::PermissionDenied { .. } | object_store::Error::Unauthenticated { .. })
                 || reason == Some("NoSuchBucket");
-        match is_refusal {
-            true => Error::new(Code::IoError, format!("{} was refused: {text}", self.url(key)))
-                .next("check the profile's bucket and keys"),
-            false => Error::new(Code::ServiceUnavailable, format!("{} cannot be reached: {text}", self.url(key))),
+        if is_refusal {
+            Error::new(Code::IoError, format!("{} was refused: {text}", self.url(key)))
+                .next("check the profile's bucket and keys")
+        } else {
+            Error::new(Code::ServiceUnavailable, format!("{} cannot be reached: {text}", self.url(key)))
         }
     }
 
@@ -169,7 +179,7 @@ impl Bucket {
         }
     }
 
-    /// Like `put`, for `size` bytes that `fill` writes.
+    /// Works like `put`, for `size` bytes that `fill` writes.
     pub fn upload(
         &self,
         key: &str,
@@ -206,7 +216,7 @@ impl Bucket {
         wait(on_condition(condition, parts.upload.finish())).map_err(|cause| self.failure(key, &cause))
     }
 
-    /// Like `upload`, for a key that nobody else writes other bytes to.
+    /// Works like `upload`, for a key that nobody else writes other bytes to.
     pub fn store(&self, key: &str, size: u64, fill: Fill<'_>) -> Result<()> {
         // A multipart upload whose end is sent twice may be unknown the second time.
         if self.upload(key, size, fill, &Condition::None, Attributes::new())?
@@ -222,7 +232,7 @@ impl Bucket {
         wait(on_condition(condition, self.store.delete(&self.path(key)?))).map_err(|cause| self.failure(key, &cause))
     }
 
-    /// The condition that an object is still as `meta` describes it.
+    /// Gives the condition that an object is still as `meta` describes it.
     pub fn unchanged(&self, key: &str, meta: ObjectMeta) -> Result<Condition> {
         let missing = || Error::new(Code::InvalidConfig, format!("the server gives no ETag for {}", self.url(key)));
         meta.e_tag.map(Condition::ETag).ok_or_else(missing)
@@ -234,7 +244,7 @@ impl Bucket {
         wait(listing::list(&self.store, &root, start, recursive)).map_err(|cause| self.failure(start, &cause))
     }
 
-    /// Every object beneath `dir` whose key is a path.
+    /// Lists every object beneath `dir` whose key is a path.
     pub fn list(&self, dir: &str) -> Result<Vec<Object>> {
         let mut objects =
             self.list_from(&if dir.is_empty() { String::new() } else { format!("{dir}/") }, true)?.objects;
@@ -261,9 +271,12 @@ struct Parts<'a> {
 
 impl Write for Parts<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent =
-            wait(async { self.upload.wait_for_capacity(PARTS_AT_ONCE).await.map(|()| self.upload.write(bytes)) });
-        sent.map(|()| bytes.len()).map_err(|cause| self.bucket.failure(self.key, &cause).into())
+        let send = async {
+            self.upload.wait_for_capacity(PARTS_AT_ONCE).await?;
+            self.upload.write(bytes);
+            Ok(bytes.len())
+        };
+        wait(send).map_err(|cause| self.bucket.failure(self.key, &cause).into())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -45,12 +45,12 @@ pub struct Prefix<'a> {
 }
 
 impl<'a> Prefix<'a> {
-    /// For reading and examining known paths, which needs no listing.
+    /// This serves for reading and examining known paths, which needs no listing.
     pub fn unlisted(bucket: &'a Bucket) -> Self {
         Self { bucket, listing: Arc::default(), dir: String::new() }
     }
 
-    /// Also gives the keys that no file could be called.
+    /// Lists the bucket, and also gives the keys that no file could be called.
     pub fn listed(bucket: &'a Bucket) -> Result<(Self, Vec<LeftOut>)> {
         let mut top = bucket.list_from("", false)?;
         for dir in top.dirs.iter().filter(|dir| dir.strip_suffix('/') != Some(RESERVED)) {

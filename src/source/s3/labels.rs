@@ -19,7 +19,7 @@ const VERSION: Attribute = Attribute::Metadata(Cow::Borrowed("section-version"))
 const ETAG: Attribute = Attribute::Metadata(Cow::Borrowed("section-etag"));
 
 pub struct Labels {
-    /// As git spells it.
+    /// The mode is spelled as git spells it.
     pub mode: String,
     pub hash: Hash,
 }

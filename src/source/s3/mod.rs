@@ -21,7 +21,7 @@ use rayon::prelude::*;
 use self::bucket::Bucket;
 use self::files::Prefix;
 use self::transport::Condition;
-use super::scan::Top;
+use super::scan::ScanRoot;
 use super::{Checkout, Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Storage, Writing};
 use crate::base::error::Context;
 use crate::base::limits;
@@ -72,8 +72,8 @@ impl S3 {
         self.0.put(&record_key(key), bytes.to_vec(), condition, Attributes::new())
     }
 
-    fn top<'a>(&self, folder: Prefix<'a>) -> Top<Prefix<'a>> {
-        Top { folder, label: self.0.url("") }
+    fn top<'a>(&self, folder: Prefix<'a>) -> ScanRoot<Prefix<'a>> {
+        ScanRoot { folder, label: self.0.url("") }
     }
 }
 

@@ -23,9 +23,9 @@ use parking_lot::Mutex;
 
 use crate::base::net;
 
-/// How long a bucket may go on answering SlowDown, or any other server error.
-pub const BUSY_PATIENCE: Duration = Duration::from_secs(90);
-const UNREACHABLE_PATIENCE: Duration = Duration::from_secs(8);
+/// A bucket may go on answering SlowDown, or any other server error, for this long.
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(90);
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(8);
 /// Failures that lie further apart than this, which is more than the longest back-off, are separate outages.
 const OUTAGE_GAP: Duration = Duration::from_secs(6);
 const SILENCE: Duration = Duration::from_secs(30);
@@ -100,7 +100,7 @@ impl HttpConnector for Connector {
 struct Outage {
     began: Instant,
     last_failure: Instant,
-    patience: Duration,
+    timeout: Duration,
 }
 
 #[derive(Debug)]
@@ -119,12 +119,12 @@ fn silent() -> HttpError {
 
 impl Transport {
     /// The library sends a request again after a failure of the kind `Request`, and never after `Unknown`.
-    fn note_failure(&self, patience: Duration, cause: String) -> HttpError {
+    fn note_failure(&self, timeout: Duration, cause: String) -> HttpError {
         let (now, mut outage) = (Instant::now(), self.outage.lock());
         outage.take_if(|outage| now - outage.last_failure > OUTAGE_GAP);
-        let outage = outage.get_or_insert(Outage { began: now, last_failure: now, patience });
-        (outage.last_failure, outage.patience) = (now, outage.patience.max(patience));
-        let is_over = now - outage.began > outage.patience;
+        let outage = outage.get_or_insert(Outage { began: now, last_failure: now, timeout });
+        (outage.last_failure, outage.timeout) = (now, outage.timeout.max(timeout));
+        let is_over = now - outage.began > outage.timeout;
         failure(if is_over { HttpErrorKind::Unknown } else { HttpErrorKind::Request }, cause)
     }
 
@@ -149,8 +149,8 @@ impl Transport {
                 Ok(Err(error)) if error.is_builder() => return Err(HttpError::new(HttpErrorKind::Unknown, error)),
                 Ok(Err(error)) => {
                     // A busy server answers before it has read a large body, which then breaks off here.
-                    let patience = if is_large && !error.is_connect() { BUSY_PATIENCE } else { UNREACHABLE_PATIENCE };
-                    return Err(self.note_failure(patience, net::with_causes(&error.without_url())));
+                    let timeout = if is_large && !error.is_connect() { BUSY_TIMEOUT } else { UNREACHABLE_TIMEOUT };
+                    return Err(self.note_failure(timeout, net::with_causes(&error.without_url())));
                 }
                 Err(_) => {}
             }
@@ -217,7 +217,7 @@ impl HttpService for Transport {
             || status == StatusCode::TOO_MANY_REQUESTS
             || (status == StatusCode::CONFLICT && is_put);
         if is_busy {
-            return Err(self.note_failure(BUSY_PATIENCE, format!("it answers {status}")));
+            return Err(self.note_failure(BUSY_TIMEOUT, format!("it answers {status}")));
         }
         if status == StatusCode::NOT_IMPLEMENTED {
             return Err(failure(HttpErrorKind::Unknown, format!("it answers {status}")));

@@ -1,11 +1,12 @@
 //! Copy mode: a plain directory, kept in step with the table where there is no FUSE.
 //!
-//! The table stays the working copy. Before a verb, what changed in the directory is taken in; after it, what changed
-//! in the table is put out. An index of what both last agreed on tells which side moved. Ignored files stay on disk.
+//! The table stays the working copy. Before a verb, what changed in the directory is snapshotted into it. After
+//! the verb, what changed in the table is checked out. An index of what both last agreed on tells which side moved.
+//!  Ignored files stay on disk.
 
+mod check_out;
 mod inspect;
-mod put_out;
-mod take_in;
+mod snapshot;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -30,7 +31,7 @@ use crate::{Error, RepoPath, Result};
 const HEADER: &[u8; 8] = b"SECTIDX1";
 /// Without this file the directory is a new or a wiped one, and what it lacks was not deleted on purpose.
 /// It keeps git out of `.section` too.
-const WITNESS: &str = ".gitignore";
+const FILLED_MARKER: &str = ".gitignore";
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Item {
@@ -87,7 +88,7 @@ pub struct Mirror {
     left_out: BTreeMap<RepoPath, LeftOut>,
     /// Every scan looks at these again, whether or not it has heard of them.
     passed_over: BTreeMap<RepoPath, PassedOver>,
-    /// The table's base and sight when it was last put out, unless it has changed otherwise since.
+    /// The table's base and read scope when it was last checked out, unless it has changed otherwise since.
     shown: Option<(Option<CommitId>, Option<Region>)>,
     watch: Watch,
     /// Files that were kept, and that nobody has been told of yet.
@@ -120,16 +121,18 @@ impl Mirror {
     /// Makes the table show the directory, ahead of a verb.
     pub fn before(&mut self, table: &mut Table, effect: Effect) -> Result<()> {
         let root = self.open_root()?;
-        let witness = format!("{RESERVED}/{WITNESS}");
-        let is_filled = root.file(&witness).is_ok();
+        let marker = format!("{RESERVED}/{FILLED_MARKER}");
+        let is_filled = root.file(&marker).is_ok();
         if is_filled || self.shown.is_none() {
             self.after(table, Effect::Looks)?;
         }
-        self.take_in(table, &root, effect >= Effect::Reads || !is_filled, is_filled)?;
+        self.snapshot(table, &root, effect >= Effect::Reads || !is_filled, is_filled)?;
         if !is_filled {
             self.after(table, Effect::Changes)?;
             root.make_dirs(RESERVED)
-                .and_then(|dir| dir.unlink(WITNESS).and_then(|()| dir.create(WITNESS, 0o444)?.write_all(b"*\n")))
+                .and_then(|dir| {
+                    dir.unlink(FILLED_MARKER).and_then(|()| dir.create(FILLED_MARKER, 0o444)?.write_all(b"*\n"))
+                })
                 .at(&self.root)?;
         }
         self.save(table)
@@ -140,7 +143,7 @@ impl Mirror {
         let current = Some((table.base(), table.readable().ok().cloned()));
         if effect >= Effect::Changes || self.shown != current {
             self.shown = None;
-            self.put_out(table, &self.open_root()?)?;
+            self.check_out(table, &self.open_root()?)?;
             self.shown = current;
         }
         self.save(table)
@@ -173,7 +176,7 @@ impl Mirror {
         self.folders.get(dir).iter().flat_map(|folder| folder.items.keys()).cloned().collect()
     }
 
-    fn agree(&mut self, path: &RepoPath, item: Option<Item>) {
+    fn update_index(&mut self, path: &RepoPath, item: Option<Item>) {
         self.unsaved = true;
         if !item.as_ref().is_some_and(|item| item.entry.is_dir()) {
             self.folders.remove(path);

@@ -16,9 +16,9 @@ use crate::base::disk;
 const MOST_PATHS: usize = 100_000;
 
 pub struct Watch {
-    /// `None` once the system has refused a watch.
+    /// This is `None` once the system has refused a watch.
     watcher: Option<RecommendedWatcher>,
-    /// `None` if something may have been missed.
+    /// This is `None` if something may have been missed.
     heard: Arc<Mutex<Option<HashSet<RepoPath>>>>,
     /// A file made here is heard of after all that happened before it.
     echo_dir: PathBuf,
@@ -40,7 +40,9 @@ impl Watch {
                 };
                 // A name that is not UTF-8 still leads the scan to its directory.
                 let inside = RepoPath::lossy(inside.as_os_str().as_bytes());
-                heard.iter_mut().for_each(|heard| _ = heard.insert(RepoPath::clone(&inside)));
+                if let Some(paths) = &mut *heard {
+                    paths.insert(inside);
+                }
                 heard.take_if(|heard| heard.len() > MOST_PATHS);
             }
         };
@@ -68,13 +70,14 @@ impl Watch {
         *self.heard.lock() = None;
     }
 
-    /// Every path that changed since the last call, if that is known.
+    /// Gives every path that changed since the last call, if that is known.
     pub fn heard(&self) -> Option<HashSet<RepoPath>> {
         self.watcher.as_ref()?;
         let deadline = Instant::now() + Duration::from_secs(1);
         let caught_up = tempfile::NamedTempFile::new_in(&self.echo_dir).is_ok_and(|file| {
             std::iter::from_fn(|| self.echoes.recv_deadline(deadline).ok()).any(|path| path == file.path())
         });
-        self.heard.lock().replace(HashSet::new()).filter(|_| caught_up)
+        let heard = self.heard.lock().replace(HashSet::new());
+        if caught_up { heard } else { None }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Planner;
 use crate::Result;
-use crate::authority::governance::mandate::Mandate;
+use crate::authority::governance::admin_right::AdminRight;
 use crate::policy::record::{Body, Record, Subject};
 use crate::policy::rights::Rule;
 
@@ -14,7 +14,7 @@ impl Planner<'_> {
         while let Some(record) = self.plan.records.get(next).cloned() {
             next += 1;
             let (Body::Revocation { .. }, Subject::Seat(manager)) = (&record.body, record.subject) else { continue };
-            let cause = Mandate::of(&record);
+            let cause = AdminRight::of(&record);
             for row in self.tx.unrevoked_from(self.fs.id, manager)? {
                 let held = self.unrevoked(row.subject)?.into_iter().find(|it| it.generation == row.generation);
                 let Some(dependent) = held.filter(|it| it.record.as_ref().is_some_and(|it| self.has_lost_grantor(it)))
@@ -33,12 +33,13 @@ impl Planner<'_> {
     }
 
     fn has_lost_grantor(&self, record: &Record) -> bool {
-        self.ledger.facts.reach_of(record, self.now) == Err(Rule::GrantorLapsed)
+        self.loader.facts.reach_of(record, self.now) == Err(Rule::GrantorLapsed)
     }
 
-    /// A record cut down to what its grantor's own scope and expiry let it do, so that signing it anew widens nothing.
+    /// Gives a record cut down to what its grantor's own scope and expiry let it do, so that signing it anew widens
+    /// nothing.
     fn as_it_stood(&self, old: &Record) -> Option<Record> {
-        let mut before = self.ledger.facts.clone();
+        let mut before = self.loader.facts.clone();
         before
             .records
             .retain(|record| self.plan.records.first().is_none_or(|first| record.generation < first.generation));
@@ -61,11 +62,13 @@ impl Planner<'_> {
     }
 
     fn resign(&mut self, old: &Record) -> Result<()> {
-        let mandates = self.manager()?;
+        let admin_rights = self.manager()?;
         match old.grant() {
-            Some(grant) => self.push_grant(&mandates, old.name.clone(), old.subject, grant.clone(), Some(grant.line)),
+            Some(grant) => {
+                self.push_grant(&admin_rights, old.name.clone(), old.subject, grant.clone(), Some(grant.line))
+            }
             None => self.push(
-                self.fitting(&mandates, &[], old.expires_at_ms())?,
+                self.fitting(&admin_rights, &[], old.expires_at_ms())?,
                 old.name.clone(),
                 old.subject,
                 old.body.clone(),

@@ -5,11 +5,11 @@ mod seats;
 
 use std::sync::Arc;
 
-use super::mandate::{self, Mandate};
+use super::admin_right::{self, AdminRight};
 use super::{grant_id, record};
 use crate::api::{GrantSummary, Intent, Plan, PlanChange, Terms};
 use crate::authority::access::Access;
-use crate::authority::ledger::Ledger;
+use crate::authority::policy_loader::PolicyLoader;
 use crate::authority::{Context, OpenFs};
 use crate::base::ids::{AgentId, FsId, TeamId};
 use crate::base::limits;
@@ -34,7 +34,7 @@ pub(super) struct Planner<'a> {
     fs: Arc<OpenFs>,
     access: Arc<Access>,
     /// The records as they will be: each planned one is added as it is made.
-    ledger: Ledger<'a>,
+    loader: PolicyLoader<'a>,
     generation: Generation,
     issued_at_ms: Millis,
     now: Millis,
@@ -80,10 +80,10 @@ pub(super) fn plan(cx: &Context<'_>, tx: &Tx<'_>, change: &PlanChange) -> Result
 impl<'a> Planner<'a> {
     pub(super) fn new(cx: &'a Context<'a>, tx: &'a Tx<'a>, fs: FsId, issued_at_ms: Millis) -> Result<Self> {
         let fs = cx.open(tx, fs)?;
-        let (access, mut ledger) = (Access::current(tx, &fs, cx.caller)?, Ledger::open(tx, &fs)?);
-        ledger.include(Subject::Seat(cx.caller.agent))?;
+        let (access, mut loader) = (Access::current(tx, &fs, cx.caller)?, PolicyLoader::open(tx, &fs)?);
+        loader.include(Subject::Seat(cx.caller.agent))?;
         let generation = tx.fs(fs.id)?.generation;
-        Ok(Self { cx, tx, fs, access, ledger, generation, issued_at_ms, now: time::now(), plan: Plan::default() })
+        Ok(Self { cx, tx, fs, access, loader, generation, issued_at_ms, now: time::now(), plan: Plan::default() })
     }
 
     fn refuse(&self, rule: Rule) -> Error {
@@ -102,16 +102,16 @@ impl<'a> Planner<'a> {
         .next(next)
     }
 
-    fn manager(&self) -> Result<Vec<Mandate>> {
+    fn manager(&self) -> Result<Vec<AdminRight>> {
         self.access.check(Action::Manage, Target::Anywhere)?;
-        mandate::as_manager(&self.access.principal).map_err(|rule| self.refuse(rule))
+        admin_right::as_manager(&self.access.principal).map_err(|rule| self.refuse(rule))
     }
 
-    /// A manager's mandates, or else a delegate's.
-    fn for_seats(&self, operation: Operation, team: TeamId) -> Result<Vec<Mandate>> {
+    /// Gives a manager's rights, or else a delegate's.
+    fn for_seats(&self, operation: Operation, team: TeamId) -> Result<Vec<AdminRight>> {
         self.manager().or_else(|not_manager| {
-            let rights = self.ledger.facts.rights(self.cx.caller.agent, self.now);
-            match mandate::as_delegate(&self.ledger.facts, &rights, operation, Some(team)) {
+            let rights = self.loader.facts.rights(self.cx.caller.agent, self.now);
+            match admin_right::as_delegate(&self.loader.facts, &rights, operation, Some(team)) {
                 // A delegation is lent to the agent itself, and no room's floor could hold it.
                 _ if self.cx.caller.acting_as.is_some() || self.cx.caller.room.is_some() => Err(not_manager),
                 Err(Rule::NoGrant) => Err(not_manager),
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Tells a caller with no standing at all nothing, not even which teams exist.
+    /// Tells a caller with no rights at all nothing, not even which teams exist.
     fn team(&self, word: &str) -> Result<TeamId> {
         self.tx.team(self.fs.id, word).or_else(|unknown| {
             let is_delegate = self.access.principal.own.iter().any(|held| held.reach.is_ok());
@@ -128,19 +128,22 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// An agent whose rights the caller could change.
+    /// Finds an agent whose rights the caller could change.
     fn other_agent(&mut self, word: &str) -> Result<AgentId> {
         let agent = self.tx.agent(word)?.agent_id;
-        match agent {
-            _ if agent == self.ledger.facts.owner => Err(self.refuse(Rule::OwnerFixed)),
-            _ if agent == self.cx.caller.agent => Err(self.refuse(Rule::SelfGrant)),
-            _ => self.ledger.include(Subject::Seat(agent)).map(|()| agent),
+        if agent == self.loader.facts.owner {
+            return Err(self.refuse(Rule::OwnerFixed));
         }
+        if agent == self.cx.caller.agent {
+            return Err(self.refuse(Rule::SelfGrant));
+        }
+        self.loader.include(Subject::Seat(agent))?;
+        Ok(agent)
     }
 
     fn unrevoked(&mut self, subject: Subject) -> Result<Vec<Unrevoked>> {
-        self.ledger.include(subject)?;
-        let facts = &self.ledger.facts;
+        self.loader.include(subject)?;
+        let facts = &self.loader.facts;
         let readable =
             facts.about(subject).filter(|it| it.confers()).map(|it| (&it.name, it.generation, Some(it.clone())));
         let lost = facts
@@ -156,30 +159,30 @@ impl<'a> Planner<'a> {
         Ok(all)
     }
 
-    fn push(&mut self, mandate: &Mandate, name: String, subject: Subject, body: Body) -> Result<()> {
+    fn push(&mut self, right: &AdminRight, name: String, subject: Subject, body: Body) -> Result<()> {
         self.generation += 1;
         let own = record(self.fs.id, self.cx.caller, (self.generation, self.issued_at_ms), name, subject, body);
-        let record = Record { principal: mandate.principal, via: mandate.via, delegation: mandate.delegation, ..own };
+        let record = Record { principal: right.principal, via: right.via, delegation: right.delegation, ..own };
         if record.confers() {
             self.plan.granted.push(GrantSummary::new(self.tx, &record, None)?);
         }
-        self.ledger.facts.records.push(Arc::new(record.clone()));
+        self.loader.facts.records.push(Arc::new(record.clone()));
         self.plan.records.push(record);
         Ok(())
     }
 
     /// Appends the revocation, and describes what it ends.
-    fn push_revocation(&mut self, mandate: &Mandate, target: &Unrevoked) -> Result<Option<GrantSummary>> {
+    fn push_revocation(&mut self, right: &AdminRight, target: &Unrevoked) -> Result<Option<GrantSummary>> {
         let body = Body::Revocation { grant: target.name.clone(), grant_generation: target.generation };
-        self.push(mandate, format!("revoke-{}", target.generation), target.subject, body)?;
+        self.push(right, format!("revoke-{}", target.generation), target.subject, body)?;
         let ended = target.record.as_ref().map(|record| GrantSummary::new(self.tx, record, self.plan.records.last()));
         Ok(ended.transpose()?.map(|ended| ended.shown_to(&self.access)))
     }
 
-    /// Globs that take in all that a record reaches: its own, or its envelope's if those lie within them.
+    /// Gives globs that take in all that a record reaches: its own, or its envelope's if those lie within them.
     fn extent(&self, target: &Unrevoked) -> Vec<Scope> {
         let Some(grant) = target.record.as_deref().and_then(Record::grant) else { return vec![Scope::everything()] };
-        let envelope = grant.team.into_iter().flat_map(|team| self.ledger.facts.held_by(Subject::Team(team), self.now));
+        let envelope = grant.team.into_iter().flat_map(|team| self.loader.facts.held_by(Subject::Team(team), self.now));
         let bound: Vec<Scope> = envelope
             .filter(|held| held.reach.is_ok())
             .filter_map(|held| Some(held.record.grant()?.scope.clone()))
@@ -191,40 +194,46 @@ impl<'a> Planner<'a> {
     }
 
     /// One may end what one gave, or what lies within one's scope.
-    fn may_end(&self, mandate: &Mandate, target: &Unrevoked) -> bool {
-        mandate.covers(&self.extent(target))
-            || target.record.as_ref().is_some_and(|record| record.principal == mandate.principal)
+    fn may_end(&self, right: &AdminRight, target: &Unrevoked) -> bool {
+        right.covers(&self.extent(target))
+            || target.record.as_ref().is_some_and(|record| record.principal == right.principal)
     }
 
     /// In a room, everyone present must manage the paths in question.
     fn check_floor(&self, scopes: &[Scope]) -> Result<()> {
         let in_room = self.cx.caller.room.as_ref().is_some_and(|(fs, _)| *fs == self.fs.id);
-        scopes
-            .iter()
-            .filter(|_| in_room)
-            .try_for_each(|scope| self.access.check(Action::Manage, Target::Scope(scope)).map(drop))
+        if in_room {
+            for scope in scopes {
+                self.access.check(Action::Manage, Target::Scope(scope))?;
+            }
+        }
+        Ok(())
     }
 
-    fn end(&mut self, mandates: &[Mandate], target: &Unrevoked) -> Result<()> {
+    fn end(&mut self, admin_rights: &[AdminRight], target: &Unrevoked) -> Result<()> {
         self.check_floor(&self.extent(target))?;
-        let mandate = mandates.iter().find(|mandate| self.may_end(mandate, target));
-        let ended = self.push_revocation(mandate.ok_or_else(|| self.refuse(Rule::OutsideScope))?, target)?;
+        let right = admin_rights.iter().find(|right| self.may_end(right, target));
+        let ended = self.push_revocation(right.ok_or_else(|| self.refuse(Rule::OutsideScope))?, target)?;
         self.plan.revoked.extend(ended);
         Ok(())
     }
 
     fn fitting<'m>(
         &self,
-        mandates: &'m [Mandate],
+        admin_rights: &'m [AdminRight],
         scope: &[Scope],
         expires_at_ms: Option<Millis>,
-    ) -> Result<&'m Mandate> {
+    ) -> Result<&'m AdminRight> {
         let everything = [Scope::everything()];
         self.check_floor(if scope.is_empty() { &everything } else { scope })?;
         let mut refusal = Rule::OutsideScope;
-        let fitting =
-            mandates.iter().find(|mandate| mandate.check(scope, expires_at_ms).map_err(|rule| refusal = rule).is_ok());
-        fitting.ok_or_else(|| self.refuse(refusal))
+        for right in admin_rights {
+            match right.check(scope, expires_at_ms) {
+                Ok(()) => return Ok(right),
+                Err(rule) => refusal = rule,
+            }
+        }
+        Err(self.refuse(refusal))
     }
 
     fn read_scopes(&self, typed: &[String]) -> Result<Vec<Scope>> {
@@ -248,24 +257,29 @@ impl<'a> Planner<'a> {
         }
         limits::check("required approvals", approvals, limits::REQUIRED_APPROVALS)?;
         limits::check("required checks", checks.len(), limits::REQUIRED_CHECKS)?;
-        checks.iter().try_for_each(|name| check_name("check", name))?;
+        for name in checks {
+            check_name("check", name)?;
+        }
         let (protect, required_checks) = (self.read_scopes(protect)?, checks.iter().cloned().collect());
         let rules = ReviewRules { protect, approvals, required_checks, allow_stale_checks };
-        let mandates = self.manager()?;
+        let admin_rights = self.manager()?;
         self.push(
-            self.fitting(&mandates, &[], None)?,
+            self.fitting(&admin_rights, &[], None)?,
             "rules".to_owned(),
             Subject::Seat(self.cx.caller.agent),
             Body::Rules(rules),
         )
     }
 
-    /// The grant that `terms` describe. Its id and line are set when it is pushed.
+    /// Gives the grant that `terms` describe. Its id and line are set when it is pushed.
     fn read_terms(&self, terms: &Terms, for_team: bool) -> Result<Grant> {
         let role = terms.role.as_deref().map(Role::parse).transpose()?.unwrap_or(Role::Custom);
         let words = terms.capabilities.iter().cloned().chain(role.capabilities().into_iter().map(|it| it.to_string()));
         let read = |word: String| {
-            (if for_team { check_team_word(&word) } else { Ok(()) }).and_then(|()| Capability::parse(&word))
+            if for_team {
+                check_team_word(&word)?;
+            }
+            Capability::parse(&word)
         };
         let capabilities = words.map(read).collect::<Result<Capabilities>>()?;
         if capabilities.is_empty() {
@@ -282,29 +296,29 @@ impl<'a> Planner<'a> {
         Ok(Grant { grant_id, role, capabilities, scope, expires_at_ms: terms.expires_at_ms, team: None, line: 0 })
     }
 
-    /// `line` continues a manager's standing, so that what it granted goes on.
+    /// `line` continues a manager's right to grant, so that what it granted goes on.
     fn push_grant(
         &mut self,
-        mandates: &[Mandate],
+        admin_rights: &[AdminRight],
         name: String,
         subject: Subject,
         grant: Grant,
         line: Option<Generation>,
     ) -> Result<()> {
-        let mandate = self.fitting(mandates, &grant.scope, grant.expires_at_ms)?;
+        let right = self.fitting(admin_rights, &grant.scope, grant.expires_at_ms)?;
         let generation = self.generation + 1;
-        let team = if let Subject::Seat(agent) = subject { self.ledger.facts.team_of(agent) } else { None };
+        let team = if let Subject::Seat(agent) = subject { self.loader.facts.team_of(agent) } else { None };
         let grant = Grant {
             grant_id: grant_id(self.fs.id, generation, self.issued_at_ms),
             team,
             line: line.unwrap_or(generation),
             ..grant
         };
-        self.push(mandate, name, subject, Body::Grant(grant))
+        self.push(right, name, subject, Body::Grant(grant))
     }
 
     fn stands(&self, record: &Record) -> bool {
-        self.ledger.facts.reach_of(record, self.now).is_ok()
+        self.loader.facts.reach_of(record, self.now).is_ok()
     }
 
     fn chosen_name(&self, name: &str, subject: Subject) -> Result<String> {
@@ -323,7 +337,7 @@ impl<'a> Planner<'a> {
     }
 
     fn grant(&mut self, grantee: &str, terms: &Terms, name: Option<&str>) -> Result<()> {
-        let mandates = self.manager()?;
+        let admin_rights = self.manager()?;
         let for_team = grantee.starts_with('@');
         let grant = self.read_terms(terms, for_team)?;
         let subject =
@@ -335,13 +349,13 @@ impl<'a> Planner<'a> {
             if old.manages() && grant.capabilities.contains(&Capability::Manage) {
                 line = old.record.as_deref().filter(|old| self.stands(old)).and_then(Record::grant).map(|old| old.line);
             }
-            self.end(&mandates, old)?;
+            self.end(&admin_rights, old)?;
         }
-        self.push_grant(&mandates, name, subject, grant, line)
+        self.push_grant(&admin_rights, name, subject, grant, line)
     }
 
     fn revoke(&mut self, target: &str) -> Result<()> {
-        let mandates = self.manager()?;
+        let admin_rights = self.manager()?;
         let by_id = || {
             Ok::<_, Error>(
                 self.tx
@@ -365,13 +379,14 @@ impl<'a> Planner<'a> {
                     .next("`section fs grants FS` lists what can be revoked"));
             }
         };
-        if subject == Subject::Seat(self.ledger.facts.owner) {
+        if subject == Subject::Seat(self.loader.facts.owner) {
             return Err(self.refuse(Rule::OwnerFixed));
         }
-        let targets = self.unrevoked(subject)?;
-        targets
-            .iter()
-            .filter(|it| only.is_none_or(|only| it.generation == only))
-            .try_for_each(|it| self.end(&mandates, it))
+        for target in self.unrevoked(subject)? {
+            if only.is_none_or(|only| target.generation == only) {
+                self.end(&admin_rights, &target)?;
+            }
+        }
+        Ok(())
     }
 }

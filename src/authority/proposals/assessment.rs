@@ -1,8 +1,9 @@
-//! Whose word on a proposal counts now. Rights are read afresh, so a revoked author or reviewer counts for nothing.
+//! Works out whose verdict on a proposal counts. Rights are read afresh, so a revoked author or reviewer counts for
+//! nothing.
 
 use std::cell::OnceCell;
 
-use crate::api::Step;
+use crate::api::{Step, proposal_outside_scope};
 use crate::authority::access::Access;
 use crate::authority::{Caller, OpenFs};
 use crate::base::ids::CommitId;
@@ -16,7 +17,7 @@ use crate::policy::signing::Domain;
 use crate::records::Proposal;
 use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
-use crate::{Code, Error, RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
 /// A verdict, and whether it counts.
 type Weighed = (StoredVerdict, bool);
@@ -25,12 +26,16 @@ pub(super) struct Assessment<'a> {
     tx: &'a Tx<'a>,
     fs: &'a OpenFs,
     proposal: &'a Proposal,
-    /// Only needed for those who are held to part of the FS.
+    /// These are worked out only for those who are held to part of the FS.
     changes: OnceCell<Result<Vec<Change>>>,
 }
 
 fn allowed(outcome: Result<()>) -> Result<bool> {
-    outcome.map(|()| true).or_else(|error| if error.is_denial() { Ok(false) } else { Err(error) })
+    match outcome {
+        Ok(()) => Ok(true),
+        Err(error) if error.is_denial() => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 impl<'a> Assessment<'a> {
@@ -58,10 +63,7 @@ impl<'a> Assessment<'a> {
         match verdicts.find_map(|(change, verdict)| Some((change, verdict.err()?))) {
             None => Ok(()),
             Some((change, refusal)) if access.readable.allows(Target::Path(&change.path)) => Err(refusal),
-            Some(_) => {
-                let message = format!("{} touches paths outside your scope", self.proposal.proposal_id.short());
-                Err(Error::new(Code::GrantDenied, message).with("rule", Rule::OutsideScope))
-            }
+            Some(_) => Err(proposal_outside_scope(self.proposal.proposal_id)),
         }
     }
 
@@ -85,9 +87,10 @@ impl<'a> Assessment<'a> {
 
     /// A run's rights end with it, so its starter answers for it.
     fn holds(&self, party: &Party, action: Action) -> Result<bool> {
-        let loan = self.tx.installation(party.installation_id)?.and_then(|it| it.run);
-        let (agent, installation) = loan
-            .map_or((party.actor_agent_id, party.installation_id), |loan| (loan.starter, loan.starter_installation));
+        let run_rights = self.tx.installation(party.installation_id)?.and_then(|it| it.run);
+        let (agent, installation) = run_rights.map_or((party.actor_agent_id, party.installation_id), |run_rights| {
+            (run_rights.starter, run_rights.starter_installation)
+        });
         let acting_as = Some(party.agent_id).filter(|seat| *seat != agent);
         let caller = Caller { agent, installation, acting_as, room: None, is_run: false };
         allowed(Access::current(self.tx, self.fs, &caller).and_then(|access| self.check(&access, action)))
@@ -103,15 +106,17 @@ impl<'a> Assessment<'a> {
         Ok(is_genuine && self.holds(&verdict.by, verdict.finding.action())?)
     }
 
-    /// Each verdict, and what is still lacking for a merge onto `head`.
+    /// Gives each verdict, and what is still lacking for a merge onto `head`.
     pub fn assess(&self, rules: &ReviewRules, head: Option<CommitId>) -> Result<(Vec<Weighed>, Vec<Unmet>)> {
         let weigh = |stored: StoredVerdict| self.counts(&stored.signed).map(|counts| (stored, counts));
         let verdicts =
             self.tx.verdicts(self.proposal.proposal_id)?.into_iter().map(weigh).collect::<Result<Vec<_>>>()?;
         let counted: Vec<_> =
             verdicts.iter().filter(|(_, counts)| *counts).map(|(stored, _)| &stored.signed.verdict).collect();
-        let author = (!self.holds(&self.proposal.author, Action::Propose)?).then_some(Unmet::Author);
-        let unmet = author.into_iter().chain(rules.unmet(&self.proposal.authors, &counted, head)).collect();
+        let mut unmet = rules.unmet(&self.proposal.authors, &counted, head);
+        if !self.holds(&self.proposal.author, Action::Propose)? {
+            unmet.insert(0, Unmet::Author);
+        }
         Ok((verdicts, unmet))
     }
 }

@@ -16,7 +16,7 @@ use crate::policy::review::ReviewRules;
 use crate::policy::rights::Rights;
 
 #[derive(Clone)]
-pub(super) struct Ledger<'a> {
+pub(super) struct PolicyLoader<'a> {
     tx: &'a Tx<'a>,
     fs: FsId,
     pub facts: Facts,
@@ -24,7 +24,7 @@ pub(super) struct Ledger<'a> {
     generations: HashSet<Generation>,
 }
 
-/// The record in a row, if it is signed by whom it says and is filed as what it says.
+/// Gives the record in a row, if it is signed by whom it says and is filed as what it says.
 pub(super) fn verified(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Result<Option<Record>> {
     Ok(verified_signed(tx, fs, row)?.map(|signed| signed.record))
 }
@@ -39,7 +39,7 @@ pub(super) fn verified_signed(tx: &Tx<'_>, fs: FsId, row: &StoredRecord) -> Resu
     Ok(valid.then_some(signed))
 }
 
-/// The rules in force. If their record is gone or does not verify, nobody can say what they allow.
+/// Gives the rules in force. If their record is gone or does not verify, nobody can say what they allow.
 pub(super) fn review_rules(tx: &Tx<'_>, fs: &OpenFs) -> Result<Option<ReviewRules>> {
     let generation = tx.fs(fs.id)?.rules_generation;
     if generation == 0 {
@@ -52,7 +52,7 @@ pub(super) fn review_rules(tx: &Tx<'_>, fs: &OpenFs) -> Result<Option<ReviewRule
     })
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> PolicyLoader<'a> {
     pub fn open(tx: &'a Tx<'a>, fs: &OpenFs) -> Result<Self> {
         let facts = Facts {
             owner: fs.definition.record.owner_agent_id,
@@ -69,11 +69,15 @@ impl<'a> Ledger<'a> {
         if subject == Subject::Seat(self.facts.owner) || !self.subjects.insert(subject) {
             return Ok(());
         }
-        self.tx.records_about(self.fs, subject)?.iter().try_for_each(|row| self.add(row))?;
-        match subject {
-            Subject::Seat(agent) => self.facts.team_of(agent).map_or(Ok(()), |team| self.include(Subject::Team(team))),
-            Subject::Team(_) => Ok(()),
+        for row in self.tx.records_about(self.fs, subject)? {
+            self.add(&row)?;
         }
+        if let Subject::Seat(agent) = subject
+            && let Some(team) = self.facts.team_of(agent)
+        {
+            self.include(Subject::Team(team))?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, row: &StoredRecord) -> Result<()> {
@@ -94,8 +98,12 @@ impl<'a> Ledger<'a> {
     }
 
     fn add_generation(&mut self, generation: Option<Generation>) -> Result<()> {
-        let row = generation.map(|generation| self.tx.record_at(self.fs, generation)).transpose()?;
-        row.flatten().map_or(Ok(()), |row| self.add(&row))
+        if let Some(generation) = generation
+            && let Some(row) = self.tx.record_at(self.fs, generation)?
+        {
+            self.add(&row)?;
+        }
+        Ok(())
     }
 
     pub fn rights(&mut self, agent: AgentId, now: Millis) -> Result<Rights> {

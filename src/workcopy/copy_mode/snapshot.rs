@@ -1,4 +1,4 @@
-//! From the directory into the table.
+//! Brings what changed in the directory into the table.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -52,7 +52,7 @@ fn rule_file_text(dir: &Dir, file: &RepoPath) -> Result<Option<Vec<u8>>> {
 }
 
 impl Mirror {
-    pub(super) fn take_in(
+    pub(super) fn snapshot(
         &mut self,
         table: &mut Table,
         root: &Dir,
@@ -130,7 +130,7 @@ impl Mirror {
         Ok(())
     }
 
-    /// The known names, and those of `listed` that belong in the table. The others are noted as left out.
+    /// Gives the known names, and those of `listed` that belong in the table. The others are noted as left out.
     fn names_to_scan(
         &mut self,
         dir: &Dir,
@@ -165,10 +165,11 @@ impl Mirror {
                 None => left_out.not_utf8.push(whole),
             }
         }
-        match left_out.ignored.len() + left_out.not_utf8.len() + left_out.undecided.len() {
-            0 => self.left_out.remove(path),
-            _ => self.left_out.insert(path.clone(), left_out),
-        };
+        if left_out.ignored.is_empty() && left_out.not_utf8.is_empty() && left_out.undecided.is_empty() {
+            self.left_out.remove(path);
+        } else {
+            self.left_out.insert(path.clone(), left_out);
+        }
         Ok(names)
     }
 
@@ -179,7 +180,10 @@ impl Mirror {
             let found = found.or_else(|cause| Err(cause).at(self.root.join(path.as_str())))?;
             match found.and_then(|item| self.take_item(scan, dir, path, item))? {
                 Found::Is(inner) => return Ok(inner),
-                Found::Nothing => return self.take_removal(scan, path).map(|()| None),
+                Found::Nothing => {
+                    self.take_removal(scan, path)?;
+                    return Ok(None);
+                }
                 Found::Unreadable => break,
                 Found::Replaced => {}
             }
@@ -195,7 +199,7 @@ impl Mirror {
         }
         if let Some(known) = self.known(path).filter(|known| known.entry == seen.entry) {
             if known.state != seen.state {
-                self.agree(path, Some(seen));
+                self.update_index(path, Some(seen));
             }
             return Ok(Found::Is(None));
         }
@@ -211,7 +215,7 @@ impl Mirror {
         };
         taken.and_then(|entry| {
             let state = if entry == seen.entry { seen.state } else { None };
-            self.agree(path, Some(Item { entry, state }));
+            self.update_index(path, Some(Item { entry, state }));
             Ok(Found::Is(None))
         })
     }
@@ -230,7 +234,7 @@ impl Mirror {
         Found::of(opened).at(self.root.join(path.as_str()))?.and_then(|inner| {
             if !is_known {
                 scan.table.put_dir(path)?;
-                self.agree(path, Some(Item { entry: Entry::Dir, state: None }));
+                self.update_index(path, Some(Item { entry: Entry::Dir, state: None }));
             }
             Ok(Found::Is(Some(inner)))
         })
@@ -258,7 +262,7 @@ impl Mirror {
                 None | Some(Ok(()) | Err(Fault::Errno(Errno::ENOENT))) => {}
                 Some(Err(fault)) => return Err(fault.into()),
             }
-            self.agree(path, None);
+            self.update_index(path, None);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
-//! On whose authority a caller may change the grants, and how far.
+//! Works out on whose authority a caller may change the grants, and how far.
 
 use crate::Result;
-use crate::authority::ledger::Ledger;
+use crate::authority::policy_loader::PolicyLoader;
 use crate::authority::{Context, OpenFs};
 use crate::base::ids::{AgentId, TeamId};
 use crate::base::time::{self, Millis};
@@ -14,8 +14,9 @@ use crate::policy::resolve::Facts;
 use crate::policy::rights::{Held, Rights, Rule};
 use crate::policy::scope::Scope;
 
+/// One right to change grants, which comes from ownership, a grant of `manage`, or a delegation.
 #[derive(Clone)]
-pub struct Mandate {
+pub struct AdminRight {
     pub principal: AgentId,
     pub via: Option<Generation>,
     pub delegation: Option<Generation>,
@@ -23,8 +24,8 @@ pub struct Mandate {
     expires_at_ms: Option<Millis>,
 }
 
-impl Mandate {
-    /// The authority on which `record` was written, good for nothing but what follows from that record.
+impl AdminRight {
+    /// Gives the authority on which `record` was written, good for nothing but what follows from that record.
     pub fn of(record: &Record) -> Self {
         let (principal, via, delegation) = (record.principal, record.via, record.delegation);
         Self { principal, via, delegation, reach: Region::union([]), expires_at_ms: None }
@@ -43,30 +44,30 @@ impl Mandate {
     }
 }
 
-/// The caller's own: as the owner, or by each grant of `manage`.
-pub fn as_manager(rights: &Rights) -> Result<Vec<Mandate>, Rule> {
+/// Gives the caller's own rights to change grants: the owner's, or one for each grant of `manage`.
+pub fn as_manager(rights: &Rights) -> Result<Vec<AdminRight>, Rule> {
     let manage = Action::Manage.needs();
     rights.decide(manage, Target::Anywhere)?;
-    let mandate =
-        |via, reach, expires_at_ms| Mandate { principal: rights.agent, via, delegation: None, reach, expires_at_ms };
+    let right =
+        |via, reach, expires_at_ms| AdminRight { principal: rights.agent, via, delegation: None, reach, expires_at_ms };
     if rights.is_owner {
-        return Ok(vec![mandate(None, Region::everything(), None)]);
+        return Ok(vec![right(None, Region::everything(), None)]);
     }
     let of_grant = |held: &Held| {
         let grant = held.record.grant()?;
-        Some(mandate(Some(grant.line), held.reach.clone().ok()?, grant.expires_at_ms))
+        Some(right(Some(grant.line), held.reach.clone().ok()?, grant.expires_at_ms))
     };
     Ok(rights.own.iter().filter(|held| held.names(manage)).filter_map(of_grant).collect())
 }
 
-/// Those lent by delegations that list `operation`, and `team` if one is in question.
+/// Gives the rights from delegations that list `operation`, and `team` if one is in question.
 pub fn as_delegate(
     facts: &Facts,
     rights: &Rights,
     operation: Operation,
     team: Option<TeamId>,
-) -> Result<Vec<Mandate>, Rule> {
-    let (mut mandates, mut refusal) = (Vec::new(), None);
+) -> Result<Vec<AdminRight>, Rule> {
+    let (mut admin_rights, mut refusal) = (Vec::new(), None);
     for Held { record, reach } in &rights.own {
         let Some(delegation) = record.as_delegation() else { continue };
         let rule = match reach {
@@ -80,17 +81,17 @@ pub fn as_delegate(
                     .filter(|it| it.grant().map(|grant| grant.line) == record.via);
                 let expires_at_ms = signers.max_by_key(|it| it.generation).and_then(|it| it.expires_at_ms());
                 let (principal, via, delegation) = (record.principal, record.via, Some(record.generation));
-                mandates.push(Mandate { principal, via, delegation, reach: reach.clone(), expires_at_ms });
+                admin_rights.push(AdminRight { principal, via, delegation, reach: reach.clone(), expires_at_ms });
                 continue;
             }
         };
         refusal.get_or_insert(rule);
     }
-    if mandates.is_empty() { Err(refusal.unwrap_or(Rule::NoGrant)) } else { Ok(mandates) }
+    if admin_rights.is_empty() { Err(refusal.unwrap_or(Rule::NoGrant)) } else { Ok(admin_rights) }
 }
 
 pub fn may_repair(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<bool> {
-    let mut ledger = Ledger::open(tx, fs)?;
-    let rights = ledger.rights(cx.caller.agent, time::now())?;
-    Ok(as_delegate(&ledger.facts, &rights, Operation::Repair, None).is_ok())
+    let mut loader = PolicyLoader::open(tx, fs)?;
+    let rights = loader.rights(cx.caller.agent, time::now())?;
+    Ok(as_delegate(&loader.facts, &rights, Operation::Repair, None).is_ok())
 }

@@ -1,5 +1,5 @@
-//! From the table into the directory. Whatever is displaced is looked at afterwards, and kept if it was edited
-//! or may still be.
+//! Writes what changed in the table into the directory. A file that this displaces is kept if it was edited, or may
+//! still be.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,13 +21,13 @@ use crate::workcopy::node::{Attr, Ino};
 use crate::workcopy::table::{CHUNK, Table};
 use crate::{Error, RepoPath, Result};
 
-/// Inside [`RESERVED`]. It holds replaced files that a program had open for writing.
+/// This directory inside [`RESERVED`] holds replaced files that a program had open for writing.
 const STILL_OPEN: &str = "displaced";
 
 struct Disk<'a> {
     root: &'a Dir,
     root_path: PathBuf,
-    /// Where files are written before they are put in place.
+    /// Files are written here before they are put in place.
     scratch: &'a Dir,
     changed: bool,
     displaced: Vec<Displaced>,
@@ -116,7 +116,7 @@ impl Disk<'_> {
 }
 
 impl Mirror {
-    pub(super) fn put_out(&mut self, table: &mut Table, root: &Dir) -> Result<()> {
+    pub(super) fn check_out(&mut self, table: &mut Table, root: &Dir) -> Result<()> {
         let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
         let mut disk = Disk { root, root_path, scratch: &scratch, changed: false, displaced: Vec::new() };
         let outcome = self.put_dir(table, &mut disk, Ino::ROOT, &RepoPath::root());
@@ -147,7 +147,7 @@ impl Mirror {
                 };
                 put.at(self.root.join(path.as_str()))?;
                 disk.changed = true;
-                self.agree(&path, Some(Item { entry: entry.clone(), state: None }));
+                self.update_index(&path, Some(Item { entry: entry.clone(), state: None }));
             }
             if entry.is_dir() {
                 self.put_dir(table, disk, ino, &path)?;
@@ -157,10 +157,14 @@ impl Mirror {
     }
 
     fn put_removal(&mut self, disk: &mut Disk<'_>, path: &RepoPath) -> Result<()> {
-        self.names_in(path).iter().try_for_each(|name| self.put_removal(disk, &path.join(name)))?;
-        self.known(path).map_or(Ok(()), |old| disk.remove(path, &old.entry)).at(self.root.join(path.as_str()))?;
+        for name in self.names_in(path) {
+            self.put_removal(disk, &path.join(&name))?;
+        }
+        if let Some(old) = self.known(path) {
+            disk.remove(path, &old.entry).at(self.root.join(path.as_str()))?;
+        }
         disk.changed = true;
-        self.agree(path, None);
+        self.update_index(path, None);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Context, OpenFs, ledger};
+use super::{Context, OpenFs, policy_loader};
 use crate::api::GrantView;
 use crate::base::error::Context as _;
 use crate::base::failpoint::failpoint;
@@ -25,11 +25,11 @@ use crate::{Code, Error, RepoPath, Result};
 const PAGE: u64 = 512;
 
 fn sealed(fs: &OpenFs, key: &str, record: &impl Serialize) -> Result<Vec<u8>> {
-    Ok(seal(&fs.notary, key, serde_json::to_vec_pretty(record).doing("encoding a record")?))
+    Ok(seal(&fs.signing_key, key, serde_json::to_vec_pretty(record).doing("encoding a record")?))
 }
 
 pub(super) fn write(fs: &OpenFs, key: &str, record: &impl Serialize, durability: Durability) -> Result<()> {
-    fs.source.write_record(key, &sealed(fs, key, record)?, durability)
+    fs.source.storage.write_record(key, &sealed(fs, key, record)?, durability)
 }
 
 fn signers(tx: &Tx<'_>, installations: impl IntoIterator<Item = InstallationId>) -> Result<Vec<Signer>> {
@@ -62,13 +62,13 @@ pub(super) fn parse<T: DeserializeOwned>(fs: &OpenFs, key: &str, bytes: &[u8]) -
 }
 
 fn require<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -> Result<bool>) -> Result<()> {
-    let bytes = fs.source.read_record(key)?.ok_or_else(|| malformed(fs, key, "is missing"))?;
+    let bytes = fs.source.storage.read_record(key)?.ok_or_else(|| malformed(fs, key, "is missing"))?;
     if agrees(parse(fs, key, &bytes)?)? { Ok(()) } else { Err(malformed(fs, key, "disagrees with the control store")) }
 }
 
-/// For copies that may lag, or be lost with the power.
+/// Checks a copy that may lag, or be lost with the power.
 fn require_if_present<T: DeserializeOwned>(fs: &OpenFs, key: &str, agrees: impl FnOnce(T) -> bool) -> Result<()> {
-    match fs.source.read_record(key)? {
+    match fs.source.storage.read_record(key)? {
         Some(bytes) if !bytes.is_empty() => require(fs, key, |record| Ok(agrees(record))),
         _ => Ok(()),
     }
@@ -86,6 +86,7 @@ pub(super) fn validate(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         let key = key::commit(head.commit_id);
         if fs
             .source
+            .storage
             .record_stamp(&key)?
             .is_some_and(|stamp| tx.record_stamp(head.commit_id).is_ok_and(|known| known == Some(stamp)))
         {
@@ -121,14 +122,14 @@ fn head_record(fs: &OpenFs, head: Option<&Commit>) -> Result<Vec<u8>> {
 
 pub(super) fn write_fs_and_head(fs: &OpenFs, head: Option<&Commit>) -> Result<()> {
     write(fs, key::FS, &fs.definition.record, Durability::Synced)?;
-    fs.source.write_record(key::HEAD, &head_record(fs, head)?, Durability::Synced)
+    fs.source.storage.write_record(key::HEAD, &head_record(fs, head)?, Durability::Synced)
 }
 
 /// The file only ever moves forward.
 pub(super) fn advance_head(fs: &OpenFs, head: &Commit) -> Result<()> {
     let is_behind =
         |found: &[u8]| serde_json::from_slice(found).map_or(true, |found: HeadRecord| found.height < head.height);
-    fs.source.advance_record(key::HEAD, &head_record(fs, Some(head))?, &is_behind)
+    fs.source.storage.advance_record(key::HEAD, &head_record(fs, Some(head))?, &is_behind)
 }
 
 pub(super) fn changes_of(tx: &Tx<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {
@@ -163,13 +164,13 @@ pub(super) fn catch_up(cx: &Context<'_>, fs: &OpenFs) {
 pub(super) fn copy_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     let from = last_whole_event(cx, fs)?;
     each_event(cx, fs, from, |_, key, bytes| {
-        if fs.source.create_record(key, bytes)? {
+        if fs.source.storage.create_record(key, bytes)? {
             failpoint("materialize.event_copied");
             return Ok(());
         }
-        match fs.source.read_record(key)? {
+        match fs.source.storage.read_record(key)? {
             Some(found) if found == bytes => Ok(()),
-            Some(found) if found.is_empty() => fs.source.write_record(key, bytes, Durability::Lazy),
+            Some(found) if found.is_empty() => fs.source.storage.write_record(key, bytes, Durability::Lazy),
             _ => Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already, with other content"))),
         }
     })
@@ -179,13 +180,10 @@ pub(super) fn copy_events(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
 fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
     cx.control().read(|tx| {
         let mut seq = tx.fs(fs.id)?.mirrored_seq;
-        while fs.source.keeps_paused_writers_out()
-            && let Some(event) = seq
-                .checked_sub(1)
-                .map(|before| tx.events_after(fs.id, before, 1))
-                .transpose()?
-                .and_then(|mut it| it.pop())
-            && fs.source.record_size(&key::event(&event.event_id))? == Some(0)
+        while fs.source.storage.keeps_paused_writers_out()
+            && seq > 0
+            && let Some(event) = tx.events_after(fs.id, seq - 1, 1)?.pop()
+            && fs.source.storage.record_size(&key::event(&event.event_id))? == Some(0)
         {
             seq -= 1;
         }
@@ -198,16 +196,21 @@ fn last_whole_event(cx: &Context<'_>, fs: &OpenFs) -> Result<u64> {
 pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
     let (charter, head) = cx.control().read(|tx| Ok((tx.charter(fs.id)?, tx.head(fs.id)?)))?;
     let head_height = head.map_or(0, |head| head.height);
-    charter.iter().try_for_each(|charter| write(fs, key::CHARTER, charter, Durability::Synced))?;
+    if let Some(charter) = &charter {
+        write(fs, key::CHARTER, charter, Durability::Synced)?;
+    }
     // One that is too large to read is as wrong as any.
-    let read = |key: &str| {
-        fs.source.read_record(key).or_else(|error| (error.code() == Code::LimitExceeded).then_some(None).ok_or(error))
+    let read = |key: &str| match fs.source.storage.read_record(key) {
+        Err(error) if error.code() == Code::LimitExceeded => Ok(None),
+        other => other,
     };
     each_event(cx, fs, 0, |event, key, bytes| {
-        if let Some(id) = event.subject_id.parse().ok().filter(|_| event.kind == EventKind::CommitAccepted) {
+        if event.kind == EventKind::CommitAccepted
+            && let Ok(id) = event.subject_id.parse()
+        {
             let (commit, key) = (cx.control().read(|tx| tx.commit(fs.id, id))?, key::commit(id));
             let is_right = |found: Vec<u8>| {
-                is_sealed(&fs.definition.notary_key, &key, &found)
+                is_sealed(&fs.definition.seal_key, &key, &found)
                     && parse(fs, &key, &found).is_ok_and(|it: CommitRecord| it.commit == commit)
             };
             if commit.height < head_height && !read(&key)?.is_some_and(is_right) {
@@ -223,7 +226,7 @@ pub(super) fn rebuild(cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
         if read(key)?.is_some_and(|found| found == bytes) {
             Ok(())
         } else {
-            fs.source.write_record(key, bytes, Durability::Lazy)
+            fs.source.storage.write_record(key, bytes, Durability::Lazy)
         }
     })
 }
@@ -249,7 +252,9 @@ fn each_event(cx: &Context<'_>, fs: &OpenFs, from: u64, put: impl Fn(&Event, &st
 /// A row that does not verify is not vouched for.
 fn copy_policy_record(tx: &Tx<'_>, fs: &OpenFs, generation: Generation) -> Result<()> {
     let Some(row) = tx.record_at(fs.id, generation)? else { return Ok(()) };
-    let Some(SignedRecord { record, signature }) = ledger::verified_signed(tx, fs.id, &row)? else { return Ok(()) };
+    let Some(SignedRecord { record, signature }) = policy_loader::verified_signed(tx, fs.id, &row)? else {
+        return Ok(());
+    };
     let grant = match record.body {
         Body::Revocation { grant_generation, .. } => tx.record_at(fs.id, grant_generation)?,
         _ => Some(row),

@@ -12,13 +12,13 @@ use nix::errno::Errno;
 use rayon::prelude::*;
 
 use super::stat_cache::{StatCache, claim};
-use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Source};
+use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, Storage};
 use crate::base::beneath::errno;
 use crate::base::hash::Hash;
-use crate::base::limits::{self, TEXT_BYTES};
+use crate::base::limits;
 use crate::base::path::{RESERVED, is_git_dir, join_bytes};
 use crate::base::text::printable;
-use crate::ignore_rules::{RULE_FILES, Rules};
+use crate::ignore_rules::{Rules, read_rule_file};
 use crate::staging::{StagedChange, Staging};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -53,7 +53,7 @@ pub trait Folder: Sized + Sync {
         Ok(())
     }
 
-    /// Whether `name`, as `examine` found it, is exactly `entry`.
+    /// Says whether `name`, as `examine` found it, is exactly `entry`.
     fn matches(&self, name: &str, found: &Found, entry: &Entry) -> io::Result<bool> {
         Ok(match (found, entry) {
             (Found::Dir, Entry::Dir) => true,
@@ -74,7 +74,7 @@ pub trait Folder: Sized + Sync {
         self.examine(name, Some(entry))?.map_or(Ok(false), |found| self.matches(name, &found, entry))
     }
 
-    /// Whether `name` is one of `entries`, where `None` means absent.
+    /// Says whether `name` is one of `entries`, where `None` means absent.
     fn holds(&self, name: &str, entries: [Option<&Entry>; 2]) -> io::Result<bool> {
         let Some(found) = self.examine(name, entries[0].or(entries[1]))? else {
             // A special file counts as absent, but is in the way of anything that is to be written or removed.
@@ -90,7 +90,7 @@ pub trait Folder: Sized + Sync {
 }
 
 /// The root of a scan, and what to call it in an error.
-pub struct Top<F> {
+pub struct ScanRoot<F> {
     pub folder: F,
     pub label: String,
 }
@@ -98,7 +98,7 @@ pub struct Top<F> {
 #[derive(Default)]
 struct Findings {
     scan: Scan,
-    /// Claims for the stat cache.
+    /// These are claims for the stat cache.
     confirmed: Vec<u128>,
 }
 
@@ -108,18 +108,18 @@ struct Scanner<'a> {
     options: &'a ScanOptions,
 }
 
-impl<F: Folder> Top<F> {
+impl<F: Folder> ScanRoot<F> {
     pub fn compare(
         &self,
-        source: &dyn Source,
+        storage: &dyn Storage,
         store: &Store,
         tree: Option<ObjectRef>,
         options: &ScanOptions,
     ) -> Result<Scan> {
-        let cache = if options.distrust { StatCache::default() } else { StatCache::load(source)? };
+        let cache = if options.distrust { StatCache::default() } else { StatCache::load(storage)? };
         let found = Scanner { label: &self.label, known: Some((store, &cache)), options }.run(&self.folder, tree)?;
         if !options.distrust {
-            cache.replace(found.confirmed, source);
+            cache.replace(found.confirmed, storage);
         }
         Ok(found.scan)
     }
@@ -128,10 +128,10 @@ impl<F: Folder> Top<F> {
         Ok(Scanner { label: &self.label, known: None, options }.run(&self.folder, None)?.scan)
     }
 
-    /// With a `source`, its next scan need not read these files again.
+    /// With a `storage`, its next scan need not read these files again.
     pub fn stage(
         &self,
-        source: Option<&dyn Source>,
+        storage: Option<&dyn Storage>,
         found: Vec<Difference>,
         staging: &Staging,
         progress: Progress<'_>,
@@ -144,8 +144,8 @@ impl<F: Folder> Top<F> {
         };
         let (staged, confirmed): (Vec<_>, Vec<_>) =
             found.into_par_iter().filter_map(stage_one).collect::<Result<_>>()?;
-        if let Some(source) = source {
-            StatCache::load(source)?.extend(confirmed.into_iter().flatten().collect(), source);
+        if let Some(storage) = storage {
+            StatCache::load(storage)?.extend(confirmed.into_iter().flatten().collect(), storage);
         }
         Ok(staged)
     }
@@ -204,7 +204,8 @@ impl Scanner<'_> {
     fn run(&self, root: &impl Folder, tree: Option<ObjectRef>) -> Result<Findings> {
         let mut found = Findings::default();
         let names = root.names().map_err(self.failed(b""))?;
-        self.walk(Some(root), names, &RepoPath::root(), tree, Rules::default(), &mut found).map(|()| found)
+        self.walk(Some(root), names, &RepoPath::root(), tree, Rules::default(), &mut found)?;
+        Ok(found)
     }
 
     fn pass_over(&self, path: &[u8], is_dir: bool, error: io::Error, out: &mut Findings) -> Result<()> {
@@ -213,14 +214,16 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    fn with_rule_file(&self, rules: Rules, dir: &impl Folder, name: &str, path: &RepoPath) -> Result<Rules> {
-        let (mut text, file) = (Vec::new(), path.join(name));
-        let failed = self.failed(file.as_str().as_bytes());
-        let Some(input) = (if self.options.no_ignore { None } else { dir.read(name).map_err(&failed)? }) else {
-            return Ok(rules);
+    /// Gives the rules in force inside `dir`, which holds `names`.
+    fn enter(&self, rules: &Rules, dir: &impl Folder, path: &RepoPath, names: &BTreeSet<Vec<u8>>) -> Result<Rules> {
+        let read = |name: &str| {
+            if self.options.no_ignore || !names.contains(name.as_bytes()) {
+                return Ok(None);
+            }
+            let text = dir.read(name).and_then(|file| file.map(read_rule_file).transpose());
+            text.map_err(self.failed(path.join(name).as_str().as_bytes()))
         };
-        input.take(TEXT_BYTES + 1).read_to_end(&mut text).map_err(&failed)?;
-        rules.with(path.as_str().as_bytes(), name, &text)
+        Ok(rules.enter(path.as_str().as_bytes(), read)?)
     }
 
     /// `dir` is `None` where the tree has a directory and the source does not.
@@ -237,13 +240,12 @@ impl Scanner<'_> {
         let mut names: BTreeSet<Vec<u8>> = tree.0.iter().map(|child| child.name.clone().into_bytes()).collect();
         names.extend(listed);
         if let Some(dir) = dir {
-            for name in RULE_FILES.iter().filter(|name| names.contains(name.as_bytes())) {
-                rules = self.with_rule_file(rules, dir, name, path)?;
-            }
+            rules = self.enter(&rules, dir, path, &names)?;
         }
         let names: Vec<Vec<u8>> = names.into_iter().collect();
         let parts = names.par_iter().try_fold(Findings::default, |mut found, name| {
-            self.visit(dir, path, name, &tree, &rules, &mut found).map(|()| found)
+            self.visit(dir, path, name, &tree, &rules, &mut found)?;
+            Ok(found)
         });
         for part in parts.collect::<Result<Vec<_>>>()? {
             out.scan.differences.extend(part.scan.differences);
@@ -290,10 +292,12 @@ impl Scanner<'_> {
             return Ok(());
         };
 
-        let (inner, names) = match dir.filter(|_| is_dir).map(|dir| Listed::open(dir, path.name())) {
-            None => (None, Vec::new()),
-            Some(Ok(Listed { dir, names })) => (Some(dir), names),
-            Some(Err(error)) => return self.pass_over(&bytes, is_dir, error, out),
+        let (inner, names) = match dir {
+            Some(dir) if is_dir => match Listed::open(dir, path.name()) {
+                Ok(Listed { dir, names }) => (Some(dir), names),
+                Err(error) => return self.pass_over(&bytes, is_dir, error, out),
+            },
+            _ => (None, Vec::new()),
         };
         let own_position = out.scan.differences.len();
         if let Err(error) = self.compare(dir.zip(probe), &path, old.map(Node::entry), out) {
@@ -302,6 +306,7 @@ impl Scanner<'_> {
         let subtree = old.and_then(Node::subtree);
         if is_dir || subtree.is_some() {
             let left_out = out.scan.left_out.len();
+            // The options can leave out a directory that no rule does.
             let rules = if ignored { Rules::everything() } else { rules.clone() };
             self.walk(inner.as_ref(), names, &path, subtree, rules, out)?;
             // A new directory that holds only what is left out is no more wanted than its content.
@@ -312,7 +317,7 @@ impl Scanner<'_> {
         Ok(())
     }
 
-    /// Whether `path` is to be taken whatever the rules say, or leads to something that is.
+    /// Says whether `path` is to be taken whatever the rules say, or leads to something that is.
     fn is_included(&self, path: &RepoPath) -> bool {
         let include = &self.options.include;
         include.get(include.partition_point(|other| other < path)).is_some_and(|next| next.is_within(path))
@@ -333,15 +338,16 @@ impl Scanner<'_> {
                 let claim = state.zip(expected.as_ref()).and_then(|(state, expected)| claim(state, expected));
                 let cached = claim.zip(self.known).is_some_and(|(claim, (_, cache))| cache.contains(claim));
                 let mut found = if cached { None } else { dir.examine(path.name(), expected.as_ref())? };
-                if let Some(Found::File { hash, .. }) = found.as_mut().filter(|_| self.options.distrust) {
+                if self.options.distrust
+                    && let Some(Found::File { hash, .. }) = &mut found
+                {
                     *hash = None;
                 }
-                if cached
-                    || found
-                        .as_ref()
-                        .zip(expected.as_ref())
-                        .map_or(Ok(false), |(found, it)| dir.matches(path.name(), found, it))?
-                {
+                let is_as_expected = match (&found, &expected) {
+                    (Some(found), Some(expected)) => dir.matches(path.name(), found, expected)?,
+                    _ => cached,
+                };
+                if is_as_expected {
                     out.confirmed.extend(claim);
                     return Ok(());
                 }

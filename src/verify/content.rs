@@ -49,20 +49,22 @@ impl Audit {
         for (file, _) in
             objects.iter().chain(&to).map(ObjectRef::location).filter(|(file, _)| self.seen_files.insert(*file))
         {
-            let header = self.source.read_range(file, 0, HEADER.len());
+            let header = self.source.storage.read_range(file, 0, HEADER.len());
             faults.extend(header.and_then(|found| if found == HEADER { Ok(()) } else { Err(file.damaged()) }).err());
         }
-        faults.into_iter().try_for_each(|fault| self.unless_damaged::<()>(Err(fault)).map(drop))?;
+        for fault in faults {
+            self.unless_damaged::<()>(Err(fault))?;
+        }
         Ok(Some(changes.iter().map(NodeChange::change).collect()))
     }
 
     /// Gives what the scan left out.
     pub(super) fn check_files(&mut self, options: &ScanOptions) -> Result<Vec<LeftOut>> {
         let Some(tree) = self.head_tree else { return Ok(Vec::new()) };
-        let scanned = self.source.scan(&self.store, tree, options);
+        let scanned = self.source.checkout.scan(&self.store, tree, options);
         let mut scan = self.unless_damaged(scanned)?.unwrap_or_default();
         let audited = Expected::settled(self.report.commits, tree);
-        recheck(&*self.source, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
+        recheck(&*self.source.checkout, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
         for difference in scan.differences {
             let fault = if difference.expected.is_some() {
                 "is missing, or is not what the head has"
@@ -74,7 +76,7 @@ impl Audit {
         Ok(scan.left_out)
     }
 
-    /// What the files should show if commits have come since the last one that was audited.
+    /// Gives what the files should show if commits have come since the last one that was audited.
     fn later_head(&self) -> Result<Option<Expected>> {
         let commit = |id: Option<CommitId>| -> Result<Option<Commit>> {
             let record = id.map(|id| self.fetch::<CommitRecord>(&key::commit(id))).transpose()?;
@@ -89,11 +91,13 @@ impl Audit {
         Ok(Some(expected))
     }
 
-    /// Whether the head has a path that the scan could not read.
+    /// Says whether the head has a path that the scan could not read.
     pub(super) fn is_tracked(&self, left_out: &LeftOut) -> Result<bool> {
-        match left_out.repo_path().filter(|_| left_out.reason == Exclusion::Unreadable) {
-            Some(path) => Ok(self.store.find(self.head_tree.flatten(), &path)?.is_some()),
-            None => Ok(false),
+        match left_out.repo_path() {
+            Some(path) if left_out.reason == Exclusion::Unreadable => {
+                Ok(self.store.find(self.head_tree.flatten(), &path)?.is_some())
+            }
+            _ => Ok(false),
         }
     }
 }

@@ -9,7 +9,6 @@ mod rights;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -25,16 +24,16 @@ use crate::store::object::{ObjectFile, ObjectRef};
 use crate::store::reader::Store;
 use crate::{Code, Error, Result};
 
-/// More than this are only counted.
+/// Problems beyond this many are only counted.
 const LISTED_PROBLEMS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProblemKind {
-    /// Edited, removed, added or out of order.
+    /// A record was edited, removed, added or out of order.
     Record,
     Signature,
-    /// Accepted without the right to it.
+    /// A commit was accepted without the right to it.
     Rights,
     Object,
     /// A plain file that is not what the head says.
@@ -68,20 +67,20 @@ pub struct Report {
 }
 
 /// How an audit avoids taking a commit in progress for damage.
-pub enum Extent {
+pub(crate) enum Extent {
     /// An authority knows that the commits up to this height are at rest. Later ones are left for the next audit.
     UpTo(u64),
     /// Everything is checked. Writers are kept out, if they can be, until the records have been listed.
     Whole(Option<Box<dyn Fence>>),
 }
 
-pub struct Audit {
+pub(crate) struct Audit {
     pub charter: Charter,
     pub report: Report,
-    source: Arc<dyn Source>,
+    source: Source,
     store: Store,
     last_height: u64,
-    /// `None` if the history breaks off before the head.
+    /// This is `None` if the history breaks off before the head.
     head_tree: Option<Option<ObjectRef>>,
     seen_objects: HashSet<ObjectRef>,
     seen_files: HashSet<ObjectFile>,
@@ -89,13 +88,13 @@ pub struct Audit {
 
 impl Audit {
     /// Checks the records, the history and its objects.
-    pub fn begin(source: Arc<dyn Source>, extent: Extent) -> Result<Self> {
+    pub fn begin(source: Source, extent: Extent) -> Result<Self> {
         let (last_height, fence) = match extent {
             Extent::UpTo(height) => (height, None),
             Extent::Whole(fence) => (u64::MAX, fence),
         };
-        source.forget_cached();
-        let charter = records::read_charter(&*source)?;
+        source.storage.forget_cached();
+        let charter = records::read_charter(&*source.storage)?;
         let report = Report {
             fs_id: charter.fs.fs_id,
             name: charter.fs.name.clone(),
@@ -111,10 +110,11 @@ impl Audit {
             problem_count: 0,
             problems: Vec::new(),
         };
-        let (store, seen_objects, seen_files) = (Store::new(source.clone()), HashSet::new(), HashSet::new());
+        let (store, seen_objects, seen_files) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
         let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
-        let moment = audit.read_moment(fence)?;
-        audit.replay(moment).map(|()| audit)
+        let listing = audit.list_records(fence)?;
+        audit.replay(listing)?;
+        Ok(audit)
     }
 
     /// Checks the plain files. With no `options`, nothing else may be among them.
@@ -140,7 +140,9 @@ impl Audit {
         let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
         if !self.report.problems.contains(&problem) {
             self.report.problem_count += 1;
-            self.report.problems.extend(Some(problem).filter(|_| self.report.problem_count <= LISTED_PROBLEMS));
+            if self.report.problem_count <= LISTED_PROBLEMS {
+                self.report.problems.push(problem);
+            }
         }
     }
 }
@@ -151,7 +153,7 @@ pub fn verify_directory(root: &Path) -> Result<Report> {
         return Err(Error::new(Code::VerificationFailed, format!("{} holds no records of an FS", root.display()))
             .next("name a backing directory; one that `init` governs is verified without `--source`"));
     }
-    let source = Arc::new(Directory::new(root.to_owned(), None));
-    let fence = source.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
+    let source = Source::new(Directory::new(root.to_owned(), None));
+    let fence = source.storage.fence(Duration::from_secs(30), &|| Ok(None)).ok().flatten();
     Audit::begin(source, Extent::Whole(fence))?.finish(None)
 }

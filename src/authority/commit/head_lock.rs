@@ -11,10 +11,10 @@ use crate::records::{LockRecord, SchemaVersion};
 use crate::{Code, Error, Result};
 
 const DIR: &str = "locks/head";
-/// Never written here, but honoured until it expires.
+/// This file is never written here, but it is honoured until it expires.
 const SINGLE_FILE_LOCK: &str = "locks/head.json";
 const LIFE: Millis = 30_000;
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 
 pub struct HeadLock<'a> {
     fs: &'a OpenFs,
@@ -36,12 +36,12 @@ impl<'a> HeadLock<'a> {
             fenced: true,
         };
         let key = format!("{DIR}/{lock_token}.json");
-        if !fs.source.create_record(&key, &serde_json::to_vec_pretty(&own).doing("encoding a record")?)? {
+        if !fs.source.storage.create_record(&key, &serde_json::to_vec_pretty(&own).doing("encoding a record")?)? {
             return Err(Error::new(Code::MetadataWriteConflict, format!("{key} exists already")));
         }
         let lock = Self { fs, key };
         while let Some(holder) = lock.ahead_of(&own)? {
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(Error::new(
                     Code::MetadataWriteConflict,
                     format!("{} holds the head lock of {}", holder.owner_agent_id, fs.name()),
@@ -49,24 +49,24 @@ impl<'a> HeadLock<'a> {
                 .with("lock_token", holder.lock_token)
                 .with("expires_at_ms", holder.expires_at_ms));
             }
-            std::thread::sleep(PATIENCE / 50);
+            std::thread::sleep(TIMEOUT / 50);
         }
         Ok(lock)
     }
 
     fn ahead_of(&self, own: &LockRecord) -> Result<Option<LockRecord>> {
-        let source = &self.fs.source;
-        let others = source.list_records(DIR)?.into_iter().filter(|key| *key != self.key && key.ends_with(".json"));
+        let storage = &self.fs.source.storage;
+        let others = storage.list_records(DIR)?.into_iter().filter(|key| *key != self.key && key.ends_with(".json"));
         for key in others.chain([SINGLE_FILE_LOCK.to_owned()]) {
             // An empty record is what power loss leaves of one, and its writer is gone with the power.
-            let Some(bytes) = source.read_record(&key)?.filter(|bytes| !bytes.is_empty()) else { continue };
+            let Some(bytes) = storage.read_record(&key)?.filter(|bytes| !bytes.is_empty()) else { continue };
             let other: LockRecord =
                 mirror::parse(self.fs, &key, &bytes).map_err(|error| error.next("remove that file"))?;
             let is_earlier = (other.created_at_ms, other.lock_token) < (own.created_at_ms, own.lock_token);
             if other.fs_id != own.fs_id {
                 return Err(Error::malformed(format!("{key} belongs to another FS")).next("remove that file"));
             } else if other.fenced {
-                source.delete_record(&key)?;
+                storage.delete_record(&key)?;
             } else if other.expires_at_ms > time::now() && (is_earlier || key == SINGLE_FILE_LOCK) {
                 return Ok(Some(other));
             }
@@ -77,7 +77,7 @@ impl<'a> HeadLock<'a> {
 
 impl Drop for HeadLock<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.fs.source.delete_record(&self.key) {
+        if let Err(error) = self.fs.source.storage.delete_record(&self.key) {
             tracing::warn!("the next writer will clear the head lock: {error}");
         }
     }

@@ -20,15 +20,16 @@ use rayon::prelude::*;
 
 use super::Directory;
 use super::displace::Displacer;
+use super::exchange::{Exchange, Taken};
 use super::progress_log::ProgressLog;
 use crate::base::beneath::{Dir, errno, file_type, with_executable};
-use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::path::TEMPORARY;
 use crate::source::scan::Folder;
 use crate::source::{Purpose, Writing};
+use crate::store::Change;
 use crate::store::diff::NodeChange;
 use crate::store::tree::Node;
 use crate::{Error, RepoPath, Result};
@@ -105,8 +106,13 @@ fn is_leaf(node: &Option<Node>) -> bool {
 
 impl FileWriter<'_> {
     fn attempt<T>(&self, path: &RepoPath, work: impl FnOnce() -> io::Result<T>) -> Option<T> {
-        let outcome = work().at(self.source.root.join(path.as_str()));
-        outcome.map_err(|error| _ = self.failure.lock().get_or_insert(error)).ok()
+        match work().at(self.source.root.join(path.as_str())) {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.failure.lock().get_or_insert(error);
+                None
+            }
+        }
     }
 
     fn is_discarding(&self) -> bool {
@@ -122,8 +128,12 @@ impl FileWriter<'_> {
         if self.is_discarding() {
             return Ok(true);
         }
-        let Some(old) = change.old.as_ref().filter(|_| is_leaf(&change.old)) else { return Ok(false) };
-        Ok(!self.log.was_made(position) && dir.holds_entry(change.path.name(), &old.entry())?)
+        match &change.old {
+            Some(old) if is_leaf(&change.old) && !self.log.was_made(position) => {
+                dir.holds_entry(change.path.name(), &old.entry())
+            }
+            _ => Ok(false),
+        }
     }
 
     fn clear_leftovers(&self, change: &NodeChange) -> io::Result<()> {
@@ -132,7 +142,19 @@ impl FileWriter<'_> {
         if dir.stat(incoming_name(&change.path).as_bytes())?.is_some() {
             dir.unlink(&incoming_name(&change.path))?;
         }
-        self.displacer.dispose(&dir, &outgoing_name(&change.path), &change.change())
+        self.with_exchange(&dir, change, |exchange, keep| exchange.dispose(keep))
+    }
+
+    /// Calls `work` with the change's outgoing name, and with the way to keep a person's file that turns up there.
+    fn with_exchange<T>(
+        &self,
+        dir: &Dir,
+        change: &NodeChange,
+        work: impl FnOnce(&Exchange<'_>, &dyn Fn(Taken) -> io::Result<()>) -> T,
+    ) -> T {
+        let (outgoing, Change { path, old, new }) = (outgoing_name(&change.path), change.change());
+        let exchange = Exchange { scratch: dir, temporary: &outgoing, expected: [old.as_ref(), new.as_ref()] };
+        work(&exchange, &|taken| self.displacer.keep(dir, &outgoing, &path, taken))
     }
 
     /// Takes away what cannot be exchanged with its successor: a directory, or a file that no file follows.
@@ -150,9 +172,7 @@ impl FileWriter<'_> {
                 dir.remove_dir(name)?;
             }
             Some(_) if self.may_replace(&dir, step)? => {
-                let outgoing = outgoing_name(&change.path);
-                if_exists(dir.rename(name, &dir, &outgoing, RenameFlags::RENAME_NOREPLACE))?;
-                self.displacer.dispose(&dir, &outgoing, &change.change())?;
+                self.with_exchange(&dir, change, |exchange, keep| exchange.remove(&dir, name, keep))?;
             }
             Some(_) if change.new.is_none() => self.leave(&change.path),
             Some(_) => {}
@@ -188,7 +208,9 @@ impl FileWriter<'_> {
         };
         if self.few {
             by_dir.iter_mut().for_each(prepare);
-            by_dir.iter().for_each(|(parent, steps)| self.install_dir(parent, steps, true));
+            for (parent, steps) in &by_dir {
+                self.install_dir(parent, steps, true);
+            }
         } else {
             by_dir.par_iter_mut().for_each(prepare);
             let is_durable = self.attempt(&RepoPath::root(), || self.root.sync_filesystem()).is_some();
@@ -204,7 +226,11 @@ impl FileWriter<'_> {
             Some(Some(dir)) => {
                 steps.retain(|step| self.attempt(&step.1.path, || self.prepare(&dir, *step)) == Some(true))
             }
-            Some(None) => steps.drain(..).for_each(|(_, change)| self.leave(&change.path)),
+            Some(None) => {
+                for (_, change) in steps.drain(..) {
+                    self.leave(&change.path);
+                }
+            }
             None => steps.clear(),
         }
     }
@@ -281,15 +307,14 @@ impl FileWriter<'_> {
             }
             return dir.unlink(&incoming);
         }
-        let (outgoing, change) = (outgoing_name(&change.path), change.change());
-        // A discard that died may have left a person's file under that name.
-        self.displacer.dispose(dir, &outgoing, &change)?;
-        dir.rename(&incoming, dir, &outgoing, RenameFlags::RENAME_NOREPLACE)?;
-        failpoint("materialize.file_checked");
-        let exchanged = dir.rename(&outgoing, dir, name, RenameFlags::RENAME_EXCHANGE);
-        failpoint("materialize.file_exchanged");
-        self.displacer.dispose(dir, &outgoing, &change)?;
-        if if_exists(exchanged)?.is_none() {
+        let is_replaced = self.with_exchange(dir, change, |exchange, keep| {
+            // A discard that died may have left a person's file under the outgoing name.
+            exchange.dispose(keep)?;
+            dir.rename(&incoming, dir, exchange.temporary, RenameFlags::RENAME_NOREPLACE)?;
+            failpoint("materialize.file_checked");
+            exchange.replace(dir, name, keep)
+        })?;
+        if !is_replaced {
             self.leave(&change.path);
         }
         Ok(())

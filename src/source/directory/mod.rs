@@ -1,7 +1,9 @@
-//! A backing source in a directory.
+//! A backing source in a directory. This file stores its records and objects, and `checkout` has its plain files.
 
+mod checkout;
 mod displace;
 mod drift;
+pub(crate) mod exchange;
 mod folder;
 mod materialize;
 mod progress_log;
@@ -17,8 +19,8 @@ use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 use parking_lot::Mutex;
 
-use super::scan::Top;
-use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+pub(crate) use self::checkout::import;
+use super::{Durability, Fence, RECORDS, Storage};
 use crate::base::beneath::{Dir, errno};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
@@ -28,12 +30,8 @@ use crate::base::limits;
 use crate::base::path::{RESERVED, TEMPORARY, split};
 use crate::base::scratch::Freed;
 use crate::base::time::{self, Millis};
-use crate::staging::{StagedChange, Staging};
-use crate::store::Change;
-use crate::store::diff::NodeChange;
-use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
-use crate::store::reader::Store;
-use crate::{Code, Error, RepoPath, Result};
+use crate::store::object::{ObjectFile, ObjectFiles};
+use crate::{Code, Error, Result};
 
 const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
 const FENCE: &str = "locks/writer";
@@ -81,7 +79,8 @@ impl Directory {
             let installed = fill(&dir, &temporary).and_then(|()| dir.rename(&temporary, &dir, name, how));
             // Renaming onto another link of the same file succeeds and leaves both names.
             dir.unlink(&temporary)?;
-            installed.map(|()| dir)
+            installed?;
+            Ok(dir)
         })
     }
 
@@ -143,7 +142,7 @@ impl Fence for File {
     }
 }
 
-impl Source for Directory {
+impl Storage for Directory {
     fn initialize(&self) -> Result<Vec<String>> {
         match &self.records_elsewhere {
             Some(records) => disk::create_private_dir(records)?,
@@ -153,11 +152,12 @@ impl Source for Directory {
             RECORD_DIRS.iter().try_for_each(|dir| records.make_dirs(dir)?.sync())?;
             records.dir("locks")?.sync()
         })?;
-        self.records_path().ancestors().take(5).try_for_each(|dir| match File::open(dir) {
-            Ok(opened) => opened.sync_all().at(dir),
-            // One that we may not read is not one that we made.
-            Err(_) => Ok(()),
-        })?;
+        for dir in self.records_path().ancestors().take(5) {
+            // A directory that cannot be read is not one that was made here.
+            if let Ok(opened) = File::open(dir) {
+                opened.sync_all().at(dir)?;
+            }
+        }
         Ok(Vec::new())
     }
 
@@ -167,7 +167,7 @@ impl Source for Directory {
 
     fn fence(
         &self,
-        patience: Duration,
+        timeout: Duration,
         _: &dyn Fn() -> Result<Option<Box<dyn Fence>>>,
     ) -> Result<Option<Box<dyn Fence>>> {
         self.in_records(FENCE, |records| {
@@ -176,18 +176,12 @@ impl Source for Directory {
                 Some(file) => file,
                 None => records.make_dirs(parent)?.create(name, 0o666).or_else(|_| records.file(FENCE))?,
             };
-            Ok(disk::lock(file, patience)?.map(|held| Box::new(held) as Box<dyn Fence>))
+            Ok(disk::lock(file, timeout)?.map(|held| Box::new(held) as Box<dyn Fence>))
         })
     }
 
     fn keeps_paused_writers_out(&self) -> bool {
         true
-    }
-
-    fn is_on_disk(&self, path: &RepoPath) -> Result<bool> {
-        let at = self.root.join(path.as_str());
-        let Some(dir) = self.root_dir()?.dir_if_real(path.parent().as_str()).at(&at)? else { return Ok(false) };
-        Ok(dir.stat(path.name().as_bytes()).at(&at)?.is_some())
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -212,7 +206,7 @@ impl Source for Directory {
         let mut freed = Freed::default();
         for name in RECORD_DIRS.into_iter().chain(["", "cache"]) {
             // These are written without the fence, so a young one may be in use.
-            let patience = if matches!(name, "events" | "grants" | "policy") { 60_000 } else { Millis::MIN };
+            let min_age = if matches!(name, "events" | "grants" | "policy") { 60_000 } else { Millis::MIN };
             self.in_records(name, |records| {
                 let Some(dir) = records.dir_if_real(name)? else { return Ok(()) };
                 for name in dir
@@ -222,9 +216,10 @@ impl Source for Directory {
                     .filter(|name| name.starts_with(TEMPORARY))
                 {
                     if let Some(stat) =
-                        dir.stat(name.as_bytes())?.filter(|stat| time::now() - stat.st_mtime * 1000 > patience)
+                        dir.stat(name.as_bytes())?.filter(|stat| time::now() - stat.st_mtime * 1000 > min_age)
                     {
-                        dir.unlink(name).map(|()| freed.note(stat.st_size as u64))?;
+                        dir.unlink(name)?;
+                        freed.note(stat.st_size as u64);
                     }
                 }
                 Ok(())
@@ -239,8 +234,9 @@ impl Source for Directory {
 
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool> {
         match self.put_record(key, bytes, RenameFlags::RENAME_NOREPLACE, Durability::Lazy) {
+            Ok(()) => Ok(true),
             Err(error) if error.os_error() == Some(Errno::EEXIST as i32) => Ok(false),
-            other => other.map(|()| true),
+            Err(error) => Err(error),
         }
     }
 
@@ -256,15 +252,18 @@ impl Source for Directory {
     }
 
     fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
-        files.iter().try_for_each(|(file, staged)| {
-            // A large file may take the place of its equal, which history relies on, so it must be whole first.
-            let fill = |dir: &Dir, name: &str| {
+        for (file, staged) in files {
+            self.install(&file.key(), RenameFlags::empty(), |dir, name| {
                 let copy = link_or_copy(staged, dir, name)?;
-                if matches!(file, ObjectFile::Alone(_)) { copy.sync_all() } else { Ok(()) }
-                    .inspect(|()| failpoint("commit.object_ready"))
-            };
-            self.install(&file.key(), RenameFlags::empty(), fill).map(drop)
-        })
+                // A large file may take the place of its equal, which history relies on, so it must be whole first.
+                if matches!(file, ObjectFile::Alone(_)) {
+                    copy.sync_all()?;
+                }
+                failpoint("commit.object_ready");
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     /// All are set going before any is waited for, so that they share the disk's round trips and its journal's commit.
@@ -274,49 +273,12 @@ impl Source for Directory {
             let files = unsynced.map(|key| records.file(key)).collect::<io::Result<Vec<_>>>()?;
             files.iter().for_each(disk::start_sync);
             files.iter().try_for_each(File::sync_all)?;
-            keys.iter()
-                .map(|key| split(key).0)
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .try_for_each(|dir| records.dir(dir)?.sync())
+            for dir in keys.iter().map(|key| split(key).0).collect::<BTreeSet<_>>() {
+                records.dir(dir)?.sync()?;
+            }
+            Ok(())
         })
     }
-
-    fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {
-        drift::drifted(self, changes)
-    }
-
-    fn materialize(&self, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
-        materialize::run(self, changes, writing)
-    }
-
-    fn end_attempts(&self) -> Result<()> {
-        self.delete_record(progress_log::KEY)
-    }
-
-    fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan> {
-        top(&self.root)?.compare(self, store, tree, options)
-    }
-
-    fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>> {
-        top(&self.root)?.stage(Some(self), found, staging, progress)
-    }
-}
-
-fn top(root: &Path) -> Result<Top<Dir>> {
-    Ok(Top { folder: Dir::open(root).at(root)?, label: root.display().to_string() })
-}
-
-/// Stages a tree that is not a backing source, and says what was left out.
-pub fn import(
-    root: &Path,
-    options: &ScanOptions,
-    staging: &Staging,
-    progress: Progress<'_>,
-) -> Result<(Vec<StagedChange>, Vec<super::LeftOut>)> {
-    let top = top(root)?;
-    let Scan { differences, left_out } = top.everything(options)?;
-    Ok((top.stage(None, differences, staging, progress)?, left_out))
 }
 
 /// Staged files never change, so on one filesystem the store can share them.

@@ -21,8 +21,8 @@ use rayon::prelude::*;
 use self::bucket::Bucket;
 use self::files::Prefix;
 use self::transport::Condition;
-use super::scan::Top;
-use super::{Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Source, Writing};
+use super::scan::ScanRoot;
+use super::{Checkout, Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Storage, Writing};
 use crate::base::error::Context;
 use crate::base::limits;
 use crate::base::path::RESERVED;
@@ -72,8 +72,8 @@ impl S3 {
         self.0.put(&record_key(key), bytes.to_vec(), condition, Attributes::new())
     }
 
-    fn top<'a>(&self, folder: Prefix<'a>) -> Top<Prefix<'a>> {
-        Top { folder, label: self.0.url("") }
+    fn top<'a>(&self, folder: Prefix<'a>) -> ScanRoot<Prefix<'a>> {
+        ScanRoot { folder, label: self.0.url("") }
     }
 }
 
@@ -98,7 +98,7 @@ impl ObjectFiles for S3 {
     }
 }
 
-impl Source for S3 {
+impl Storage for S3 {
     fn initialize(&self) -> Result<Vec<String>> {
         let top = self.0.list_from("", false)?;
         if top.objects.iter().any(|object| !object.key.is_empty())
@@ -121,10 +121,6 @@ impl Source for S3 {
 
     fn keeps_paused_writers_out(&self) -> bool {
         false
-    }
-
-    fn check_path(&self, path: &RepoPath) -> Result<()> {
-        self.0.path(path.as_str()).map(drop)
     }
 
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>> {
@@ -195,6 +191,12 @@ impl Source for S3 {
 
     fn presign(&self, file: ObjectFile, life: Duration) -> Result<Option<String>> {
         self.0.presign(&record_key(&file.key()), life).map(Some)
+    }
+}
+
+impl Checkout for S3 {
+    fn check_path(&self, path: &RepoPath) -> Result<()> {
+        self.0.path(path.as_str()).map(drop)
     }
 
     fn drifted(&self, changes: &[Change]) -> Result<Vec<RepoPath>> {

@@ -82,7 +82,7 @@ impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
     pub(in crate::workcopy) fn follow_scope(&mut self, scope: &ReadScope) -> FsResult<()> {
         let is_same = match &self.scope.known {
-            Some(((known_version, _), _)) if *known_version > scope.stamp.0 => return Ok(()),
+            Some((known, _)) if known.version > scope.stamp.version => return Ok(()),
             Some((_, shown)) => *shown == scope.readable,
             None => false,
         };

@@ -6,6 +6,7 @@ use bstr::BString;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
+use crate::base::file_bytes::FileBytes;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
@@ -117,15 +118,15 @@ pub struct ReadLocal {
 }
 
 impl Verb for ReadLocal {
-    /// Hex, and empty at the end of the file.
-    type Reply = String;
+    /// This is empty at the end of the file.
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         copy.table.with(|table| {
             let in_conflict = || table.conflicts().find(|(_, it)| it.ours == Some(self.ino));
             let path = table.path_of(self.ino).or_else(|| in_conflict().map(|(path, _)| path.as_str().into()));
             copy.room.check_name(table, &path.unwrap_or_default(), false)
         })?;
-        Ok(hex::encode(copy.table.read(self.ino, self.offset, CHUNK)?))
+        Ok(FileBytes(copy.table.read(self.ino, self.offset, CHUNK)?))
     }
 }

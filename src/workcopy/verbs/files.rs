@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Verb};
 use crate::api::Usage;
+use crate::base::file_bytes::FileBytes;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::text::printable;
 use crate::staging::Origin;
@@ -85,19 +86,17 @@ fn refused(error: FsError, act: &str, path: &RepoPath) -> FsError {
     }
 }
 
-/// Answered in hex.
 #[derive(Serialize, Deserialize)]
 pub struct ReadFile(pub RepoPath);
 
 impl Verb for ReadFile {
-    type Reply = String;
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
-        Ok(hex::encode(copy.table.with(|table| copy.read_file(table, &self.0))?))
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
+        Ok(FileBytes(copy.table.with(|table| copy.read_file(table, &self.0))?))
     }
 }
 
-/// Answered in hex.
 #[derive(Serialize, Deserialize)]
 pub struct ReadCommitted {
     pub at: Origin,
@@ -105,11 +104,11 @@ pub struct ReadCommitted {
 }
 
 impl Verb for ReadCommitted {
-    type Reply = String;
+    type Reply = FileBytes;
 
-    fn run(self, copy: &WorkingCopy) -> Result<String> {
+    fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         limits::check("bytes in a file to read", self.size as usize, TEXT_BYTES as usize)?;
-        copy.upstream.client.read(copy.record.fs_id, &self.at, self.size).map(hex::encode)
+        copy.upstream.client.read(copy.record.fs_id, &self.at, self.size).map(FileBytes)
     }
 }
 

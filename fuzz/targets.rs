@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use section::RepoPath;
+use section::api::working_copy::{AnyRequest, MoveFile, Status, WriteFile};
 use section::api::{Backing, METHOD_NAMES};
 use section::authority::{Authority, Context, methods};
 use section::client::Client;
@@ -18,7 +19,6 @@ use section::source::{NO_PROGRESS, ScanOptions};
 use section::store::object;
 use section::store::tree::Tree;
 use section::workcopy::WorkingCopy;
-use section::workcopy::verbs::{MoveFile, Request, Status, WriteFile};
 use serde_json::json;
 
 pub type Target = fn(&Subject, &[u8]);
@@ -174,9 +174,9 @@ fn journal(subject: &Subject, input: &[u8]) {
 }
 
 fn socket(subject: &Subject, input: &[u8]) {
-    if let Ok(request) = serde_json::from_str::<Request>(&subject.with_ids(input)) {
+    if let Ok(request) = serde_json::from_str::<AnyRequest>(&subject.with_ids(input)) {
         let copy = subject.open(&subject.work).unwrap();
-        request.answer(&copy, None).unwrap();
+        copy.answer(request, None).unwrap();
         drop(copy);
         WorkingCopy::open(&subject.client.home, subject.record.clone(), None).unwrap();
     }

@@ -1,6 +1,7 @@
 """Installs one package from conda-forge into a directory, on a machine that needs no conda."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -20,3 +21,5 @@ async def main(package: str, prefix: Path, cache: Path) -> None:
 
 
 asyncio.run(main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+# The library's threads outlive its calls, and now and then abort an interpreter that shuts down around them.
+os._exit(0)

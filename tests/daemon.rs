@@ -86,7 +86,7 @@ import glob, json, socket
 daemon = socket.socket(socket.AF_UNIX)
 daemon.connect(glob.glob("/run/section/home/agentfs/copies/*/socket")[0])
 replies = daemon.makefile()
-for message in ["stop", {"verb": {"set_mount_points": ["f"]}}]:
+for message in ["stop", {"request": {"set_mount_points": ["f"]}}]:
     daemon.sendall(json.dumps(message).encode() + b"\n")
     print(json.loads(replies.readline())["Err"]["code"])
 "#;

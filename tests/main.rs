@@ -37,6 +37,7 @@ mod rooms;
 mod run;
 mod scans;
 mod service;
+mod stalls;
 mod support;
 mod sync;
 mod teams;

@@ -7,8 +7,8 @@ const MONITOR: &str = "git config -f fixture/config core.bare false; git config 
                        git config -f fixture/config core.fsmonitor 'touch ran; false'";
 
 #[track_caller]
-fn refused(w: &World, edits: &str, verb: &str) -> String {
-    let script = format!("cd A; {{ {edits}; }} >&2; section commit {verb} -m plant");
+fn refused(w: &World, edits: &str, request: &str) -> String {
+    let script = format!("cd A; {{ {edits}; }} >&2; section commit {request} -m plant");
     w.error(&script, 1, "unsupported_path")["details"]["path"].as_str().unwrap().to_owned()
 }
 

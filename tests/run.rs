@@ -174,8 +174,8 @@ fn a_run_has_at_most_its_starters_rights_and_never_governs() {
     // Even with its login in hand, a run is no owner.
     w.sh("section run p --name held --commit -- sh -c 'touch x; echo up; sleep 60' > up &
           until [ -s up ]; do sleep 0.05; done; cd $(grep -o '/tmp/section-run-[^\"]*' $(grep -l '\"attached\": true' home/agentfs/copies/*/mount.json))
-          for verb in 'fs grant . dave --role writer' 'tag . v1' 'fs create q' 'run -- true' 'room set . r bob'; do
-              section $verb > $OLDPWD/said 2>&1 && exit 1; grep -q outside-run $OLDPWD/said
+          for request in 'fs grant . dave --role writer' 'tag . v1' 'fs create q' 'run -- true' 'room set . r bob'; do
+              section $request > $OLDPWD/said 2>&1 && exit 1; grep -q outside-run $OLDPWD/said
           done; cd /; kill %1; wait %1 || [ $? = 143 ]");
 
     assert_eq!(w.sh("section --as bob run p -- find . -type f | sort | xargs"), "./docs/a ./docs/b");

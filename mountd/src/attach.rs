@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use section::api::working_copy::{Status, StatusReport, Sync};
 use section::api::{Attached, CredentialBinding, ListBackingDirs, PrepareAttach};
 use section::base::disk;
 use section::base::ids::{CommitId, FsId};
@@ -11,9 +12,8 @@ use section::base::text::some_of;
 use section::client::Client;
 use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
-use section::records::{Materialization, SchemaVersion};
+use section::records::Materialization;
 use section::workcopy::WorkingCopy;
-use section::workcopy::verbs::{Status, StatusReport, Sync};
 use section::{Code, Error, Result};
 
 use crate::daemon::NO_FUSE;
@@ -82,25 +82,8 @@ fn new_record(
     fs: FsId,
     config: Option<PathBuf>,
 ) -> Result<(MountRecord, Option<CommitId>, Materialization)> {
-    let (caller, ticket) = (client.caller(), client.call(PrepareAttach(fs))?);
-    let record = MountRecord {
-        schema_version: SchemaVersion,
-        fs_id: fs,
-        fs_name: ticket.name,
-        source_profile_id: ticket.source_profile_id,
-        agent_id: caller.agent,
-        installation_id: caller.installation,
-        acting_as: caller.acting_as,
-        room: caller.room.clone().filter(|(room_fs, _)| *room_fs == fs).map(|(_, room)| room),
-        at: None,
-        local_root: PathBuf::new(),
-        attached: false,
-        mode: Mode::Fuse,
-        allow_other: false,
-        endpoint: client.remote.as_ref().map(|(url, _)| url.clone()),
-        config,
-    };
-    Ok((record, ticket.head, ticket.materialization))
+    let ticket = client.call(PrepareAttach(fs))?;
+    Ok((MountRecord::unattached(client, fs, &ticket, config), ticket.head, ticket.materialization))
 }
 
 /// Returns the client's working copy as it is, or else a new one at the head that is attached nowhere.

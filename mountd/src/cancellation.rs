@@ -1,4 +1,4 @@
-//! Cancelling a verb, whether a daemon performs it or this process does.
+//! Cancelling a request, whether a daemon performs it or this process does.
 //!
 //! A client cancels by closing its sending side of the socket, so one that dies has cancelled too.
 
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
-use section::workcopy::verbs::IsCancelled;
+use section::workcopy::IsCancelled;
 
 /// Lets another thread cancel what a [`Handle`](crate::Handle) is doing. Clones share their state.
 #[derive(Clone, Default)]
@@ -27,7 +27,7 @@ impl Cancellation {
         let mut state = self.0.lock();
         state.is_cancelled = true;
         if let Some(socket) = state.socket.take() {
-            // If this fails, the daemon has gone, and the verb with it.
+            // If this fails, the daemon has gone, and the request with it.
             let _ = socket.shutdown(Shutdown::Write);
         }
     }

@@ -12,18 +12,19 @@ use crossbeam_channel::RecvTimeoutError;
 use fuser::{INodeNo, MountOption, Notifier, Session, SessionACL};
 use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
+use section::api::working_copy::AnyRequest;
 use section::base::error::Context;
 use section::base::ids::CommitId;
 use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
+use section::workcopy::IsCancelled;
 use section::workcopy::WorkingCopy;
-use section::workcopy::table::Stale;
-use section::workcopy::verbs::{IsCancelled, Request};
+use section::workcopy::table::Invalidation;
 use section::{Code, Error, Result};
 
 use crate::adapter::Adapter;
 use crate::socket::protocol::{HEARTBEAT, HEARTBEAT_INTERVAL};
-use crate::socket::server::{Access, Handler, STACK_BYTES, Server};
+use crate::socket::server::{MessageHandler, STACK_BYTES, Server, SocketKind};
 use crate::{marker, mount_points};
 
 /// An error has this detail if copy mode would avoid it.
@@ -132,8 +133,8 @@ fn start(state_dir: &Path, first_base: Option<CommitId>) -> Result<Started> {
         }
     };
     let kernel = session.as_ref().map(Session::notifier);
-    let bind = |access| Server::bind(state_dir, access).at(state_dir);
-    let servers = [bind(Access::Agent)?, bind(Access::Full)?];
+    let bind = |kind| Server::bind(state_dir, kind).at(state_dir);
+    let servers = [bind(SocketKind::Agent)?, bind(SocketKind::Full)?];
     Ok((Arc::new(Daemon { kernel, mapped_writes, copy, announced: Mutex::new(base) }), session, servers))
 }
 
@@ -197,7 +198,7 @@ impl Daemon {
         let mut announced = self.announced.lock();
         let (mut stale, base) = {
             let mut table = self.copy.table();
-            (table.take_stale(), table.base())
+            (table.take_invalidations(), table.base())
         };
         let has_moved = std::mem::replace(&mut *announced, base) != base;
         let Some(kernel) = &self.kernel else {
@@ -205,13 +206,13 @@ impl Daemon {
             return written.unwrap_or_else(|error| tracing::warn!("{error}"));
         };
         if has_moved {
-            stale.push(Stale::Listing(marker::FILE));
+            stale.push(Invalidation::Listing(marker::FILE));
         }
         for stale in stale {
             let told = match &stale {
-                Stale::Entry(dir, name) => kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
-                Stale::Listing(ino) => kernel.inval_inode(INodeNo(ino.0), 0, 0),
-                Stale::Attr(ino) => kernel.inval_inode(INodeNo(ino.0), -1, 0),
+                Invalidation::Entry(dir, name) => kernel.inval_entry(INodeNo(dir.0), OsStr::from_bytes(name)),
+                Invalidation::Listing(ino) => kernel.inval_inode(INodeNo(ino.0), 0, 0),
+                Invalidation::Attr(ino) => kernel.inval_inode(INodeNo(ino.0), -1, 0),
             };
             told.unwrap_or_else(|error| tracing::warn!("the kernel may still cache {stale:?}: {error}"));
         }
@@ -222,13 +223,13 @@ impl Daemon {
     }
 }
 
-impl Handler for Daemon {
+impl MessageHandler for Daemon {
     fn mapped_writes(&self) -> u64 {
         self.mapped_writes.load(Ordering::SeqCst)
     }
 
-    fn perform(&self, request: Request, is_cancelled: Arc<IsCancelled>) -> serde_json::Result<Vec<u8>> {
-        let reply = request.answer(&self.copy, Some(is_cancelled));
+    fn perform(&self, request: AnyRequest, is_cancelled: Arc<IsCancelled>) -> serde_json::Result<Vec<u8>> {
+        let reply = self.copy.answer(request, Some(is_cancelled));
         self.invalidate();
         reply
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use section::base::error::Context;
 use section::client::home::Home;
 use section::client::mounts::{Mode, MountRecord};
-use section::diff::VerbPerformer;
+use section::diff::RequestPerformer;
 use section::workcopy::WorkingCopy;
-use section::workcopy::verbs::{IsCancelled, Verb};
+use section::workcopy::{Handler, IsCancelled};
 use section::{Code, Error, Result};
 
 use crate::cancellation::Cancellation;
@@ -130,7 +130,7 @@ impl Handle {
         }
     }
 
-    /// Once `cancellation` is cancelled, the verb in progress stops if it still can, and no later one is performed.
+    /// Once `cancellation` is cancelled, the request in progress stops if it still can, and no later one is performed.
     pub fn cancel_by(&mut self, cancellation: &Cancellation) -> Result<()> {
         match &mut self.0 {
             Route::Daemon(daemon, _) => cancellation.pass_on_to(daemon.stream()).at(&daemon.name().root)?,
@@ -139,17 +139,17 @@ impl Handle {
         Ok(())
     }
 
-    pub fn perform<V: Verb>(&mut self, verb: V) -> Result<V::Reply> {
+    pub fn perform<R: Handler>(&mut self, request: R) -> Result<R::Reply> {
         match &mut self.0 {
-            Route::Daemon(daemon, _) => daemon.exchange(&Message::Verb(verb.into()))?,
-            Route::Direct(copy, is_cancelled) => copy.perform_cancellable(verb, is_cancelled.clone()),
+            Route::Daemon(daemon, _) => daemon.exchange(&Message::Request(request.into()))?,
+            Route::Direct(copy, is_cancelled) => copy.perform_cancellable(request, is_cancelled.clone()),
         }
     }
 }
 
-impl VerbPerformer for Handle {
-    fn perform<V: Verb>(&mut self, verb: V) -> Result<V::Reply> {
-        Handle::perform(self, verb)
+impl RequestPerformer for Handle {
+    fn perform<R: Handler>(&mut self, request: R) -> Result<R::Reply> {
+        Handle::perform(self, request)
     }
 }
 

@@ -1,5 +1,5 @@
 //! The FUSE daemon: one process for each working copy. It is a thin adapter between the kernel and
-//! [`section::workcopy`], with a socket for the working copy's verbs. The client side of that socket is here too.
+//! [`section::workcopy`], with a socket for the working copy's requests. The client side of that socket is here too.
 
 mod adapter;
 mod attach;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use section::api::GetReadScope;
+use section::api::working_copy::SetMountPoints;
 use section::base::beneath::Dir;
 use section::base::disk;
 use section::base::error::Context;
@@ -10,10 +11,9 @@ use section::base::path::RESERVED;
 use section::base::text::printable;
 use section::client::Client;
 use section::client::home::Home;
-use section::client::mounts::MountRecord;
+use section::client::mounts::{Mode, MountRecord};
 use section::config::{Config, RunTable};
 use section::policy::scope::Scope;
-use section::workcopy::verbs::SetMountPoints;
 use section::{Code, Error, RepoPath, Result};
 use section_mountd::{AGENT_SOCKET, Handle, SOCKET};
 
@@ -43,6 +43,7 @@ pub(crate) struct Confined {
     inside: PathBuf,
     /// These were made in the working copy only to mount something on. The outermost comes first.
     mount_points: Vec<RepoPath>,
+    mode: Mode,
 }
 
 impl Confined {
@@ -60,7 +61,8 @@ impl Confined {
         hidden.extend(run.config.clone());
         let inside = project.map_or_else(|| Path::new("/section").join(&record.fs_name), Path::to_owned);
         let (sandbox, root) = (Sandbox::new(hidden)?, Dir::open(&record.local_root).at(&record.local_root)?);
-        let mut confined = Self { sandbox, root, inside: inside.clone(), mount_points: Vec::new() };
+        let mut confined = Self { sandbox, root, inside: inside.clone(), mount_points: Vec::new(), mode: record.mode };
+        confined.check_other_daemons_answer(runner.home)?;
         confined.sandbox.view.show(&record.local_root, &inside, true);
         if run.scope != [Scope::everything()]
             && confined.root.names().at(&record.local_root)?.iter().all(|name| name == RESERVED.as_bytes())
@@ -97,19 +99,44 @@ impl Confined {
         if let Some(project) = project.filter(|project| sees_all && project.join(".git").exists()) {
             confined.give_private_git(claimed, project)?;
         }
-        copy.perform(SetMountPoints(confined.mount_points.clone()))?;
+        if let Err(error) = copy.perform(SetMountPoints(confined.mount_points.clone())) {
+            if error.code() == Code::ServiceUnavailable {
+                confined.leave_mount_alone();
+            }
+            return Err(error);
+        }
         Ok(confined)
     }
 
-    /// Waits for the command's last writes, and removes the mount points. This fails if the daemon has died.
-    pub(crate) fn release(mut self, copy: &mut Handle) -> Result<()> {
-        if let Err(error) = copy.flush() {
-            // The daemon may only be stopped, and then touching its mount would hang.
-            self.mount_points.clear();
-            return Err(error);
+    /// Covering another mount means looking at it, which would hang for as long as its daemon is stopped.
+    fn check_other_daemons_answer(&self, home: &Home) -> Result<()> {
+        for other in home.mounts()? {
+            if other.attached
+                && other.mode == Mode::Fuse
+                && self.sandbox.view.shows_parent_from_host(&other.local_root)
+                && let Err(error) = Handle::is_up(home, &other)
+                && error.code() == Code::ServiceUnavailable
+            {
+                return Err(error);
+            }
         }
-        drop(self);
-        copy.perform(SetMountPoints(Vec::new()))
+        Ok(())
+    }
+
+    /// Waits for the command's last writes, and removes the mount points. This fails only if the daemon is lost.
+    pub(crate) fn release(mut self, copy: &mut Handle) -> Result<()> {
+        let flushed = copy.flush();
+        if flushed.is_err() {
+            self.leave_mount_alone();
+        }
+        flushed
+    }
+
+    /// The daemon may only be stopped, and then touching its mount would hang.
+    fn leave_mount_alone(&mut self) {
+        if self.mode == Mode::Fuse {
+            self.mount_points.clear();
+        }
     }
 
     /// Makes the command start in `dir`, if the working copy has that directory.

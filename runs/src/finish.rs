@@ -1,8 +1,8 @@
 //! What becomes of a run's work: it is committed or proposed, and the run is then kept or removed.
 
 use section::api::GetProposal;
+use section::api::working_copy::{self, Committed, Proposed, Status, StatusReport};
 use section::records::ProposalState;
-use section::workcopy::verbs::{self, Committed, Proposed, Status, StatusReport};
 use section::{Code, Error, Result};
 use section_mountd::Handle;
 use serde::Deserialize;
@@ -17,8 +17,8 @@ pub enum Sharing {
 }
 
 pub enum Shared {
-    Committed(Committed),
-    Proposed(Proposed),
+    Committed(Box<Committed>),
+    Proposed(Box<Proposed>),
 }
 
 /// What a run that is kept still holds.
@@ -68,9 +68,9 @@ impl ClaimedRun<'_> {
             Some(ProposalState::Open) => self.run.proposal.map(|id| id.to_string()),
             _ => None,
         };
-        let done = copy.perform(verbs::Propose { summary, only: Vec::new(), replaces })?;
+        let done = copy.perform(working_copy::Propose { summary, only: Vec::new(), replaces })?;
         self.run.note_proposal(self.runner.home, Some(done.proposal.proposal_id))?;
-        Ok(Shared::Proposed(done))
+        Ok(Shared::Proposed(done.into()))
     }
 
     fn proposal_state(&self) -> Option<ProposalState> {
@@ -86,7 +86,7 @@ impl ClaimedRun<'_> {
         self.run.renew_rights(&self.starter, false)?;
         let mut copy = self.open_detached()?;
         if let Some(copy) = &mut copy {
-            copy.perform(verbs::Sync)?;
+            copy.perform(working_copy::Sync)?;
         }
         self.run.note_proposal(self.runner.home, None)?;
         self.keep_or_remove(copy)?;
@@ -120,9 +120,9 @@ impl ClaimedRun<'_> {
 }
 
 fn commit(copy: &mut Handle, summary: String) -> Result<Shared> {
-    let done = copy.perform(verbs::Commit { summary, sync: true, only: Vec::new() })?;
+    let done = copy.perform(working_copy::Commit { summary, sync: true, only: Vec::new() })?;
     done.landed.check_materialized()?;
-    Ok(Shared::Committed(done))
+    Ok(Shared::Committed(done.into()))
 }
 
 /// The usual next steps are for a working copy that is attached, which a kept run's is not.

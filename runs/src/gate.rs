@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use section::api::working_copy::TryProposal;
 use section::api::{Cursor, Explain, GetFsState, GetProposal, GetRules, ProposalView, Step};
 use section::base::hash::Hash;
 use section::base::ids::{CommitId, ProposalId};
@@ -15,7 +16,6 @@ use section::policy::review::Finding;
 use section::policy::run::Bounds;
 use section::policy::scope::Scope;
 use section::records::{Event, EventKind};
-use section::workcopy::verbs::TryProposal;
 use section::{Code, Error, Result};
 use section_mountd::Handle;
 use serde::Serialize;

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use section::api::GetFsState;
+use section::api::working_copy::{SetMountPoints, Sync};
 use section::client::Client;
 use section::client::mounts::MountRecord;
 use section::client::runs::Run;
 use section::policy::run::Bounds;
 use section::policy::scope::Scope;
-use section::workcopy::verbs::Sync;
 use section::{Code, Error, Result};
 use section_mountd::{Attachment, Handle};
 
@@ -104,8 +104,9 @@ impl ClaimedRun<'_> {
         if let Err(cause) = confined.release(&mut copy) {
             return self.keep_after_losing_daemon(&cause);
         }
-        let shared = match (&exit, &options.sharing) {
-            (Ok(0), Some((how, summary))) => self.share(&mut copy, *how, summary.clone()),
+        let shared = match (copy.perform(SetMountPoints(Vec::new())), &exit, &options.sharing) {
+            (Err(error), ..) => Err(error),
+            (_, Ok(0), Some((how, summary))) => self.share(&mut copy, *how, summary.clone()),
             _ => Ok(None),
         };
         RunOutcome { exit, shared, kept: self.keep_or_remove(Some(copy)) }

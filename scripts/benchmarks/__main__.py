@@ -4,12 +4,13 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import agents, fairness, governance, memory, mount, remote, review, scale, team, tools, workflow
+from . import agents, fairness, governance, memory, mount, remote, review, scale, stalls, team, tools, workflow
 from .harness import Bench
 from .trees import Trees
 
 GROUPS: dict[str, Callable[[Bench], None]] = {
     "mount": mount.run,
+    "stalls": stalls.run,
     "tools": tools.run,
     "workflow": workflow.run,
     "review": review.run,

@@ -32,7 +32,13 @@ def run(bench: Bench) -> None:
         )
         status = bench.json(f"{greedy} fs status shared")
         installation = bench.json(f"{greedy} agent identify")["agent"]["installation_id"]
-        target = [remote.addr.split(":")[1], "home", installation, status["fs"]["fs_id"], status["fs"]["head_commit_id"]]
+        target = [
+            remote.addr.split(":")[1],
+            "home",
+            installation,
+            status["fs"]["fs_id"],
+            status["fs"]["head_commit_id"],
+        ]
         ask_too_much = [sys.executable, str(Path(__file__).with_name("greedy.py")), *target]
 
         def commits() -> list[float]:

@@ -1,5 +1,7 @@
 //! The requests that the authority answers, and their replies, as plain data.
 //!
+//! Those that a working copy answers are in [`working_copy`].
+//!
 //! The same values are passed in process and sent to a service as JSON. Their handlers are in `authority`, which this
 //! module does not depend on. [`schemas`] describes them all in JSON Schema.
 
@@ -21,6 +23,7 @@ mod schema;
 mod shares;
 mod teams;
 mod trees;
+pub mod working_copy;
 
 pub(crate) use self::array_struct::array_struct;
 pub use self::commits::*;

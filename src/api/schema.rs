@@ -26,7 +26,7 @@ impl MethodSchema {
         }
     }
 
-    fn of<R: Request>() -> Self {
+    pub(super) fn of<R: Request>() -> Self {
         Self::new::<R, R::Reply>()
     }
 }

@@ -5,8 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// These bytes are written as base64 when they cross a socket, and are not encoded within one process.
-#[derive(Debug, PartialEq)]
-pub struct FileBytes(pub Vec<u8>);
+#[derive(Debug, PartialEq, schemars::JsonSchema)]
+pub struct FileBytes(#[schemars(with = "String")] pub Vec<u8>);
 
 impl Serialize for FileBytes {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -169,3 +169,9 @@ impl fmt::Display for EventId {
 pub fn new_token() -> String {
     hex::encode(random_bytes::<32>())
 }
+
+/// The number of an inode in one working copy.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
+pub struct Ino(pub u64);

@@ -26,7 +26,7 @@ use crate::base::error::Context as _;
 use crate::base::ids::{AgentId, CommitId, FsId};
 use crate::base::text::check_name;
 use crate::base::time;
-use crate::config::{Config, Storage};
+use crate::config::{Config, Provider};
 use crate::policy::signing::Domain;
 use crate::records::{Authorship, Event, changes_hash};
 use crate::source::{NO_PROGRESS, Progress};
@@ -145,7 +145,7 @@ impl Client {
     pub(crate) fn is_on_this_machine(&self) -> bool {
         let Route::Embedded(authority) = &self.route else { return false };
         let config = authority.config();
-        config.database.is_none() && config.profiles.values().all(|it| matches!(it.storage, Storage::Directory(_)))
+        config.database.is_none() && config.profiles.values().all(|it| matches!(it.provider, Provider::Directory(_)))
     }
 
     pub fn caller(&self) -> &Caller {

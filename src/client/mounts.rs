@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Client;
 use super::home::Home;
 use crate::Result;
+use crate::api::AttachTicket;
 use crate::base::disk;
 use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, MountId, ProfileId};
@@ -55,6 +56,28 @@ pub struct MountRecord {
 }
 
 impl MountRecord {
+    /// Describes the client's working copy of an FS, before it has been attached anywhere.
+    pub fn unattached(client: &Client, fs: FsId, ticket: &AttachTicket, config: Option<PathBuf>) -> Self {
+        let caller = client.caller();
+        Self {
+            schema_version: SchemaVersion,
+            fs_id: fs,
+            fs_name: ticket.name.clone(),
+            source_profile_id: ticket.source_profile_id,
+            agent_id: caller.agent,
+            installation_id: caller.installation,
+            acting_as: caller.acting_as,
+            room: caller.room.clone().filter(|(room_fs, _)| *room_fs == fs).map(|(_, room)| room),
+            at: None,
+            local_root: PathBuf::new(),
+            attached: false,
+            mode: Mode::Fuse,
+            allow_other: false,
+            endpoint: client.remote.as_ref().map(|(url, _)| url.clone()),
+            config,
+        }
+    }
+
     pub fn mount_id(&self) -> MountId {
         let root = self.local_root.as_os_str().as_bytes();
         MountId(Hash::of([self.fs_id.to_string().as_bytes(), root].concat()).truncated())

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::patch::{FilePatch, Side};
 use crate::api::Diff;
+use crate::api::working_copy::{ListChanges, LocalChanges, ReadCommitted, ReadFile};
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::ids::{CommitId, FsId};
@@ -13,12 +14,12 @@ use crate::client::Client;
 use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::change::compose;
-use crate::workcopy::verbs::{ListChanges, ReadCommitted, ReadFile, Verb};
+use crate::workcopy::Handler;
 use crate::{RepoPath, Result};
 
 /// A way to reach a working copy, which may be in another process.
-pub trait VerbPerformer {
-    fn perform<V: Verb>(&mut self, verb: V) -> Result<V::Reply>;
+pub trait RequestPerformer {
+    fn perform<R: Handler>(&mut self, request: R) -> Result<R::Reply>;
 }
 
 /// Reads a file of a given size from a commit, or else from the working copy.
@@ -58,10 +59,10 @@ impl<'a> Comparison<'a> {
         client: &'a Client,
         fs: FsId,
         from: Option<CommitId>,
-        mut copy: impl VerbPerformer + 'a,
+        mut copy: impl RequestPerformer + 'a,
         root: &'a Path,
     ) -> Result<Self> {
-        let (base, local) = copy.perform(ListChanges)?;
+        let LocalChanges { base, changes: local } = copy.perform(ListChanges)?;
         let Self { changes, from, read, .. } = Self::between(client, fs, from.or(base), base)?;
         let copy = RefCell::new(copy);
         let read: Reader<'_> = Box::new(move |commit, path, size| match commit {
@@ -77,8 +78,8 @@ impl<'a> Comparison<'a> {
     }
 
     /// Compares a working copy with its base. This needs neither a login nor a mount.
-    pub fn uncommitted(mut copy: impl VerbPerformer + 'a) -> Result<Self> {
-        let (from, changes) = copy.perform(ListChanges)?;
+    pub fn uncommitted(mut copy: impl RequestPerformer + 'a) -> Result<Self> {
+        let LocalChanges { base: from, changes } = copy.perform(ListChanges)?;
         let copy = RefCell::new(copy);
         let read: Reader<'_> = Box::new(move |commit, path, size| {
             let (mut copy, path) = (copy.borrow_mut(), path.clone());

@@ -4,5 +4,5 @@ mod binary;
 mod comparison;
 mod patch;
 
-pub use self::comparison::{Comparison, VerbPerformer};
+pub use self::comparison::{Comparison, RequestPerformer};
 pub use self::patch::{FilePatch, FileStat, HunkLine, LineKind};

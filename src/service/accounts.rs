@@ -133,10 +133,10 @@ impl Account {
         })
     }
 
-    pub async fn enter(&self, lane: Lane, patience: Duration) -> Result<Arc<Slot>> {
-        match tokio::time::timeout(patience, self.lanes[lane as usize].clone().acquire_owned()).await {
+    pub async fn enter(&self, lane: Lane, timeout: Duration) -> Result<Arc<Slot>> {
+        match tokio::time::timeout(timeout, self.lanes[lane as usize].clone().acquire_owned()).await {
             Ok(Ok(permit)) => Ok(Arc::new(Slot { lane, _permit: permit })),
-            _ => Err(too_busy(patience)),
+            _ => Err(too_busy(timeout)),
         }
     }
 

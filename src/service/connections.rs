@@ -34,9 +34,9 @@ const BACKLOG: u32 = 4096;
 /// What one connection may buffer in each direction, which bounds a request's headers too.
 const BUFFER_BYTES: usize = 32 << 10;
 /// For a TLS handshake, and for a request's headers. It is longer than a client keeps an idle connection.
-const IDLE_PATIENCE: Duration = Duration::from_secs(100);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 /// A client that takes nothing of its reply for this long is cut off by the kernel.
-const STALL_PATIENCE_MS: u32 = 60_000;
+const STALL_TIMEOUT_MS: u32 = 60_000;
 /// How long requests under way may take to finish after a signal.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -122,7 +122,7 @@ pub async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rou
         let (tls, routes, stopping) = (tls.clone(), routes.clone(), stopping.clone());
         tasks.spawn(evicted.run_until_cancelled_owned(async move {
             let Some(tls) = tls else { return speak_http(stream, connection, routes, stopping).await };
-            let handshake = tokio::time::timeout(IDLE_PATIENCE, tls.accept(stream));
+            let handshake = tokio::time::timeout(IDLE_TIMEOUT, tls.accept(stream));
             if let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(handshake).await {
                 speak_http(stream, connection, routes, stopping).await;
             }
@@ -137,7 +137,7 @@ pub async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Rou
 
 fn tune(stream: TcpStream) -> io::Result<TcpStream> {
     stream.set_nodelay(true)?;
-    setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_PATIENCE_MS)?;
+    setsockopt(&stream, sockopt::TcpUserTimeout, &STALL_TIMEOUT_MS)?;
     Ok(stream)
 }
 
@@ -153,7 +153,7 @@ async fn speak_http(
         routes.call(request)
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_PATIENCE).max_buf_size(BUFFER_BYTES);
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
     let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), answer));
     if stopping.run_until_cancelled(serving.as_mut()).await.is_none() {
         serving.as_mut().graceful_shutdown();

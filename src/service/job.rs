@@ -17,7 +17,7 @@ pub struct Job {
     pub account: Arc<Account>,
     pub slots: Vec<Arc<Slot>>,
     /// How long it may wait for each lane.
-    patience: Duration,
+    timeout: Duration,
     record: Arc<Record>,
 }
 
@@ -43,7 +43,7 @@ impl Drop for Record {
 }
 
 impl Job {
-    pub fn new(service: &Arc<Service>, member: &Member, method: &str, patience: Duration) -> Self {
+    pub fn new(service: &Arc<Service>, member: &Member, method: &str, timeout: Duration) -> Self {
         let record = Record {
             service: service.clone(),
             caller: member.caller.clone(),
@@ -51,7 +51,7 @@ impl Job {
             method: Mutex::new(method.to_owned()),
             outcome: Mutex::new(Err(Error::new(Code::Cancelled, "the client went away"))),
         };
-        Self { account: member.account.clone(), slots: Vec::new(), patience, record: Arc::new(record) }
+        Self { account: member.account.clone(), slots: Vec::new(), timeout, record: Arc::new(record) }
     }
 
     pub fn set_method(&self, method: &str) {
@@ -59,7 +59,7 @@ impl Job {
     }
 
     pub async fn enter(&mut self, lane: Lane) -> Result<()> {
-        self.slots.push(self.account.enter(lane, self.patience).await?);
+        self.slots.push(self.account.enter(lane, self.timeout).await?);
         Ok(())
     }
 

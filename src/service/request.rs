@@ -18,7 +18,7 @@ use crate::config::Config;
 use crate::{Error, Result};
 
 /// How long a client may fall silent in the middle of a body.
-const BODY_PATIENCE: Duration = Duration::from_secs(30);
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A commit whose description is longer than this has thousands of paths.
 const LARGE_COMMIT_BYTES: usize = 512 << 10;
 
@@ -32,7 +32,7 @@ pub type Parts = BoxStream<'static, io::Result<Bytes>>;
 fn parts_of(body: Body) -> Parts {
     let broke_off = || Error::invalid("the request's body broke off").next("send it again").into();
     let parts = stream::unfold(body.into_data_stream(), move |mut parts| async move {
-        match tokio::time::timeout(BODY_PATIENCE, parts.next()).await {
+        match tokio::time::timeout(BODY_TIMEOUT, parts.next()).await {
             Ok(None) => None,
             Ok(Some(Ok(part))) => Some((Ok(part), parts)),
             Ok(Some(Err(_))) | Err(_) => Some((Err(broke_off()), parts)),
@@ -91,17 +91,17 @@ pub fn check_shape(json: &[u8]) -> Result<()> {
 /// Counts the changes of a commit or a proposal without keeping them.
 pub fn check_path_count(description: &[u8], config: &Config) -> Result<()> {
     #[derive(Deserialize)]
-    struct Outline {
+    struct Counted {
         #[serde(default)]
         changes: Vec<IgnoredAny>,
-        submit: Option<Box<Outline>>,
+        submit: Option<Box<Counted>>,
     }
     // Serde would take a list for a struct too, and then the changes would go uncounted.
     if !description.trim_ascii_start().starts_with(b"{") {
         return Err(Error::invalid("a commit's description must be a JSON object").next("see the protocol"));
     }
-    let outline: Outline = parse(description)?;
-    let count = outline.changes.len() + outline.submit.map_or(0, |submit| submit.changes.len());
+    let counted: Counted = parse(description)?;
+    let count = counted.changes.len() + counted.submit.map_or(0, |submit| submit.changes.len());
     limits::check("paths in one commit to a service", count, config.commit_paths).map_err(commit_less)
 }
 

@@ -9,7 +9,7 @@ use crate::base::limits::TEXT_BYTES;
 use crate::store::{Change, Entry};
 
 /// This is part of the journal's format: add variants at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum ConflictKind {
     #[strum(to_string = "both sides changed the same lines")]

@@ -6,9 +6,9 @@ pub mod edit;
 pub mod merge;
 pub mod object;
 pub mod reader;
-mod text_merge;
 #[cfg(test)]
 mod tests;
+mod text_merge;
 pub mod tree;
 
 pub use change::{Change, Entry, Kind, Op};

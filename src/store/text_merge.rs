@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use similar::{Algorithm, DiffTag};
 
 /// Only megabytes of a few lines that repeat at random take this long to compare.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One side replaced the ancestor's lines `old` with its own lines `new`.
 struct Edit {
@@ -53,7 +53,7 @@ pub fn merge_text(ancestor: &[u8], ours: &[u8], theirs: &[u8]) -> Option<(Vec<u8
         };
         lines.iter().copied().map(number).collect::<Vec<_>>()
     });
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut ours = Version { lines: our_lines, edits: edits(&old_numbers, &our_numbers, deadline), passed: (0, 0) };
     let mut theirs =
         Version { lines: their_lines, edits: edits(&old_numbers, &their_numbers, deadline), passed: (0, 0) };

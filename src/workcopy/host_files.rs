@@ -242,7 +242,7 @@ impl HostFiles {
     }
 
     /// Gives the retired files that no snapshot needs. `journal` must hold the records that retired them.
-    pub fn to_delete(&mut self, journal: SyncPoint) -> Option<Retired> {
+    pub fn begin_deleting(&mut self, journal: SyncPoint) -> Option<Retired> {
         let numbers: Vec<u64> = self.retired.iter().copied().filter(|number| !self.has_snapshot(*number)).collect();
         for number in &numbers {
             // Closing a deleted file frees its blocks, which takes too long to do under the table's lock.

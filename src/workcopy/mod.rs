@@ -1,10 +1,11 @@
 //! A working copy: an inode table over a base commit, plus local changes in a journal. No FUSE in here.
 //!
-//! The locks are taken in this order: `verbs`, `mirror`, `table`. Every file operation needs `table`, so nothing waits on
+//! The locks are taken in this order: `requests`, `plain_directory`, `table`. Every file operation needs `table`, so nothing waits on
 //! the kernel, the authority or a merge while it holds that.
 
 mod copy_mode;
 mod error;
+mod handlers;
 mod host_files;
 mod journal;
 mod needs;
@@ -16,7 +17,6 @@ pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod upstream;
-pub mod verbs;
 
 use std::fs::File;
 use std::path::Path;
@@ -25,13 +25,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use self::copy_mode::Mirror;
+use self::copy_mode::PlainDirectory;
 pub use self::error::{FsError, FsResult};
+use self::handlers::Effect;
+pub use self::handlers::{Handler, IsCancelled};
 pub use self::room::RoomGuard;
 pub use self::shared_table::SharedTable;
 use self::table::Table;
 use self::upstream::{AuthorityUpstream, Upstream};
-use self::verbs::{Effect, IsCancelled};
 use crate::base::disk;
 use crate::base::error::Context;
 use crate::base::ids::CommitId;
@@ -44,19 +45,19 @@ pub struct WorkingCopy {
     pub table: SharedTable,
     pub room: RoomGuard,
     /// Status, commit and sync take turns. File operations go on meanwhile.
-    verbs: Mutex<()>,
-    /// This belongs to the running verb. It is weak, so that a verb that panics does not keep its client's socket open.
+    requests: Mutex<()>,
+    /// This belongs to the running request. It is weak, so that a request that panics does not keep its client's socket open.
     is_cancelled: RwLock<Option<Weak<IsCancelled>>>,
     /// This is there only while the working copy is attached in copy mode.
-    mirror: Option<Mutex<Mirror>>,
+    plain_directory: Option<Mutex<PlainDirectory>>,
     /// These paths stand there only for a sandbox to mount on.
     mount_points: Mutex<Vec<crate::RepoPath>>,
     _owner: File,
 }
 
 /// Held by the one process that has a working copy open.
-pub fn take_ownership(state_dir: &Path, patience: Duration) -> Result<Option<File>> {
-    disk::lock(disk::open_private(&state_dir.join("owner.lock"))?, patience).at(state_dir)
+pub fn take_ownership(state_dir: &Path, timeout: Duration) -> Result<Option<File>> {
+    disk::lock(disk::open_private(&state_dir.join("owner.lock"))?, timeout).at(state_dir)
 }
 
 impl WorkingCopy {
@@ -67,14 +68,15 @@ impl WorkingCopy {
         let owner = take_ownership(&dir, Duration::from_secs(10))?.ok_or_else(busy)?;
         let upstream = Arc::new(AuthorityUpstream::new(record.connect(home)?, record.fs_id, &dir)?);
         let table = SharedTable::new(Table::open(&dir, first_base)?, upstream.clone());
-        let mirror = (record.attached && record.mode == Mode::Copy).then(|| Mirror::open(&record.local_root, &dir));
+        let plain_directory =
+            (record.attached && record.mode == Mode::Copy).then(|| PlainDirectory::open(&record.local_root, &dir));
         Ok(Self {
-            mirror: mirror.transpose()?.map(Mutex::new),
+            plain_directory: plain_directory.transpose()?.map(Mutex::new),
             room: RoomGuard::new(record.room.is_some()),
             record,
             upstream,
             table,
-            verbs: Mutex::default(),
+            requests: Mutex::default(),
             is_cancelled: RwLock::default(),
             mount_points: Mutex::default(),
             _owner: owner,
@@ -87,25 +89,29 @@ impl WorkingCopy {
     }
 
     /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
-    /// Gives way to a verb that takes long.
+    /// Gives way to a request that takes long.
     pub fn maintain(&self) -> Result<()> {
         let scope = self.upstream.read_scope();
-        let Some(_turn) = self.verbs.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
+        let Some(_turn) = self.requests.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         // A failing disk must not keep a change of rights from showing.
         let tidied = self.table.tidy();
         self.table.follow_scope(scope)?;
-        self.mirrored(Mirror::after, Effect::Looks).and(tidied)
+        self.step_plain_directory(PlainDirectory::after, Effect::Looks).and(tidied)
     }
 
-    fn mirrored(&self, step: fn(&mut Mirror, &SharedTable, Effect) -> Result<()>, effect: Effect) -> Result<()> {
-        match &self.mirror {
-            Some(mirror) => step(&mut mirror.lock(), &self.table, effect),
+    fn step_plain_directory(
+        &self,
+        step: fn(&mut PlainDirectory, &SharedTable, Effect) -> Result<()>,
+        effect: Effect,
+    ) -> Result<()> {
+        match &self.plain_directory {
+            Some(plain_directory) => step(&mut plain_directory.lock(), &self.table, effect),
             None => Ok(()),
         }
     }
 
     /// In copy mode, brings the directory and the table into step.
     pub fn settle(&self) -> Result<()> {
-        self.mirrored(Mirror::before, Effect::Reads)
+        self.step_plain_directory(PlainDirectory::before, Effect::Reads)
     }
 }

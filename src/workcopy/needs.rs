@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::error::FsResult;
 use super::host_files::NewHostFile;
 use super::node::Ino;
-use super::upstream::Committed;
-use crate::api::Usage;
+use super::upstream::CommittedFile;
 use crate::api::Listing;
+use crate::api::Usage;
 use crate::base::hash::Hash;
 use crate::staging::Origin;
 use crate::store::merge::Merged;
@@ -27,12 +27,12 @@ pub enum Need {
     Entry(Origin),
     /// The first `len` bytes of a committed file, in memory.
     Bytes {
-        file: Committed,
+        file: CommittedFile,
         len: u64,
     },
     /// The first `len` bytes of a committed file, in a new host file.
     CopyUp {
-        file: Committed,
+        file: CommittedFile,
         len: u64,
         durable: bool,
     },

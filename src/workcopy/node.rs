@@ -13,11 +13,9 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::base::hash::Hash;
+pub use crate::base::ids::Ino;
 use crate::staging::Origin;
 use crate::store::Entry;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Ino(pub u64);
 
 impl Ino {
     pub const ROOT: Self = Self(1);

@@ -1,4 +1,4 @@
-//! The guard of a working copy in a room, for the mount and for the verbs alike.
+//! The guard of a working copy in a room, for the mount and for the requests alike.
 //!
 //! Each check asks the authority afresh, so someone who joins the room narrows the very next call.
 

@@ -11,8 +11,8 @@ use super::error::{FsError, FsResult};
 use super::needs::{Answer, Fetched, FileMerge, Need};
 use super::node::{Attr, Ino};
 use super::snapshot::FileSnapshot;
-use super::table::{CHUNK, ChangeScan, Consistency, Survey, Table, Tolerance};
-use super::upstream::{Committed, Upstream};
+use super::table::{CHUNK, ChangeScan, Consistency, Table, Tolerance, Uncommitted};
+use super::upstream::{CommittedFile, Upstream};
 use crate::api::ReadScope;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
@@ -21,6 +21,10 @@ use crate::policy::region::Region;
 use crate::store::Entry;
 use crate::store::merge::{Merged, Side, merge_file};
 use crate::{RepoPath, Result};
+
+/// An operation that has paused changes lets them go on while it waits for its upstream. Those changes can make it need
+/// more, so it does that only this often.
+const MOST_RESUMPTIONS: u32 = 8;
 
 pub struct SharedTable {
     table: Mutex<Table>,
@@ -32,6 +36,7 @@ pub struct SharedTable {
 struct Operation<'a> {
     shared: &'a SharedTable,
     fetched: Option<Box<Fetched>>,
+    resumptions: u32,
 }
 
 impl Operation<'_> {
@@ -45,6 +50,13 @@ impl Operation<'_> {
     }
 
     fn fetch(&mut self, needs: Vec<Need>) {
+        // A merge is the reason for a pause, and its files have been fetched once already.
+        let asks_upstream = needs.iter().any(|need| !matches!(need, Need::Merge(_) | Need::Yield));
+        let resumes = self.has_paused() && asks_upstream && self.resumptions < MOST_RESUMPTIONS;
+        if resumes {
+            self.resumptions += 1;
+            self.resume_changes();
+        }
         let fetched = self.fetched.get_or_insert_default();
         for need in needs {
             if !fetched.has(&need)
@@ -52,6 +64,9 @@ impl Operation<'_> {
             {
                 fetched.insert(need, answer);
             }
+        }
+        if resumes {
+            self.pause_changes();
         }
     }
 
@@ -66,17 +81,30 @@ impl Operation<'_> {
 
     /// Makes other callers' changes wait until this operation ends. Their lookups and reads go on.
     fn pause_changes(&mut self) {
-        self.fetched.get_or_insert_default().has_paused = true;
-        self.shared.table.lock().is_paused = true;
+        if !self.has_paused() {
+            let mut table = self.shared.table.lock();
+            self.shared.resumed.wait_while(&mut table, |table| table.is_paused);
+            table.is_paused = true;
+            self.fetched.get_or_insert_default().has_paused = true;
+        }
+    }
+
+    fn has_paused(&self) -> bool {
+        self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused)
+    }
+
+    fn resume_changes(&mut self) {
+        if self.has_paused() {
+            self.fetched.get_or_insert_default().has_paused = false;
+            self.shared.table.lock().is_paused = false;
+            self.shared.resumed.notify_all();
+        }
     }
 }
 
 impl Drop for Operation<'_> {
     fn drop(&mut self) {
-        if self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused) {
-            self.shared.table.lock().is_paused = false;
-            self.shared.resumed.notify_all();
-        }
+        self.resume_changes();
     }
 }
 
@@ -91,7 +119,7 @@ impl SharedTable {
     }
 
     fn operation(&self) -> Operation<'_> {
-        Operation { shared: self, fetched: None }
+        Operation { shared: self, fetched: None, resumptions: 0 }
     }
 
     /// Runs `work` under the lock, as often as it takes. It must pass [`FsError::Needs`] on.
@@ -145,7 +173,7 @@ impl SharedTable {
         }))
     }
 
-    fn copy_up(&self, file: &Committed, len: u64, durable: bool) -> FsResult<Answer> {
+    fn copy_up(&self, file: &CommittedFile, len: u64, durable: bool) -> FsResult<Answer> {
         let copy = self.lock().new_host_file()?;
         for offset in (0..len).step_by(CHUNK as usize) {
             copy.write_at(&self.upstream.read(file, offset, CHUNK.min(len - offset))?, offset)?;
@@ -170,7 +198,7 @@ impl SharedTable {
                 Side::Theirs => &file.theirs,
             };
             let Some((at, Entry::File { hash, size, .. })) = version.clone() else { return Ok(Vec::new()) };
-            self.upstream.read(&Committed { at, hash, size }, 0, size)
+            self.upstream.read(&CommittedFile { at, hash, size }, 0, size)
         };
         let ancestor = file.ancestor.as_ref().map(|(_, entry)| entry);
         let our_entry = Entry::File { hash, size: ours.size, executable: file.executable };
@@ -226,12 +254,12 @@ impl SharedTable {
     }
 
     /// Lists the uncommitted work, a slice at a time.
-    pub(super) fn scan(&self, tolerance: Tolerance, consistency: Consistency) -> FsResult<Survey> {
+    pub(super) fn scan(&self, tolerance: Tolerance, consistency: Consistency) -> FsResult<Uncommitted> {
         let mut operation = self.operation();
         loop {
             let mut scan = ChangeScan::new(tolerance, consistency);
             if operation.run(|table| scan.go_on(table))? {
-                return Ok(scan.into_survey());
+                return Ok(scan.finish());
             }
             // A change between two slices has spoiled the scan, and the next one would probably fare no better.
             operation.pause_changes();
@@ -261,7 +289,7 @@ impl SharedTable {
     /// it has, and the authority refuses it the rest.
     pub(super) fn follow_scope(&self, scope: Result<ReadScope>) -> Result<()> {
         match scope {
-            Ok(scope) => Ok(self.with(|table| table.follow_scope(&scope))?),
+            Ok(scope) => Ok(self.with_merges(|table| table.follow_scope(&scope))?),
             Err(error) if error.is_denial() => Ok(()),
             Err(error) => Err(error),
         }

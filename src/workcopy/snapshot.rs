@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::node::{Extent, Ino};
-use super::upstream::{Committed, Upstream};
+use super::upstream::{CommittedFile, Upstream};
 use crate::base::hash::Hash;
 use crate::{Code, Error};
 
@@ -34,7 +34,7 @@ pub struct FileSnapshot {
 
 #[derive(Clone, Debug)]
 pub(super) enum Bytes {
-    Committed(Box<Committed>),
+    Committed(Box<CommittedFile>),
     Journal(Arc<File>, SmallVec<[Extent; 1]>),
     /// The journal could not be written, so the bytes are only in memory.
     Memory(Arc<[u8]>),

@@ -1,6 +1,7 @@
 //! A scratch directory with its own home, in which commands are typed as a user would type them.
 //! With `SECTION_TEST_AUTHORITY=service` that home is the client of a `sectiond` on PostgreSQL.
 
+pub mod model;
 pub mod proxy;
 pub mod s3_proxy;
 pub mod service;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
+use section::api::working_copy::{self};
 use section::api::{self, GetCommit, check_summary};
 use section::client::mounts::MountRecord;
-use section::workcopy::verbs;
 use section::{RepoPath, Result};
 use serde_json::json;
 
@@ -80,7 +80,7 @@ impl Command {
 
 fn status(app: &App, args: &DirArg) -> Result<()> {
     let copy = app.copy_at(args.dir.as_deref())?;
-    let report = app.open(copy)?.perform(verbs::Status)?;
+    let report = app.open(copy)?.perform(working_copy::Status)?;
     app.out.print(&report, |text| describe_status(text, &copy.fs_name, &report))
 }
 
@@ -95,8 +95,11 @@ impl Work {
 impl Propose {
     fn run(self, app: &App) -> Result<()> {
         let (copy, only) = self.work.open(app)?;
-        let done =
-            app.open(copy)?.perform(verbs::Propose { summary: self.work.message, only, replaces: self.replaces })?;
+        let done = app.open(copy)?.perform(working_copy::Propose {
+            summary: self.work.message,
+            only,
+            replaces: self.replaces,
+        })?;
         let report = app.out.json.then(|| {
             let mut proposal = json!(done.proposal);
             proposal["paths"] = json!(done.paths);
@@ -109,7 +112,8 @@ impl Propose {
 impl Apply {
     fn run(self, app: &App) -> Result<()> {
         let (copy, only) = self.work.open(app)?;
-        let done = app.open(copy)?.perform(verbs::Commit { summary: self.work.message, sync: self.sync, only })?;
+        let done =
+            app.open(copy)?.perform(working_copy::Commit { summary: self.work.message, sync: self.sync, only })?;
         done.landed.check_materialized()?;
         let report = app.out.json.then(|| {
             let mut commit = json!(done.landed.commit);

@@ -97,7 +97,7 @@ fn readable_dir(app: &App, client: &Client, typed: &Path) -> Result<PathBuf> {
     }
 }
 
-fn report(app: &App, client: &Client, verb: &str, (created, imported): (NewFs, Imported)) -> Result<()> {
+fn report(app: &App, client: &Client, request: &str, (created, imported): (NewFs, Imported)) -> Result<()> {
     let NewFs { definition, warnings } = created;
     warn_of_unreadable(&imported.left_out);
     let commit = imported.landed.map(|landed| landed.commit);
@@ -113,7 +113,7 @@ fn report(app: &App, client: &Client, verb: &str, (created, imported): (NewFs, I
         "warnings": warnings,
     });
     app.out.print(&report, |text| {
-        text.line(format_args!("{verb} {} ({}), owned by {}", record.name, record.fs_id, client.login.name));
+        text.line(format_args!("{request} {} ({}), owned by {}", record.name, record.fs_id, client.login.name));
         text.line(format_args!("Its files are in {}", root.display()));
         if let Some(commit) = &commit {
             text.line(format_args!(

@@ -63,28 +63,22 @@ pub struct DryRun {
     dry_run: bool,
 }
 
-fn scope_of(standing: &GrantSummary) -> String {
-    let shown = standing.grant.iter().flat_map(|grant| &grant.scope).map(ToString::to_string);
-    let scope = words(shown.chain(standing.scope_withheld.then(|| "(not shown)".to_owned())));
-    if standing.cut_down { format!("{scope} (within its grantor's)") } else { scope }
+fn scope_of(summary: &GrantSummary) -> String {
+    let shown = summary.grant.iter().flat_map(|grant| &grant.scope).map(ToString::to_string);
+    let scope = words(shown.chain(summary.scope_withheld.then(|| "(not shown)".to_owned())));
+    if summary.cut_down { format!("{scope} (within its grantor's)") } else { scope }
 }
 
-fn rights_of(standing: &GrantSummary) -> String {
-    let delegated = standing.delegation.iter().map(|it| format!("{} in {}", words(&it.operations), words(&it.teams)));
-    words(standing.grant.iter().map(|grant| words(&grant.capabilities)).chain(delegated))
+fn rights_of(summary: &GrantSummary) -> String {
+    let delegated = summary.delegation.iter().map(|it| format!("{} in {}", words(&it.operations), words(&it.teams)));
+    words(summary.grant.iter().map(|grant| words(&grant.capabilities)).chain(delegated))
 }
 
-pub fn describe(standing: &GrantSummary) -> String {
-    let scope = Some(scope_of(standing))
+pub fn describe(summary: &GrantSummary) -> String {
+    let scope = Some(scope_of(summary))
         .filter(|scope| !matches!(scope.as_str(), "" | "**"))
         .map(|scope| format!(" on {scope}"));
-    format!(
-        "{}: {}{}{}",
-        standing.grantee,
-        rights_of(standing),
-        scope.unwrap_or_default(),
-        until(standing.expires_at_ms)
-    )
+    format!("{}: {}{}{}", summary.grantee, rights_of(summary), scope.unwrap_or_default(), until(summary.expires_at_ms))
 }
 
 /// Plans, signs and reports any change to the grants.

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use section::api::working_copy::{self};
 use section::api::{self, CommitView, GetCommit, SetTag};
 use section::base::time;
 use section::diff::Comparison;
-use section::workcopy::verbs;
 use section::{Code, Error, RepoPath, Result};
 use serde_json::json;
 
@@ -74,7 +74,7 @@ impl Log {
         let commits = if let Some(copy) = app.run_copy() {
             let path =
                 self.path.map(|typed| app.path_in(Some(&copy.local_root), &typed)).transpose()?.unwrap_or_default();
-            app.open(copy)?.perform(verbs::Log { path, agent, limit })?
+            app.open(copy)?.perform(working_copy::Log { path, agent, limit })?
         } else {
             let (target, path) = self.locate(app)?;
             let from = target.copy.as_ref().and_then(|copy| copy.at);
@@ -189,7 +189,7 @@ impl Revert {
         landed.check_materialized()?;
         let (mut synced, mut warnings) = (None, Vec::new());
         if let Some(copy) = target.copy.as_ref().filter(|copy| copy.at.is_none()) {
-            match app.open(copy).and_then(|mut copy| copy.perform(verbs::Sync)) {
+            match app.open(copy).and_then(|mut copy| copy.perform(working_copy::Sync)) {
                 Ok(done) => synced = Some(done),
                 Err(error) => warnings.push(format!("this working copy was not synced: {error}")),
             }

@@ -1,11 +1,11 @@
 //! `section fs status` and `fs list`.
 
 use clap::Args;
+use section::api::working_copy::{self, StatusReport};
 use section::api::{FsState, GetFsState, ListFs};
 use section::base::text::count;
 use section::policy::capability::words;
 use section::records::Materialization;
-use section::workcopy::verbs::{self, StatusReport};
 use section::{Code, Result};
 use section_mountd::Handle;
 use serde_json::json;
@@ -87,7 +87,7 @@ impl Status {
                 Some(handle) => handle,
                 None => Handle::open_without_mounting(&app.home, copy)?,
             };
-            work = Some(handle.perform(verbs::Status)?);
+            work = Some(handle.perform(working_copy::Status)?);
         }
 
         let refused = work

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use section::Result;
+use section::api::working_copy::Take;
+use section::api::working_copy::{self};
 use section::base::text::count;
 use section::client::mounts::MountRecord;
-use section::workcopy::table::Take;
-use section::workcopy::verbs;
 use serde_json::json;
 
 use crate::app::App;
@@ -22,7 +22,7 @@ pub struct Sync {
 
 impl Sync {
     pub fn run(self, app: &App) -> Result<()> {
-        let synced = app.open(app.copy_at(self.dir.dir.as_deref())?)?.perform(verbs::Sync)?;
+        let synced = app.open(app.copy_at(self.dir.dir.as_deref())?)?.perform(working_copy::Sync)?;
         app.out.print(&synced, |text| describe_synced(text, &synced))
     }
 }
@@ -45,7 +45,8 @@ impl Resolve {
     pub fn run(self, app: &App) -> Result<()> {
         let copy = copy_of(app, &self.path)?;
         let path = app.path_in(Some(&copy.local_root), &self.path)?;
-        let (resolved, conflicts) = app.open(copy)?.perform(verbs::Resolve { path, take: self.take })?;
+        let working_copy::Resolved { resolved, conflicts } =
+            app.open(copy)?.perform(working_copy::Resolve { path, take: self.take })?;
         app.out.print(&json!({ "resolved": resolved, "take": self.take, "conflicts": conflicts }), |text| {
             for path in &resolved {
                 text.line(format_args!("Resolved {path}: took {}.", self.take));
@@ -69,7 +70,7 @@ impl Restore {
     pub fn run(self, app: &App) -> Result<()> {
         let copy = copy_of(app, &self.paths[0])?;
         let paths = self.paths.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
-        let restored = app.open(copy)?.perform(verbs::Restore { paths, from: self.from })?;
+        let restored = app.open(copy)?.perform(working_copy::Restore { paths, from: self.from })?;
         app.out.print(&json!({ "restored": restored }), |text| {
             text.line(format_args!("Restored {}.", count(restored.len(), "path")));
             text.some(&restored, 20, |text, path| text.line(format_args!("  {path}")));

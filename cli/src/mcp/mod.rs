@@ -1,4 +1,4 @@
-//! `section mcp`: a working copy's verbs as MCP tools, on standard input and output.
+//! `section mcp`: a working copy's requests as MCP tools, on standard input and output.
 
 mod served_copy;
 mod server;
@@ -8,10 +8,10 @@ use std::path::Path;
 
 use clap::Args;
 use rmcp::ServiceExt;
+use section::api::working_copy::{Status, Sync};
 use section::base::error::Context;
 use section::base::text::check_name;
 use section::client::mounts::MountRecord;
-use section::workcopy::verbs::{Status, Sync};
 use section::{Code, Error, Result};
 
 use self::served_copy::ServedCopy;

@@ -5,12 +5,12 @@ use rmcp::model::{CallToolResult, Implementation, ServerCapabilities, ServerConf
 use rmcp::schemars::{self, JsonSchema};
 use rmcp::{ServerHandler, tool, tool_handler, tool_router};
 use section::api::Cursor;
+use section::api::working_copy::Take;
+use section::api::working_copy::{self};
 use section::base::limits;
 use section::base::text::{count, printable, some_of};
 use section::diff::Comparison;
 use section::store::Kind;
-use section::workcopy::table::Take;
-use section::workcopy::verbs;
 use section::{Error, Result};
 use serde::Deserialize;
 
@@ -154,8 +154,8 @@ impl Server {
     async fn list_files(&self, request: Request, Parameters(it): Parameters<ListFiles>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             let (path, recursive) = (served.path(&it.path.unwrap_or_default())?, it.recursive.unwrap_or(true));
-            let page = copy.perform(verbs::ListFiles { path, recursive, limit: it.limit.unwrap_or(1000) })?;
-            let line = |verbs::Listed { path, kind, size }: &verbs::Listed| match kind {
+            let page = copy.perform(working_copy::ListFiles { path, recursive, limit: it.limit.unwrap_or(1000) })?;
+            let line = |working_copy::Listed { path, kind, size }: &working_copy::Listed| match kind {
                 Kind::Dir => format!("{}/\n", printable(path.as_str())),
                 Kind::File => format!("{}\t{size}\n", printable(path.as_str())),
                 Kind::Symlink => format!("{}\tsymlink\n", printable(path.as_str())),
@@ -175,7 +175,7 @@ impl Server {
     ))]
     async fn read_file(&self, request: Request, Parameters(it): Parameters<ReadFile>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
-            let text = String::from_utf8(copy.perform(verbs::ReadFile(served.path(&it.path)?))?.0);
+            let text = String::from_utf8(copy.perform(working_copy::ReadFile(served.path(&it.path)?))?.0);
             let text = text
                 .map_err(|_| Error::invalid(format!("`{}` is not UTF-8 text", it.path)).next("read it in a mount"))?;
             Ok(excerpt(&text, it.offset.unwrap_or(1).max(1), it.limit.unwrap_or(usize::MAX)))
@@ -194,9 +194,14 @@ impl Server {
     async fn search(&self, request: Request, Parameters(it): Parameters<Search>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             let (path, ignore_case) = (served.path(&it.path.unwrap_or_default())?, it.ignore_case.unwrap_or_default());
-            let search =
-                verbs::Search { pattern: it.pattern, path, glob: it.glob, ignore_case, limit: it.limit.unwrap_or(200) };
-            let (page, too_large) = copy.perform(search)?;
+            let search = working_copy::Search {
+                pattern: it.pattern,
+                path,
+                glob: it.glob,
+                ignore_case,
+                limit: it.limit.unwrap_or(200),
+            };
+            let working_copy::SearchResults { matches: page, too_large } = copy.perform(search)?;
             let found =
                 page.items.iter().map(|it| format!("{}:{}:{}\n", printable(it.path.as_str()), it.line, it.text));
             let passed_over = (!too_large.is_empty()).then(|| format!("Too large to search: {}", some_of(&too_large)));
@@ -219,7 +224,7 @@ impl Server {
     async fn write_file(&self, request: Request, Parameters(it): Parameters<WriteFile>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             limits::check("bytes in a file to write", it.content.len(), WRITE_BYTES)?;
-            copy.perform(verbs::WriteFile { path: served.path(&it.path)?, content: it.content })?;
+            copy.perform(working_copy::WriteFile { path: served.path(&it.path)?, content: it.content })?;
             say(format!("Wrote {}.", it.path))
         })
         .await
@@ -237,7 +242,8 @@ impl Server {
         self.call(request, move |served, mut copy| {
             limits::check("bytes in an edit", it.old_text.len() + it.new_text.len(), WRITE_BYTES)?;
             let (path, everywhere) = (served.path(&it.path)?, it.replace_all.unwrap_or_default());
-            let places = copy.perform(verbs::EditFile { path, old: it.old_text, new: it.new_text, everywhere })?;
+            let places =
+                copy.perform(working_copy::EditFile { path, old: it.old_text, new: it.new_text, everywhere })?;
             say(format!("Changed {} in {}.", count(places, "place"), it.path))
         })
         .await
@@ -253,7 +259,7 @@ impl Server {
     ))]
     async fn move_file(&self, request: Request, Parameters(it): Parameters<MoveFile>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
-            copy.perform(verbs::MoveFile { from: served.path(&it.from)?, to: served.path(&it.to)? })?;
+            copy.perform(working_copy::MoveFile { from: served.path(&it.from)?, to: served.path(&it.to)? })?;
             say(format!("Moved {} to {}.", it.from, it.to))
         })
         .await
@@ -269,7 +275,7 @@ impl Server {
     ))]
     async fn delete_file(&self, request: Request, Parameters(it): Parameters<OnePath>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
-            copy.perform(verbs::DeleteFile(served.path(&it.path)?))?;
+            copy.perform(working_copy::DeleteFile(served.path(&it.path)?))?;
             say(format!("Deleted {}.", it.path))
         })
         .await
@@ -285,7 +291,7 @@ impl Server {
     ))]
     async fn status(&self, request: Request) -> CallToolResult {
         self.call(request, |served, mut copy| {
-            let report = copy.perform(verbs::Status)?;
+            let report = copy.perform(working_copy::Status)?;
             lines(|text| describe_status(text, &served.copy.fs_name, &report))
         })
         .await
@@ -318,7 +324,7 @@ impl Server {
     async fn log(&self, request: Request, Parameters(it): Parameters<Log>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             let (path, limit) = (served.path(&it.path.unwrap_or_default())?, it.limit.unwrap_or(20).min(MOST_RECORDS));
-            let commits = copy.perform(verbs::Log { path, agent: None, limit })?;
+            let commits = copy.perform(working_copy::Log { path, agent: None, limit })?;
             let (text, _) = lines(|text| describe_log(text, &commits))?;
             Ok((text, remark_on_limit(commits.len())))
         })
@@ -335,7 +341,7 @@ impl Server {
     ))]
     async fn sync(&self, request: Request) -> CallToolResult {
         self.call(request, |_, mut copy| {
-            let synced = copy.perform(verbs::Sync)?;
+            let synced = copy.perform(working_copy::Sync)?;
             lines(|text| describe_synced(text, &synced))
         })
         .await
@@ -354,7 +360,7 @@ impl Server {
             let unknown =
                 |_| Error::invalid(format!("`{}` is not a side", it.take)).next("take `ours`, `theirs` or `edited`");
             let take: Take = it.take.trim().parse().map_err(unknown)?;
-            let (_, left) = copy.perform(verbs::Resolve { path: served.path(&it.path)?, take })?;
+            let left = copy.perform(working_copy::Resolve { path: served.path(&it.path)?, take })?.conflicts;
             say(format!("Resolved {}; {} left.", it.path, count(left.len(), "conflict")))
         })
         .await
@@ -371,7 +377,8 @@ impl Server {
     async fn commit(&self, request: Request, Parameters(it): Parameters<Commit>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             let only = it.paths.iter().flatten().map(|typed| served.path(typed)).collect::<Result<_>>()?;
-            let done = copy.perform(verbs::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
+            let done =
+                copy.perform(working_copy::Commit { summary: it.message, sync: it.sync.unwrap_or(true), only })?;
             done.landed.check_materialized()?;
             lines(|text| describe_committed(text, &done))
         })
@@ -389,7 +396,7 @@ impl Server {
     async fn propose(&self, request: Request, Parameters(it): Parameters<Propose>) -> CallToolResult {
         self.call(request, move |served, mut copy| {
             let only = it.paths.iter().flatten().map(|typed| served.path(typed)).collect::<Result<_>>()?;
-            let done = copy.perform(verbs::Propose { summary: it.message, only, replaces: it.replaces })?;
+            let done = copy.perform(working_copy::Propose { summary: it.message, only, replaces: it.replaces })?;
             lines(|text| describe_proposed(text, &done))
         })
         .await
@@ -406,7 +413,7 @@ impl Server {
     async fn events(&self, request: Request, Parameters(it): Parameters<Events>) -> CallToolResult {
         self.call(request, move |_, mut copy| {
             let limit = it.limit.unwrap_or(50).min(MOST_RECORDS);
-            let events = copy.perform(verbs::Events { after: it.after.map(Cursor::Seq), limit })?;
+            let events = copy.perform(working_copy::Events { after: it.after.map(Cursor::Seq), limit })?;
             Ok((
                 events.iter().map(|event| format!("{}\n", serde_json::json!(event))).collect(),
                 remark_on_limit(events.len()),

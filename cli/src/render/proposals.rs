@@ -1,10 +1,10 @@
 //! Proposals, with their reviews and checks.
 
 use section::api::ProposalView;
+use section::api::working_copy::Proposed;
 use section::base::text::count;
 use section::base::time;
 use section::records::ProposalState;
-use section::workcopy::verbs::Proposed;
 
 use super::commits::{byline, or_withheld, short};
 use crate::output::Text;

@@ -1,8 +1,8 @@
 //! A working copy's status, and what a commit or a sync did to it.
 
+use section::api::working_copy::{self, ConflictLine, Synced};
 use section::base::text::{count, some_of};
 use section::source::OutsideEdits;
-use section::workcopy::verbs::{self, ConflictLine, Synced};
 use section::{Code, Error};
 
 use super::commits::{describe_landed, describe_outside_edits, short};
@@ -20,7 +20,7 @@ pub fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
     }
 }
 
-pub fn describe_committed(text: &mut Text, done: &verbs::Committed) {
+pub fn describe_committed(text: &mut Text, done: &working_copy::Committed) {
     describe_landed(text, &done.landed);
     text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
     describe_conflicts(text, &done.conflicts);
@@ -29,7 +29,7 @@ pub fn describe_committed(text: &mut Text, done: &verbs::Committed) {
     }
 }
 
-pub fn describe_status(text: &mut Text, fs_name: &str, report: &verbs::StatusReport) {
+pub fn describe_status(text: &mut Text, fs_name: &str, report: &working_copy::StatusReport) {
     let behind =
         if report.stale { format!(", behind the head ({})", short(report.head_commit_id)) } else { String::new() };
     text.line(format_args!("{fs_name} at {}{behind}", short(report.base_commit_id)));

@@ -17,9 +17,9 @@ use fuser::{
 use nix::errno::Errno;
 use section::base::limits;
 use section::workcopy::node::{Body, Ino, Special, Time};
-use section::workcopy::table::{Allocation, AttrChange, Rename, Table, XattrMode};
+use section::workcopy::table::{Allocation, AttrChange, Rename, XattrMode};
 use section::workcopy::upstream::Upstream;
-use section::workcopy::{FsError, FsResult, WorkingCopy};
+use section::workcopy::{FsError, FsResult};
 
 use super::operations::{Content, Operations};
 use super::{Adapter, FOREVER, GENERATION, errno, send_empty};
@@ -322,20 +322,11 @@ impl Filesystem for Adapter {
     ) {
         let (ino, len, copy) = (Ino(ino.0), bytes.len() as u32, &*self.copy);
         let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let drops_privileges = flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
         self.mapped_writes.fetch_add(is_mapped.into(), Ordering::SeqCst);
         // The bytes are copied only for a write that has to wait.
-        let at_once =
-            copy.table.try_with(|table| Operations { copy, table }.write(ino, offset, bytes, drops_privileges));
-        let finish = move |copy: &WorkingCopy, written: FsResult<()>| {
-            // A program that stored to a mapping never hears of the failure.
-            if is_mapped && written.as_ref().is_err_and(|error| error.errno() != Errno::EACCES) {
-                copy.table().note_lost_write(ino, offset..offset + u64::from(len));
-            }
+        if let Some(written) = copy.table.try_with(|table| Operations { copy, table }.write(ino, offset, bytes, flags))
+        {
             answer!(reply, written, |()| reply.written(len));
-        };
-        if let Some(written) = at_once {
-            finish(copy, written);
             return self.busy_poll.poll();
         }
 
@@ -344,9 +335,8 @@ impl Filesystem for Adapter {
             pending.begin();
         }
         self.workers.run_in_turn(ino, move || {
-            let write =
-                |table: &mut Table| Operations { copy: &copy, table }.write(ino, offset, &bytes, drops_privileges);
-            finish(&copy, copy.table.with(write));
+            let written = copy.table.with(|table| Operations { copy: &copy, table }.write(ino, offset, &bytes, flags));
+            answer!(reply, written, |()| reply.written(len));
             if is_mapped {
                 pending.end();
             }

@@ -2,14 +2,14 @@
 //!
 //! Each runs under the table's lock. It may be run again once what it needs has been fetched, so its checks come first.
 
-use fuser::{FileAttr, FileType, INodeNo};
+use fuser::{FileAttr, FileType, INodeNo, WriteFlags};
 use nix::errno::Errno;
 use section::api::Usage;
 use section::base::path::join_bytes;
 use section::workcopy::node::{Body, Ino, Node, Special};
 use section::workcopy::table::{AttrChange, Rename, Table};
-use section::workcopy::upstream::Committed;
-use section::workcopy::{FsResult, WorkingCopy};
+use section::workcopy::upstream::CommittedFile;
+use section::workcopy::{FsError, FsResult, WorkingCopy};
 
 use crate::marker;
 
@@ -28,7 +28,7 @@ pub struct DirEntry<'a> {
 pub enum Content {
     Bytes(Vec<u8>),
     /// These bytes are still to be read, without the lock.
-    Committed(Committed),
+    Committed(CommittedFile),
 }
 
 impl Operations<'_> {
@@ -148,12 +148,17 @@ impl Operations<'_> {
         }
     }
 
-    pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8], drops_privileges: bool) -> FsResult<()> {
+    pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8], flags: WriteFlags) -> FsResult<()> {
         self.check_change(ino)?;
-        if drops_privileges && self.table.node(ino)?.attr.perm & 0o6000 != 0 {
+        if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && self.table.node(ino)?.attr.perm & 0o6000 != 0 {
             self.table.set_attr(ino, &AttrChange { drop_privileges: true, ..AttrChange::default() })?;
         }
-        self.table.write(ino, offset, bytes)
+        let written = self.table.write(ino, offset, bytes);
+        // A program that stored to a mapping never hears of the failure.
+        if flags.contains(WriteFlags::FUSE_WRITE_CACHE) && matches!(written, Err(FsError::Section(_))) {
+            self.table.note_lost_write(ino, offset..offset + bytes.len() as u64);
+        }
+        written
     }
 
     /// Offers the entries after `position` to `add` until that says it is full. Gives the children that went in.

@@ -12,6 +12,7 @@ use std::path::Path;
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, SFlag, fstatat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use section::api::working_copy::{ExportSource, ListExport, ReadLocal};
 use section::base::beneath::{file_type, is_executable};
 use section::base::disk::if_exists;
 use section::base::error::Context;
@@ -19,7 +20,6 @@ use section::base::path::{is_git_dir, join_bytes};
 use section::base::text::{count, printable, some_of};
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
-use section::workcopy::verbs::{ExportSource, ListExport, ReadLocal};
 use section::{Code, Error, Result};
 use serde::Serialize;
 

@@ -23,6 +23,8 @@ const ANSWER_SECONDS: u64 = 5;
 /// The seconds that a daemon may go without a heartbeat once it is at work. This is longer, because giving up
 /// leaves the caller unsure whether the work was done.
 pub(crate) const SILENCE_SECONDS: u64 = 60;
+/// A daemon that stops syncs all its files first.
+const STOP_SECONDS: u64 = 120;
 /// The seconds that a call on the mount may take while the daemon answers but receives no writes.
 const MOUNT_SECONDS: u64 = 120;
 /// Each round empties the kernel's queue. More than this many means a program that never stops flushing.
@@ -107,7 +109,7 @@ impl DaemonClient {
         Ok(client)
     }
 
-    /// A daemon of another version takes no verbs, but it can still be flushed and stopped.
+    /// A daemon of another version takes no requests, but it can still be flushed and stopped.
     pub(crate) fn connect_to_any_version(state_dir: &Path, root: &Path) -> Result<Self, Failure> {
         let began = Instant::now();
         loop {
@@ -158,8 +160,12 @@ impl DaemonClient {
     }
 
     pub(crate) fn exchange<T: DeserializeOwned>(&mut self, message: &Message) -> Result<T, Failure> {
-        let takes_work = !matches!(message, Message::Hello { .. } | Message::CountMappedWrites);
-        self.exchange_within(message, if takes_work { SILENCE_SECONDS } else { ANSWER_SECONDS })
+        let silence_seconds = match message {
+            Message::Hello { .. } | Message::CountMappedWrites => ANSWER_SECONDS,
+            Message::Stop => STOP_SECONDS,
+            _ => SILENCE_SECONDS,
+        };
+        self.exchange_within(message, silence_seconds)
     }
 
     pub(super) fn exchange_within<T: DeserializeOwned>(
@@ -253,7 +259,7 @@ impl DaemonClient {
             let synced = File::open(root).and_then(|root| Ok(nix::unistd::syncfs(root)?));
             (synced, mount_points::is_fuse(root))
         })?;
-        // A failed write is noted against its own file, and a closed room refuses the verb by itself.
+        // A failed write is noted against its own file, and a closed room refuses the request by itself.
         if let Err(cause) = synced
             && is_mounted
             && !matches!(cause.raw_os_error(), Some(ENOSPC | EIO | EACCES))

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
-use section::workcopy::verbs::Request;
+use section::api::working_copy::AnyRequest;
 use section::{Code, Error};
 use serde::{Deserialize, Serialize};
 
@@ -28,12 +28,12 @@ pub const AGENT_SOCKET: &str = "agent.socket";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Message {
-    /// The answer is a `Result` with the daemon's version. Verbs are refused unless the two are the same.
+    /// The answer is a `Result` with the daemon's version. Requests are refused unless the two are the same.
     Hello { version: u32 },
     /// The answer is a count of the writes that the kernel has made for mapped files.
     CountMappedWrites,
-    /// The answer is the verb's `Result`.
-    Verb(Request),
+    /// The answer is the request's `Result`.
+    Request(AnyRequest),
     /// The answer is `null`, and comes once the mount shows the rights as they are now.
     FollowRights,
     /// The answer is a `Result`, and comes once copy mode has looked at its whole directory for changes.
@@ -43,36 +43,36 @@ pub(crate) enum Message {
 }
 
 impl Message {
-    /// Only what is listed here is allowed, so a new verb is closed to runs until someone decides otherwise.
+    /// Only what is listed here is allowed, so a new request is closed to runs until someone decides otherwise.
     pub(crate) fn is_for_agents(&self) -> bool {
         match self {
             Self::Hello { .. } | Self::CountMappedWrites => true,
             Self::FollowRights | Self::Rescan | Self::Stop => false,
-            Self::Verb(request) => matches!(
+            Self::Request(request) => matches!(
                 request,
-                Request::Commit(_)
-                    | Request::DeleteFile(_)
-                    | Request::EditFile(_)
-                    | Request::Events(_)
-                    | Request::ListChanges(_)
-                    | Request::ListFiles(_)
-                    | Request::Log(_)
-                    | Request::MoveFile(_)
-                    | Request::Propose(_)
-                    | Request::ReadCommitted(_)
-                    | Request::ReadFile(_)
-                    | Request::Resolve(_)
-                    | Request::Restore(_)
-                    | Request::Search(_)
-                    | Request::Status(_)
-                    | Request::Sync(_)
-                    | Request::WriteFile(_)
+                AnyRequest::Commit(_)
+                    | AnyRequest::DeleteFile(_)
+                    | AnyRequest::EditFile(_)
+                    | AnyRequest::Events(_)
+                    | AnyRequest::ListChanges(_)
+                    | AnyRequest::ListFiles(_)
+                    | AnyRequest::Log(_)
+                    | AnyRequest::MoveFile(_)
+                    | AnyRequest::Propose(_)
+                    | AnyRequest::ReadCommitted(_)
+                    | AnyRequest::ReadFile(_)
+                    | AnyRequest::Resolve(_)
+                    | AnyRequest::Restore(_)
+                    | AnyRequest::Search(_)
+                    | AnyRequest::Status(_)
+                    | AnyRequest::Sync(_)
+                    | AnyRequest::WriteFile(_)
             ),
         }
     }
 }
 
-/// The error for a client and a daemon that cannot understand each other's verbs.
+/// The error for a client and a daemon that cannot understand each other's requests.
 pub(crate) fn version_mismatch(daemon: &str, daemon_version: u32, client_version: u32) -> Error {
     let message = format!(
         "{daemon} belongs to another version of Section: \

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use nix::sys::socket::{MsgFlags, send};
 use parking_lot::Mutex;
+use section::api::working_copy::AnyRequest;
 use section::base::disk;
 use section::policy::rights::Rule;
-use section::workcopy::verbs::{IsCancelled, Request};
+use section::workcopy::IsCancelled;
 use section::{Code, Error, Result};
 use serde_json::to_vec;
 
@@ -29,10 +30,10 @@ const WRITE_LIMIT: Duration = Duration::from_secs(60);
 pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 /// What the daemon does for each message.
-pub(crate) trait Handler: Send + Sync + 'static {
+pub(crate) trait MessageHandler: Send + Sync + 'static {
     fn mapped_writes(&self) -> u64;
-    /// Returns the verb's `Result` as JSON.
-    fn perform(&self, request: Request, is_cancelled: Arc<IsCancelled>) -> serde_json::Result<Vec<u8>>;
+    /// Returns the request's `Result` as JSON.
+    fn perform(&self, request: AnyRequest, is_cancelled: Arc<IsCancelled>) -> serde_json::Result<Vec<u8>>;
     fn follow_rights(&self);
     fn rescan(&self) -> Result<()>;
     /// Calls `reply` with the outcome of the last sync, and ends the process.
@@ -40,14 +41,14 @@ pub(crate) trait Handler: Send + Sync + 'static {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Access {
+pub(crate) enum SocketKind {
     Full,
     Agent,
 }
 
 pub(crate) struct Server {
     listener: UnixListener,
-    access: Access,
+    kind: SocketKind,
     connections: Mutex<Vec<Weak<Connection>>>,
     memory: MemoryBudget,
 }
@@ -81,15 +82,15 @@ impl Connection {
 
 impl Server {
     /// The caller owns the working copy, so any socket that is there already is a dead daemon's.
-    pub(crate) fn bind(state_dir: &Path, access: Access) -> io::Result<Arc<Self>> {
-        let name = if access == Access::Agent { AGENT_SOCKET } else { SOCKET };
+    pub(crate) fn bind(state_dir: &Path, kind: SocketKind) -> io::Result<Arc<Self>> {
+        let name = if kind == SocketKind::Agent { AGENT_SOCKET } else { SOCKET };
         disk::if_exists(std::fs::remove_file(state_dir.join(name)))?;
         let listener = protocol::with_short_path(state_dir, name, |path| UnixListener::bind(path))?;
-        Ok(Arc::new(Self { listener, access, connections: Mutex::default(), memory: MemoryBudget::default() }))
+        Ok(Arc::new(Self { listener, kind, connections: Mutex::default(), memory: MemoryBudget::default() }))
     }
 
     /// Serves each connection on a thread of its own, for as long as the process lives.
-    pub(crate) fn serve(self: &Arc<Self>, handler: &Arc<impl Handler>) {
+    pub(crate) fn serve(self: &Arc<Self>, handler: &Arc<impl MessageHandler>) {
         for stream in self.listener.incoming() {
             if let Err(error) = stream.and_then(|stream| self.admit(stream, handler)) {
                 // The process is out of descriptors or threads, and trying again at once would only spin.
@@ -109,7 +110,7 @@ impl Server {
         }
     }
 
-    fn admit(self: &Arc<Self>, stream: UnixStream, handler: &Arc<impl Handler>) -> io::Result<()> {
+    fn admit(self: &Arc<Self>, stream: UnixStream, handler: &Arc<impl MessageHandler>) -> io::Result<()> {
         let mut connections = self.connections.lock();
         connections.retain(|connection| connection.strong_count() > 0);
         if connections.len() >= MAX_CONNECTIONS {
@@ -130,15 +131,16 @@ impl Server {
         Ok(())
     }
 
-    fn answer_all(&self, connection: &Arc<Connection>, handler: &impl Handler) -> io::Result<()> {
+    fn answer_all(&self, connection: &Arc<Connection>, handler: &impl MessageHandler) -> io::Result<()> {
         let mut reader = BufReader::new(&connection.stream);
         let mut client_version = FIRST_VERSION;
         loop {
             let mut memory = self.memory.reserve();
             let Some(message) = receive(&mut reader, connection, &mut memory)? else { return Ok(()) };
-            *connection.awaits_reply.lock() = true;
+            // A stop gets no heartbeats, so that its client's wait has an end.
+            *connection.awaits_reply.lock() = !matches!(message, Message::Stop);
             let reply = match message {
-                _ if self.access == Access::Agent && !message.is_for_agents() => refusal(
+                _ if self.kind == SocketKind::Agent && !message.is_for_agents() => refusal(
                     Error::new(Code::GrantDenied, "a run may not ask this of its daemon")
                         .with("rule", Rule::OutsideRun)
                         .next("do it outside the run"),
@@ -148,11 +150,11 @@ impl Server {
                     to_vec(&Ok::<_, Error>(VERSION))
                 }
                 Message::CountMappedWrites => to_vec(&handler.mapped_writes()),
-                Message::Verb(_) if client_version != VERSION => refusal(
+                Message::Request(_) if client_version != VERSION => refusal(
                     protocol::version_mismatch("the working copy's daemon", VERSION, client_version)
                         .next("start this program again, or detach the working copy and attach it again"),
                 ),
-                Message::Verb(request) => perform(request, connection, handler, &mut memory),
+                Message::Request(request) => perform(request, connection, handler, &mut memory),
                 Message::FollowRights => {
                     handler.follow_rights();
                     to_vec(&())
@@ -188,15 +190,19 @@ fn receive(
 }
 
 fn perform(
-    request: Request,
+    request: AnyRequest,
     connection: &Arc<Connection>,
-    handler: &impl Handler,
+    handler: &impl MessageHandler,
     memory: &mut Reservation<'_>,
 ) -> serde_json::Result<Vec<u8>> {
     // These replies tell of something that has been done, so they are sent even when the budget is full.
     let must_be_answered = matches!(
         request,
-        Request::Commit(_) | Request::Propose(_) | Request::Resolve(_) | Request::Restore(_) | Request::Sync(_)
+        AnyRequest::Commit(_)
+            | AnyRequest::Propose(_)
+            | AnyRequest::Resolve(_)
+            | AnyRequest::Restore(_)
+            | AnyRequest::Sync(_)
     );
     let connection = connection.clone();
     let reply = handler.perform(request, Arc::new(move || cancellation::is_cancelled_by_peer(&connection.stream)))?;

@@ -59,6 +59,11 @@ impl View {
         self.hidden.iter().any(|hidden| hidden.starts_with(path))
     }
 
+    pub(crate) fn shows_parent_from_host(&self, path: &Path) -> bool {
+        let nearest = path.ancestors().skip(1).find_map(|above| self.layers.get_key_value(above));
+        matches!(nearest, Some((at, Layer::Host { source, .. })) if at == source)
+    }
+
     pub(crate) fn show(&mut self, source: &Path, at: &Path, writable: bool) {
         self.layers.insert(at.to_owned(), Layer::Host { source: source.to_owned(), writable });
     }

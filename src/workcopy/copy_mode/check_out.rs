@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
 use nix::sys::stat::SFlag;
 
-use super::{Item, Mirror};
+use super::{Item, PlainDirectory};
 use crate::base::beneath::{self, Dir, errno};
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
@@ -116,7 +116,7 @@ impl Disk<'_> {
     }
 }
 
-impl Mirror {
+impl PlainDirectory {
     pub(super) fn check_out(&mut self, table: &SharedTable, root: &Dir) -> Result<()> {
         let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
         let mut disk = Disk { root, root_path, scratch: &scratch, changed: false, displaced: Vec::new() };

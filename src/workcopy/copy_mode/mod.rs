@@ -1,12 +1,12 @@
 //! Copy mode: a plain directory, kept in step with the table where there is no FUSE.
 //!
-//! The table stays the working copy. Before a verb, what changed in the directory is snapshotted into it. After
-//! the verb, what changed in the table is checked out. An index of what both last agreed on tells which side moved.
-//!  Ignored files stay on disk.
+//! The table stays the working copy. Before a request, what changed in the directory is checked in. After
+//! the request, what changed in the table is checked out. An index of what both last agreed on tells which side moved.
+//! Ignored files stay on disk.
 
+mod check_in;
 mod check_out;
 mod inspect;
-mod snapshot;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use self::watch::Watch;
 use super::SharedTable;
-use super::table::{Current, Survey, Tolerance, Work, drop_new};
-use super::verbs::Effect;
+use super::handlers::Effect;
+use super::table::{Current, Tolerance, Uncommitted, Work, drop_new};
 use crate::base::beneath::Dir;
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
@@ -81,7 +81,7 @@ impl OnlyOnDisk {
     }
 }
 
-pub struct Mirror {
+pub struct PlainDirectory {
     root: PathBuf,
     index_file: PathBuf,
     folders: HashMap<RepoPath, Folder>,
@@ -96,7 +96,7 @@ pub struct Mirror {
     displaced: Vec<Displaced>,
 }
 
-impl Mirror {
+impl PlainDirectory {
     pub fn open(root: &Path, state_dir: &Path) -> Result<Self> {
         let index_file = state_dir.join("index");
         let read = |bytes: Vec<u8>| {
@@ -119,7 +119,7 @@ impl Mirror {
         })
     }
 
-    /// Makes the table show the directory, ahead of a verb.
+    /// Makes the table show the directory, ahead of a request.
     pub fn before(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
         let root = self.open_root()?;
         let marker = format!("{RESERVED}/{FILLED_MARKER}");
@@ -127,7 +127,7 @@ impl Mirror {
         if is_filled || self.shown.is_none() {
             self.after(table, Effect::Looks)?;
         }
-        self.snapshot(table, &root, effect >= Effect::Reads || !is_filled, is_filled)?;
+        self.check_in(table, &root, effect >= Effect::Reads || !is_filled, is_filled)?;
         if !is_filled {
             self.after(table, Effect::Changes)?;
             root.make_dirs(RESERVED)
@@ -190,15 +190,15 @@ impl Mirror {
         };
     }
 
-    /// Adds to a survey what only the directory holds.
-    pub fn complete(&self, survey: &mut Survey, tolerance: Tolerance) -> Result<OnlyOnDisk> {
+    /// Adds to a scan what only the directory holds.
+    pub fn complete(&self, uncommitted: &mut Uncommitted, tolerance: Tolerance) -> Result<OnlyOnDisk> {
         let mut on_disk = OnlyOnDisk::default();
         for left_out in self.left_out.values() {
-            survey.ignored.extend_from_slice(&left_out.ignored);
+            uncommitted.ignored.extend_from_slice(&left_out.ignored);
             on_disk.not_utf8.extend_from_slice(&left_out.not_utf8);
             on_disk.undecided.extend_from_slice(&left_out.undecided);
         }
-        survey.ignored.sort();
+        uncommitted.ignored.sort();
         for (path, why) in &self.passed_over {
             match why {
                 PassedOver::Unreadable => on_disk.unreadable.push(path.as_str().into()),
@@ -212,9 +212,9 @@ impl Mirror {
         }
 
         // As in a mount, a new directory that holds only ignored files is no more wanted than they are.
-        let mut unwanted: Vec<&Vec<u8>> = survey.ignored.iter().chain(&on_disk.unreadable).collect();
+        let mut unwanted: Vec<&Vec<u8>> = uncommitted.ignored.iter().chain(&on_disk.unreadable).collect();
         unwanted.sort();
-        drop_new(&mut survey.work, |item| {
+        drop_new(&mut uncommitted.work, |item| {
             let inside = [&item.path[..], b"/"].concat();
             let first_after = unwanted.get(unwanted.partition_point(|path| **path < inside));
             first_after.is_some_and(|path| path.starts_with(&inside))
@@ -223,11 +223,15 @@ impl Mirror {
         // These are refused by name, whatever they hold. An export copies them from the directory instead.
         if tolerance != Tolerance::Export {
             let mut refused: BTreeSet<&Vec<u8>> = on_disk.not_utf8.iter().chain(&on_disk.too_deep).collect();
-            for work in &survey.work {
+            for work in &uncommitted.work {
                 refused.remove(&work.path);
             }
             for path in refused {
-                survey.work.push(Work { path: path.clone(), old: None, new: Some(Current::Known(Entry::Dir, None)) });
+                uncommitted.work.push(Work {
+                    path: path.clone(),
+                    old: None,
+                    new: Some(Current::Known(Entry::Dir, None)),
+                });
             }
         }
         Ok(on_disk)

@@ -45,7 +45,7 @@ impl Table {
                 self.compact()?;
             }
         }
-        Ok(self.host.to_delete(self.journal.sync_point().at(self.journal.path())?))
+        Ok(self.host.begin_deleting(self.journal.sync_point().at(self.journal.path())?))
     }
 
     pub(in crate::workcopy) fn forget_deleted(&mut self, numbers: &[u64]) {
@@ -109,7 +109,7 @@ impl Table {
         kept
     }
 
-    pub(super) fn compact(&mut self) -> Result<()> {
+    pub(in crate::workcopy) fn compact(&mut self) -> Result<()> {
         let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
         let mut journal = Journal::begin(&path)?;
         failpoint("compact.begun");

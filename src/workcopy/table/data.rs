@@ -19,7 +19,7 @@ use crate::workcopy::journal::SyncPoint;
 use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
 use crate::workcopy::snapshot::{Bytes, FileSnapshot, read_extents};
-use crate::workcopy::upstream::Committed;
+use crate::workcopy::upstream::CommittedFile;
 
 /// Files up to this size, in up to this many pieces, live in the journal.
 const JOURNAL_FILE: u64 = 256 << 10;
@@ -57,9 +57,9 @@ impl Table {
     }
 
     /// Where a file's bytes are, unless they are local.
-    pub fn committed(&self, ino: Ino) -> FsResult<Option<Committed>> {
+    pub fn committed(&self, ino: Ino) -> FsResult<Option<CommittedFile>> {
         let (size, &Data::Committed { hash, .. }) = self.file(ino)? else { return Ok(None) };
-        Ok(self.inodes.origin(ino)?.map(|at| Committed { at, hash, size }))
+        Ok(self.inodes.origin(ino)?.map(|at| CommittedFile { at, hash, size }))
     }
 
     /// Reads a file whose bytes are local.

@@ -6,7 +6,7 @@ use super::record::Record;
 use crate::workcopy::node::{Ino, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Stale {
+pub enum Invalidation {
     Entry(Ino, Name),
     /// A directory's listing or a file's bytes, and its attributes.
     Listing(Ino),
@@ -14,15 +14,15 @@ pub enum Stale {
 }
 
 #[derive(Default)]
-pub(super) struct Invalidations(Vec<Stale>);
+pub(super) struct Invalidations(Vec<Invalidation>);
 
 impl Invalidations {
     pub fn add_name(&mut self, dir: Ino, name: Name) {
-        self.0.extend([Stale::Entry(dir, name), Stale::Listing(dir)]);
+        self.0.extend([Invalidation::Entry(dir, name), Invalidation::Listing(dir)]);
     }
 
     pub fn add_attr(&mut self, ino: Ino) {
-        self.0.push(Stale::Attr(ino));
+        self.0.push(Invalidation::Attr(ino));
     }
 
     /// The kernel takes a failed operation to have changed nothing, so it must forget what these records have changed.
@@ -32,9 +32,9 @@ impl Invalidations {
             match record {
                 Record::Link { dir, name, .. } => self.add_name(dir, name),
                 Record::Attr { ino, .. } => self.add_attr(ino),
-                Record::Resize { ino, .. } => self.0.push(Stale::Listing(ino)),
+                Record::Resize { ino, .. } => self.0.push(Invalidation::Listing(ino)),
                 Record::Write { ino, len, .. } => {
-                    self.0.push(Stale::Listing(ino));
+                    self.0.push(Invalidation::Listing(ino));
                     records = after.get(len as usize..).unwrap_or_default();
                 }
                 _ => {}
@@ -43,10 +43,10 @@ impl Invalidations {
     }
 
     /// Gives each once, for the inodes that the kernel knows.
-    pub fn take(&mut self, is_known: impl Fn(Ino) -> bool) -> Vec<Stale> {
+    pub fn take(&mut self, is_known: impl Fn(Ino) -> bool) -> Vec<Invalidation> {
         let (mut all, mut seen) = (std::mem::take(&mut self.0), HashSet::new());
         all.retain(|stale| {
-            let (Stale::Entry(ino, _) | Stale::Listing(ino) | Stale::Attr(ino)) = stale;
+            let (Invalidation::Entry(ino, _) | Invalidation::Listing(ino) | Invalidation::Attr(ino)) = stale;
             is_known(*ino) && seen.insert(stale.clone())
         });
         all

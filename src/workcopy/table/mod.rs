@@ -23,17 +23,16 @@ mod scope;
 use std::sync::Arc;
 
 use self::conflicts::Conflicts;
-pub use self::conflicts::{Conflict, ConflictKind};
+pub(super) use self::conflicts::{Conflict, ConflictKind};
 pub use self::data::{Allocation, CHUNK};
 use self::inodes::Inodes;
+pub use self::invalidations::Invalidation;
 use self::invalidations::Invalidations;
-pub use self::invalidations::Stale;
 pub use self::metadata::{AttrChange, XattrMode};
 pub use self::namespace::Rename;
 use self::record::Record;
-pub use self::restore::Take;
 pub(super) use self::restore::in_the_way;
-pub(super) use self::scan::{ChangeScan, Consistency, Current, Survey, Tolerance, Work, drop_new};
+pub(super) use self::scan::{ChangeScan, Consistency, Current, Tolerance, Uncommitted, Work, drop_new};
 use self::scope::ShownScope;
 use super::error::{FsError, FsResult};
 use super::host_files::HostFiles;
@@ -59,6 +58,8 @@ pub struct Table {
     fetched: Option<Box<Fetched>>,
     /// This rises with every change.
     version: u64,
+    /// This rises with every rename and link.
+    moves: u64,
     /// While this is set, only the caller that set it may make changes.
     pub(super) is_paused: bool,
 }
@@ -122,6 +123,13 @@ impl Table {
         self.conflicts.iter()
     }
 
+    fn check_not_paused(&self) -> FsResult<()> {
+        if self.is_paused && !self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused) {
+            return Err(Need::Resumption.into());
+        }
+        Ok(())
+    }
+
     /// Runs one atomic change, after making sure that the journal has room for `bytes`.
     fn edit<T>(&mut self, bytes: u64, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
         self.journal.reserve(bytes)?;
@@ -131,9 +139,7 @@ impl Table {
     /// If the journal cannot be written, the change has happened in memory but is reported as failed, since it would not
     /// outlive the daemon. Its frame waits, and [`Self::edit`] refuses further changes until that has been written.
     fn edit_unreserved<T>(&mut self, work: impl FnOnce(&mut Self) -> FsResult<T>) -> FsResult<T> {
-        if self.is_paused && !self.fetched.as_ref().is_some_and(|fetched| fetched.has_paused) {
-            return Err(Need::Resumption.into());
-        }
+        self.check_not_paused()?;
         self.version += 1;
         let start = self.journal.unwritten().len();
         let outcome = work(self);
@@ -205,7 +211,7 @@ impl Table {
     }
 
     /// Gives what has changed behind the kernel's back since the last call.
-    pub fn take_stale(&mut self) -> Vec<Stale> {
+    pub fn take_invalidations(&mut self) -> Vec<Invalidation> {
         let inodes = &self.inodes;
         self.invalidations.take(|ino| ino == Ino::ROOT || inodes.node(ino).is_ok_and(|node| node.holds > 0))
     }

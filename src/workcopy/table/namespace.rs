@@ -130,6 +130,7 @@ impl Table {
         self.check_free(dir, name)?;
         self.edit(SLACK, |table| {
             let now = Time::now();
+            table.moves += 1;
             table.pin(ino)?;
             table.put(dir, &name.into(), Some(ino))?;
             table.note_change(ino, now)?;
@@ -202,6 +203,7 @@ impl Table {
             for ino in leaving() {
                 table.pin(ino)?;
             }
+            table.moves += 1;
             table.mark(from_dir, &from);
             table.mark(to_dir, &to);
             table.put(from_dir, &from, swapped)?;

@@ -134,6 +134,7 @@ impl Table {
         if let Some(old) = self.find(path)? {
             self.check_wholly_readable(old)?;
         }
+        self.check_not_paused()?;
         let ino = self.inodes.add_local(body, perm);
         let placed = fill(self, ino).and_then(|()| self.edit(SLACK, |table| table.place(path, Some(ino))));
         self.free_if_unused(ino);

@@ -40,6 +40,7 @@ impl Table {
             compaction: Default::default(),
             fetched: None,
             version: 0,
+            moves: 0,
             is_paused: false,
         };
         if path.exists() {

@@ -4,25 +4,16 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use super::{Conflict, SLACK, Table};
+use crate::api::working_copy::Take;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::error::{FsError, FsResult};
 use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Anchor, Time};
 use crate::{Code, Error, RepoPath};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::EnumString, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum Take {
-    Ours,
-    Theirs,
-    Edited,
-}
 
 pub fn in_the_way(obstacle: &RepoPath, path: &RepoPath) -> FsError {
     Error::new(Code::MergeConflict, format!("`{obstacle}` is uncommitted, and in the way of `{path}`"))

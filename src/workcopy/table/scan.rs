@@ -1,6 +1,6 @@
 //! Follows the marks to list the uncommitted work. Ignore rules apply here, and nowhere earlier.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Bound;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ use crate::workcopy::error::{FsError, FsResult};
 use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Anchor, Body, Ino, Mark, Name};
 use crate::workcopy::snapshot::FileSnapshot;
-use crate::{Code, RepoPath};
+use crate::{Code, Error, RepoPath};
 
 /// A scan releases the lock this often.
 const SLICE: Duration = Duration::from_millis(2);
@@ -75,7 +75,7 @@ pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
     work.reverse();
 }
 
-/// What a survey does about things that it cannot find out.
+/// What a scan does about things that it cannot find out.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tolerance {
     /// It fails.
@@ -88,14 +88,14 @@ pub enum Tolerance {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Consistency {
-    /// Each file is seen as it is when the scan reaches it.
+    /// Each file is seen as it is when the scan reaches it, and none is missed because it moved.
     PerFile,
     /// All files are seen as they were at one instant.
     Instant,
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Uncommitted {
     /// These are in tree order.
     pub work: Vec<Work>,
     /// A directory stands for all that it holds.
@@ -133,37 +133,41 @@ struct Visit {
 pub struct ChangeScan {
     tolerance: Tolerance,
     consistency: Consistency,
-    /// The scan is spoiled if the table moves on from this version between two slices.
+    /// The scan is spoiled if the table moves on from one of these versions between two slices.
+    layout_version: Option<u64>,
     version: Option<u64>,
     stack: Vec<(Ino, Visit)>,
-    found: Survey,
+    found: Uncommitted,
 }
 
 impl ChangeScan {
     pub fn new(tolerance: Tolerance, consistency: Consistency) -> Self {
         let stack = vec![(Ino::ROOT, Visit::default())];
-        Self { tolerance, consistency, version: None, stack, found: Survey::default() }
+        Self { tolerance, consistency, layout_version: None, version: None, stack, found: Uncommitted::default() }
     }
 
-    pub fn into_survey(self) -> Survey {
+    pub fn finish(self) -> Uncommitted {
         self.found
     }
 
     /// Gives true at the end, and false if the scan is spoiled and must start again.
     pub fn go_on(&mut self, table: &mut Table) -> FsResult<bool> {
-        let version = match self.consistency {
-            Consistency::PerFile => table.inodes.layout_version,
-            Consistency::Instant => table.version,
-        };
-        if *self.version.get_or_insert(version) != version {
+        // The paths on the stack are wrong once a directory has moved. After any other change the scan goes on, so that
+        // the next one finds all that it needs already fetched.
+        if *self.layout_version.get_or_insert(table.inodes.layout_version) != table.inodes.layout_version {
             return Ok(false);
         }
+        let version = match self.consistency {
+            Consistency::PerFile => table.moves,
+            Consistency::Instant => table.version,
+        };
+        let is_exact = *self.version.get_or_insert(version) == version;
         let outcome = self.run_slice(table);
         // A scan only clears marks, which the next one can do again. So a full disk need not keep the work out of reach.
         if let Err(error) = table.journal.flush() {
             tracing::error!("the journal cannot be written: {error}");
         }
-        outcome.and(Ok(true))
+        outcome.and(Ok(is_exact))
     }
 
     fn run_slice(&mut self, table: &mut Table) -> FsResult<()> {
@@ -217,13 +221,19 @@ impl ChangeScan {
     fn load_rules(&self, table: &mut Table, dir: Ino, visit: &mut Visit) -> FsResult<()> {
         let (mut ignoring, mut hidden) = (visit.ignoring.clone(), HashSet::new());
         if !ignoring.everything {
+            let mut texts = HashMap::new();
             for name in RULE_FILES {
-                match add_rule_file(table, &ignoring.rules, dir, &visit.path, name) {
-                    Err(FsError::Errno(_) | FsError::Section(_)) if self.tolerance == Tolerance::Export => {
-                        ignoring = Ignoring { is_in_doubt: true, ..Ignoring::default() };
-                    }
-                    added => ignoring.rules = self.unless_denied(added)?.unwrap_or(ignoring.rules),
+                match self.unless_denied(read_rule_file(table, dir, name)) {
+                    Err(needs @ FsError::Needs(_)) => return Err(needs),
+                    text => texts.insert(name, text.map(Option::flatten).map_err(Error::from)),
+                };
+            }
+            match ignoring.rules.enter(&visit.path, |name| texts.remove(name).unwrap_or(Ok(None))) {
+                Ok(rules) => ignoring.rules = rules,
+                Err(_) if self.tolerance == Tolerance::Export => {
+                    ignoring = Ignoring { is_in_doubt: true, ..Ignoring::default() };
                 }
+                Err(unusable) => return Err(unusable.error.into()),
             }
             if !ignoring.is_in_doubt {
                 hidden = self.unless_denied(ask_hidden_rules(table, dir, visit))?.unwrap_or_default();
@@ -298,11 +308,11 @@ enum Step {
     Left,
 }
 
-fn add_rule_file(table: &mut Table, rules: &Rules, dir: Ino, path: &[u8], name: &str) -> FsResult<Rules> {
-    let Some(ino) = table.lookup(dir, name.as_bytes())? else { return Ok(rules.clone()) };
-    let Body::File { size, .. } = table.node(ino)?.body else { return Ok(rules.clone()) };
+fn read_rule_file(table: &mut Table, dir: Ino, name: &str) -> FsResult<Option<Vec<u8>>> {
+    let Some(ino) = table.lookup(dir, name.as_bytes())? else { return Ok(None) };
+    let Body::File { size, .. } = table.node(ino)?.body else { return Ok(None) };
     limits::check("bytes in an ignore file", size as usize, TEXT_BYTES as usize)?;
-    Ok(rules.clone().with(path, name, &table.read_start(ino, size)?)?)
+    table.read_start(ino, size).map(Some)
 }
 
 /// Gives the untracked names that rule files outside the agent's scope ignore.

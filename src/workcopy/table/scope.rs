@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::Table;
 use crate::RepoPath;
-use crate::api::{ReadScope, PolicyStamp};
+use crate::api::{PolicyStamp, ReadScope};
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
@@ -101,6 +101,10 @@ impl Table {
         }
         self.scope.known = Some((scope.stamp, scope.readable.clone()));
         Ok(())
+    }
+
+    pub(in crate::workcopy) fn scope_version(&self) -> u64 {
+        self.scope.version
     }
 
     pub(in crate::workcopy) fn shows_scope(&self, stamp: PolicyStamp) -> bool {

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::prefetch::Prefetcher;
-use super::{Committed, Upstream};
-use crate::api::{AskHiddenRules, FileRange, GetReadScope, Guard, ReadScope, PolicyStamp, Usage};
+use super::{CommittedFile, Upstream};
+use crate::api::{AskHiddenRules, FileRange, GetReadScope, Guard, PolicyStamp, ReadScope, Usage};
 use crate::api::{Diff, ListDirs, Listing, Lookup};
 use crate::base::ids::FsId;
 use crate::client::Client;
@@ -35,7 +35,7 @@ impl AuthorityUpstream {
     /// Reads whole files, each small enough to hold.
     pub(in crate::workcopy) fn read_each(
         &self,
-        files: &[&Committed],
+        files: &[&CommittedFile],
         mut each: impl FnMut(usize, &[u8]),
     ) -> Result<()> {
         if self.prefetcher.is_some() && files.iter().all(|file| self.is_at_hand(file, 0, file.size)) {
@@ -98,7 +98,7 @@ impl Upstream for AuthorityUpstream {
         Ok(verdicts)
     }
 
-    fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {
+    fn read(&self, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
         let len = len.min(file.size.saturating_sub(offset));
         match &self.prefetcher {
             _ if len == 0 => Ok(Vec::new()),
@@ -111,7 +111,7 @@ impl Upstream for AuthorityUpstream {
         self.is_on_this_machine
     }
 
-    fn is_at_hand(&self, file: &Committed, offset: u64, len: u64) -> bool {
+    fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {
         self.is_on_this_machine || self.prefetcher.as_ref().is_some_and(|prefetcher| prefetcher.has(file, offset, len))
     }
 }

@@ -7,19 +7,32 @@ pub(super) mod memory;
 mod prefetch;
 
 pub use self::authority::AuthorityUpstream;
-use crate::api::{ReadScope, PolicyStamp, Usage};
 use crate::api::Listing;
+use crate::api::{PolicyStamp, ReadScope, Usage};
 use crate::base::hash::Hash;
 use crate::staging::Origin;
 use crate::store::{Change, Entry};
 use crate::{RepoPath, Result};
 
 /// A committed file, as its listing described it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Committed {
+#[derive(Clone, Debug, Eq)]
+pub struct CommittedFile {
     pub at: Origin,
     pub hash: Hash,
     pub size: u64,
+}
+
+/// Only the content counts, so that bytes which were fetched stay of use when the base moves.
+impl PartialEq for CommittedFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash
+    }
+}
+
+impl std::hash::Hash for CommittedFile {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.hash.hash(hasher);
+    }
 }
 
 /// Each answer is cut down to what the agent may read. None is asked for while the table is locked.
@@ -41,11 +54,11 @@ pub trait Upstream: Send + Sync {
     fn ask_hidden_rules(&self, dir: &Origin, names: &[(String, bool)]) -> Result<Vec<bool>>;
 
     /// Gives up to `len` bytes, and fewer only at the end of the file.
-    fn read(&self, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>>;
+    fn read(&self, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>>;
 
     /// Says whether no answer waits on a network.
     fn is_on_this_machine(&self) -> bool;
 
     /// Says whether these bytes can be read without waiting on a network.
-    fn is_at_hand(&self, file: &Committed, offset: u64, len: u64) -> bool;
+    fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool;
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Committed;
+use super::CommittedFile;
 use super::blocks::{Blocks, Key};
 use crate::api::{DirListing, FileRange, ListDirs, Listing, PolicyStamp, PresignFile, PresignedFile, ReadScope};
 use crate::base::hash::Hash;
@@ -96,11 +96,11 @@ impl Prefetcher {
     }
 
     /// An outage changes nothing: what is here stays usable.
-    pub fn note(&self, sight: &Result<ReadScope>) {
+    pub fn note(&self, scope: &Result<ReadScope>) {
         let mut state = self.state.lock();
-        let rights = match sight {
-            Ok(sight) if state.rights.as_ref().is_some_and(|(known, _)| known.version > sight.stamp.version) => return,
-            Ok(sight) => Some((sight.stamp, sight.readable.clone())),
+        let rights = match scope {
+            Ok(scope) if state.rights.as_ref().is_some_and(|(known, _)| known.version > scope.stamp.version) => return,
+            Ok(scope) => Some((scope.stamp, scope.readable.clone())),
             Err(error) if error.is_denial() => None,
             Err(_) => return,
         };
@@ -139,19 +139,19 @@ impl Prefetcher {
         Ok(wanted)
     }
 
-    fn may_serve(&self, file: &Committed) -> bool {
+    fn may_serve(&self, file: &CommittedFile) -> bool {
         self.state.lock().readable().is_some_and(|readable| readable.allows(Target::Path(&file.at.path)))
     }
 
-    fn keys(file: &Committed, offset: u64, len: u64) -> impl Iterator<Item = Key> {
+    fn keys(file: &CommittedFile, offset: u64, len: u64) -> impl Iterator<Item = Key> {
         (offset / BLOCK * BLOCK..(offset + len).min(file.size)).step_by(BLOCK as usize).map(|start| (file.hash, start))
     }
 
-    pub fn has(&self, file: &Committed, offset: u64, len: u64) -> bool {
+    pub fn has(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {
         self.may_serve(file) && Self::keys(file, offset, len).all(|key| self.blocks.has(&key))
     }
 
-    pub fn read(self: &Arc<Self>, file: &Committed, offset: u64, len: u64) -> Result<Vec<u8>> {
+    pub fn read(self: &Arc<Self>, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
         let directly = || self.client.read_range(self.fs, file.at.clone(), offset, len);
         if !self.may_serve(file) {
             return directly();
@@ -179,7 +179,7 @@ impl Prefetcher {
     }
 
     /// Reaching the start of a block after the one before it looks like reading the file through.
-    fn read_ahead(self: &Arc<Self>, file: &Committed, start: u64) {
+    fn read_ahead(self: &Arc<Self>, file: &CommittedFile, start: u64) {
         if start == 0 || !self.blocks.has(&(file.hash, start - BLOCK)) {
             return;
         }
@@ -190,7 +190,7 @@ impl Prefetcher {
         }
     }
 
-    fn fetch(&self, file: &Committed, start: u64) -> Result<Vec<u8>> {
+    fn fetch(&self, file: &CommittedFile, start: u64) -> Result<Vec<u8>> {
         if file.size <= BLOCK {
             return self.fetch_with_neighbours(file);
         }
@@ -200,7 +200,7 @@ impl Prefetcher {
     }
 
     /// `None` without `use-broker`, or if the bucket cannot be reached from here.
-    fn fetch_from_bucket(&self, file: &Committed, start: u64, len: u64) -> Option<Vec<u8>> {
+    fn fetch_from_bucket(&self, file: &CommittedFile, start: u64, len: u64) -> Option<Vec<u8>> {
         let known =
             self.state.lock().brokered.clone().filter(|(hash, at, _)| *hash == file.hash && at.elapsed() < URL_USE);
         let (hash, at, link) = known.unwrap_or_else(|| {
@@ -226,11 +226,11 @@ impl Prefetcher {
         bytes
     }
 
-    fn fetch_with_neighbours(&self, file: &Committed) -> Result<Vec<u8>> {
+    fn fetch_with_neighbours(&self, file: &CommittedFile) -> Result<Vec<u8>> {
         // In a room, nothing is delivered that was not asked for.
         let neighbours = if self.client.caller().room.is_some() { Vec::new() } else { self.neighbours(file) };
         let mut wanted = None;
-        let mut fetch = |files: Vec<&Committed>| {
+        let mut fetch = |files: Vec<&CommittedFile>| {
             let ranges = files.iter().map(|it| FileRange { at: it.at.clone(), offset: 0, len: it.size }).collect();
             self.client.read_ranges(self.fs, ranges, |index, bytes| match files[index] {
                 other if Hash::of(&bytes) != other.hash => {
@@ -249,7 +249,7 @@ impl Prefetcher {
     }
 
     /// Files that are not here yet, nearest first: the same directory, what lies beneath it, and then further out.
-    fn neighbours(&self, file: &Committed) -> Vec<Committed> {
+    fn neighbours(&self, file: &CommittedFile) -> Vec<CommittedFile> {
         let (commit, mut around) = (file.at.commit, file.at.path.parent());
         // Without this listing there are no neighbours, which is no failure.
         let _ = self.list(&Origin { commit, path: around.clone() });
@@ -284,7 +284,7 @@ fn files_beneath<'a>(
     commit: CommitId,
     top: &RepoPath,
     skip: Option<&'a RepoPath>,
-) -> impl Iterator<Item = Committed> + 'a {
+) -> impl Iterator<Item = CommittedFile> + 'a {
     let mut dirs = vec![top.clone()];
     let listed = std::iter::from_fn(move || {
         let dir = Origin { commit, path: dirs.pop()? };
@@ -302,7 +302,7 @@ fn files_beneath<'a>(
     listed.flat_map(move |(dir, listing)| {
         listing.iter().filter_map(move |(name, entry)| match *entry {
             Entry::File { hash, size, .. } => {
-                Some(Committed { at: Origin { commit, path: dir.join(name) }, hash, size })
+                Some(CommittedFile { at: Origin { commit, path: dir.join(name) }, hash, size })
             }
             _ => None,
         })

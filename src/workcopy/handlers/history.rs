@@ -1,24 +1,15 @@
 //! What differs from the base, and the history itself for callers that have no login.
 
-use serde::{Deserialize, Serialize};
-
-use super::Verb;
+use super::Handler;
+use crate::api::working_copy::{Events, ListChanges, LocalChanges, Log};
 use crate::api::{self, CommitView, Cursor, GetFsState, ListEvents};
-use crate::base::ids::CommitId;
 use crate::base::text::printable;
 use crate::records::Event;
-use crate::store::Change;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::table::{Consistency, Tolerance};
 use crate::{RepoPath, Result};
 
-/// The base, and the changes from it. Files with local bytes may have a hash that matches nothing.
-#[derive(Serialize, Deserialize)]
-pub struct ListChanges;
-
-impl Verb for ListChanges {
-    type Reply = (Option<CommitId>, Vec<Change>);
-
+impl Handler for ListChanges {
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
         copy.try_finish_submitted()?;
         let mut frozen = copy.freeze_work(Tolerance::Strict, Consistency::PerFile)?;
@@ -32,36 +23,18 @@ impl Verb for ListChanges {
         let changes =
             frozen.work.iter().filter_map(|work| Some(work.outline(RepoPath::from_bytes(&work.path).ok()?))).collect();
         let base = copy.table().base();
-        Ok((base, changes))
+        Ok(LocalChanges { base, changes })
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Log {
-    pub path: RepoPath,
-    pub agent: Option<String>,
-    pub limit: u64,
-}
-
-impl Verb for Log {
-    type Reply = Vec<CommitView>;
-
+impl Handler for Log {
     fn run(self, copy: &WorkingCopy) -> Result<Vec<CommitView>> {
         let Self { path, agent, limit } = self;
         copy.upstream.client.call(api::Log { fs: copy.record.fs_id, from: copy.record.at, path, agent, limit })
     }
 }
 
-/// With no cursor, the latest.
-#[derive(Serialize, Deserialize)]
-pub struct Events {
-    pub after: Option<Cursor>,
-    pub limit: u64,
-}
-
-impl Verb for Events {
-    type Reply = Vec<Event>;
-
+impl Handler for Events {
     fn run(self, copy: &WorkingCopy) -> Result<Vec<Event>> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let latest = || client.call(GetFsState(fs)).map(|it| Cursor::Seq(it.last_seq.saturating_sub(self.limit)));

@@ -6,16 +6,16 @@ use std::ops::ControlFlow;
 use bstr::ByteSlice;
 use rayon::prelude::*;
 use regex::bytes::{Regex, RegexBuilder};
-use serde::{Deserialize, Serialize};
 
-use super::Verb;
+use super::Handler;
 use crate::api::Usage;
+use crate::api::working_copy::{FirstResults, ListFiles, Listed, Match, Search, SearchResults};
 use crate::base::limits::TEXT_BYTES;
 use crate::store::Kind;
 use crate::store::merge::is_binary;
 use crate::workcopy::node::{Body, Ino};
 use crate::workcopy::table::{Consistency, Table, Tolerance};
-use crate::workcopy::upstream::Committed;
+use crate::workcopy::upstream::CommittedFile;
 use crate::workcopy::{FsResult, WorkingCopy};
 use crate::{Error, RepoPath, Result};
 
@@ -25,19 +25,12 @@ const LINE_BYTES: usize = 300;
 const BATCH: usize = 128;
 const WAVE: usize = 16 * BATCH;
 
-#[derive(Serialize, Deserialize)]
-pub struct Listed {
-    pub path: RepoPath,
-    pub kind: Kind,
-    pub size: u64,
-}
-
 /// What a walk has found at one path.
 struct Found {
     ino: Ino,
     listed: Listed,
     /// This says where a file's bytes are, unless they are local.
-    committed: Option<Committed>,
+    committed: Option<CommittedFile>,
 }
 
 fn describe(table: &Table, ino: Ino, path: RepoPath) -> FsResult<Found> {
@@ -88,14 +81,7 @@ impl WorkingCopy {
     }
 }
 
-/// The first results, and whether there are more.
-#[derive(Serialize, Deserialize)]
-pub struct Page<T> {
-    pub items: Vec<T>,
-    pub more: bool,
-}
-
-impl<T> Page<T> {
+impl<T> FirstResults<T> {
     fn of(mut items: Vec<T>, limit: usize) -> Self {
         let more = items.len() > limit;
         items.truncate(limit);
@@ -103,41 +89,15 @@ impl<T> Page<T> {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ListFiles {
-    pub path: RepoPath,
-    pub recursive: bool,
-    pub limit: usize,
-}
-
-impl Verb for ListFiles {
-    type Reply = Page<Listed>;
-
-    fn run(self, copy: &WorkingCopy) -> Result<Page<Listed>> {
+impl Handler for ListFiles {
+    fn run(self, copy: &WorkingCopy) -> Result<FirstResults<Listed>> {
         let (limit, mut found) = (self.limit.min(MOST_RESULTS), Vec::new());
         copy.walk(&self.path, if self.recursive { usize::MAX } else { 1 }, |item| {
             found.push(item.listed);
             if found.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
-        Ok(Page::of(found, limit))
+        Ok(FirstResults::of(found, limit))
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Search {
-    pub pattern: String,
-    pub path: RepoPath,
-    pub glob: Option<String>,
-    pub ignore_case: bool,
-    pub limit: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Match {
-    pub path: RepoPath,
-    pub line: usize,
-    /// The part of a long line where the match begins.
-    pub text: String,
 }
 
 fn matches(pattern: &Regex, path: &RepoPath, text: &[u8], limit: usize, found: &mut Vec<Match>) {
@@ -157,7 +117,7 @@ fn matches(pattern: &Regex, path: &RepoPath, text: &[u8], limit: usize, found: &
     }
 }
 
-type Candidate = (RepoPath, Option<Committed>);
+type Candidate = (RepoPath, Option<CommittedFile>);
 
 impl WorkingCopy {
     fn search_batch(&self, pattern: Regex, files: &[Candidate], limit: usize) -> Result<Vec<Match>> {
@@ -173,7 +133,7 @@ impl WorkingCopy {
                 let text = self.table.read_whole(&file)?;
                 matches(&pattern, path, &text, limit, &mut found);
             } else {
-                let committed: Vec<&Committed> = run.iter().filter_map(|(_, file)| file.as_ref()).collect();
+                let committed: Vec<&CommittedFile> = run.iter().filter_map(|(_, file)| file.as_ref()).collect();
                 self.upstream
                     .read_each(&committed, |index, text| matches(&pattern, &run[index].0, text, limit, &mut found))?;
             }
@@ -182,10 +142,7 @@ impl WorkingCopy {
     }
 }
 
-impl Verb for Search {
-    /// With the files that were too large to search.
-    type Reply = (Page<Match>, Vec<RepoPath>);
-
+impl Handler for Search {
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
         let bad = |what: &str, cause: &dyn std::fmt::Display| {
             Error::invalid(format!("the {what} is not valid: {cause}")).next("correct it, or escape it with `\\`")
@@ -213,6 +170,6 @@ impl Verb for Search {
                 break;
             }
         }
-        Ok((Page::of(found, limit), too_large))
+        Ok(SearchResults { matches: FirstResults::of(found, limit), too_large })
     }
 }

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sys::stat::SFlag;
 
 use super::inspect::{Found, inspect, open_file};
-use super::{Item, LeftOut, Mirror, PassedOver};
+use super::{Item, LeftOut, PassedOver, PlainDirectory};
 use crate::base::beneath::{self, Dir};
 use crate::base::error::Context;
 use crate::base::limits::PATH_DEPTH;
@@ -51,8 +51,8 @@ fn rule_file_text(dir: &Dir, file: &RepoPath) -> Result<Option<Vec<u8>>> {
     }
 }
 
-impl Mirror {
-    pub(super) fn snapshot(
+impl PlainDirectory {
+    pub(super) fn check_in(
         &mut self,
         table: &SharedTable,
         root: &Dir,

@@ -1,36 +1,18 @@
 //! Proposing a working copy's changes, and putting a proposal's into one.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Effect, Verb};
-use crate::api::{ProposalView, check_summary};
+use super::{Effect, Handler};
+use crate::api::check_summary;
+use crate::api::working_copy::{Propose, Proposed, TryProposal};
 use crate::authority::replay::Replay;
 use crate::base::error::Context;
-use crate::base::ids::{CommitId, ProposalId};
 use crate::client::Draft;
 use crate::records::PathRecord;
 use crate::staging::{Content, Origin, StagedChange, Staging};
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
-use crate::{Code, Error, RepoPath, Result};
+use crate::{Code, Error, Result};
 
-/// The work stays uncommitted here until a sync finds it merged.
-#[derive(Serialize, Deserialize)]
-pub struct Propose {
-    pub summary: String,
-    /// Empty for everything.
-    pub only: Vec<RepoPath>,
-    pub replaces: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Proposed {
-    pub proposal: ProposalView,
-    pub paths: Vec<PathRecord>,
-}
-
-impl Verb for Propose {
-    type Reply = Proposed;
+impl Handler for Propose {
     const EFFECT: Effect = Effect::Reads;
 
     fn run(self, copy: &WorkingCopy) -> Result<Proposed> {
@@ -50,15 +32,7 @@ impl Verb for Propose {
     }
 }
 
-/// Makes a clean working copy what merging a proposal onto its base would give.
-#[derive(Serialize, Deserialize)]
-pub struct TryProposal {
-    pub proposal: ProposalId,
-    pub its_base: Option<CommitId>,
-}
-
-impl Verb for TryProposal {
-    type Reply = ();
+impl Handler for TryProposal {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {

@@ -3,55 +3,14 @@
 use std::collections::HashSet;
 
 use bstr::BString;
-use serde::{Deserialize, Serialize};
 
-use super::{Effect, Verb};
+use super::{Effect, Handler};
+use crate::api::working_copy::{ExportItem, ExportList, ExportSource, ListExport, ReadLocal};
 use crate::base::file_bytes::FileBytes;
-use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::node::Ino;
 use crate::workcopy::table::{CHUNK, Consistency, Current, Tolerance};
 use crate::{RepoPath, Result};
-
-#[derive(Serialize, Deserialize)]
-pub struct ExportList {
-    pub items: Vec<ExportItem>,
-    /// In copy mode, work that the table does not hold. It is to be copied from the directory, with all beneath it.
-    pub on_disk: Vec<BString>,
-    /// Directories that were moved, and whose committed content the authority would not list.
-    pub unlisted: Vec<BString>,
-    /// Files among the items that lost a write.
-    pub incomplete: Vec<BString>,
-    pub ignored: Vec<BString>,
-    /// Paths and conflicts that the room may not see.
-    pub withheld_count: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ExportItem {
-    pub path: BString,
-    pub source: ExportSource,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum ExportSource {
-    Deleted,
-    Dir,
-    Symlink(BString),
-    /// Read with [`ReadLocal`].
-    Local {
-        ino: Ino,
-        size: u64,
-        executable: bool,
-    },
-    /// Moved or made executable, and not rewritten: its bytes are still the authority's to give.
-    Committed {
-        at: Origin,
-        size: u64,
-        executable: bool,
-    },
-}
 
 impl From<Option<Current>> for ExportSource {
     fn from(current: Option<Current>) -> Self {
@@ -67,12 +26,7 @@ impl From<Option<Current>> for ExportSource {
     }
 }
 
-/// Our side of a conflict that no longer shows at its path comes as `PATH.ours`.
-#[derive(Serialize, Deserialize)]
-pub struct ListExport;
-
-impl Verb for ListExport {
-    type Reply = ExportList;
+impl Handler for ListExport {
     const EFFECT: Effect = Effect::Reads;
 
     fn run(self, copy: &WorkingCopy) -> Result<ExportList> {
@@ -111,16 +65,7 @@ impl Verb for ListExport {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ReadLocal {
-    pub ino: Ino,
-    pub offset: u64,
-}
-
-impl Verb for ReadLocal {
-    /// This is empty at the end of the file.
-    type Reply = FileBytes;
-
+impl Handler for ReadLocal {
     fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         copy.table.with(|table| {
             let in_conflict = || table.conflicts().find(|(_, it)| it.ours == Some(self.ino));

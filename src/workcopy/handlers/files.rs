@@ -2,14 +2,13 @@
 
 use bstr::ByteSlice;
 use nix::errno::Errno;
-use serde::{Deserialize, Serialize};
 
-use super::{Effect, Verb};
+use super::{Effect, Handler};
 use crate::api::Usage;
+use crate::api::working_copy::{DeleteFile, EditFile, MoveFile, ReadCommitted, ReadFile, WriteFile};
 use crate::base::file_bytes::FileBytes;
 use crate::base::limits::{self, TEXT_BYTES};
 use crate::base::text::printable;
-use crate::staging::Origin;
 use crate::workcopy::WorkingCopy;
 use crate::workcopy::node::{Body, Ino};
 use crate::workcopy::table::Table;
@@ -86,40 +85,20 @@ fn refused(error: FsError, act: &str, path: &RepoPath) -> FsError {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ReadFile(pub RepoPath);
-
-impl Verb for ReadFile {
-    type Reply = FileBytes;
-
+impl Handler for ReadFile {
     fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         Ok(FileBytes(copy.table.with(|table| copy.read_file(table, &self.0))?))
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct ReadCommitted {
-    pub at: Origin,
-    pub size: u64,
-}
-
-impl Verb for ReadCommitted {
-    type Reply = FileBytes;
-
+impl Handler for ReadCommitted {
     fn run(self, copy: &WorkingCopy) -> Result<FileBytes> {
         limits::check("bytes in a file to read", self.size as usize, TEXT_BYTES as usize)?;
         copy.upstream.client.read(copy.record.fs_id, &self.at, self.size).map(FileBytes)
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct WriteFile {
-    pub path: RepoPath,
-    pub content: String,
-}
-
-impl Verb for WriteFile {
-    type Reply = ();
+impl Handler for WriteFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {
@@ -129,18 +108,7 @@ impl Verb for WriteFile {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct EditFile {
-    pub path: RepoPath,
-    pub old: String,
-    pub new: String,
-    /// Otherwise `old` must occur just once.
-    pub everywhere: bool,
-}
-
-impl Verb for EditFile {
-    /// How many places changed.
-    type Reply = usize;
+impl Handler for EditFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<usize> {
@@ -172,14 +140,7 @@ impl EditFile {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct MoveFile {
-    pub from: RepoPath,
-    pub to: RepoPath,
-}
-
-impl Verb for MoveFile {
-    type Reply = ();
+impl Handler for MoveFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {
@@ -195,12 +156,7 @@ impl Verb for MoveFile {
     }
 }
 
-/// A file, a symlink or an empty directory.
-#[derive(Serialize, Deserialize)]
-pub struct DeleteFile(pub RepoPath);
-
-impl Verb for DeleteFile {
-    type Reply = ();
+impl Handler for DeleteFile {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<()> {

@@ -1,35 +1,24 @@
-//! Verbs that put a chosen version in place: a commit's, or one side of a conflict.
+//! Requests that put a chosen version in place: a commit's, or one side of a conflict.
 
-use serde::{Deserialize, Serialize};
-
-use super::{ConflictLine, Effect, ListChanges, Verb};
+use super::{Effect, Handler};
 use crate::api::GetCommit;
 use crate::api::Lookup;
+use crate::api::working_copy::{ListChanges, LocalChanges, Resolve, Resolved, Restore, Take};
 use crate::base::limits::TEXT_BYTES;
 use crate::staging::Origin;
 use crate::store::change::compose;
 use crate::store::merge::{ConflictKind, has_conflict_markers};
 use crate::store::{Change, Entry};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{Consistency, Take, Tolerance, in_the_way};
+use crate::workcopy::table::{Consistency, Tolerance, in_the_way};
 use crate::{Code, Error, RepoPath, Result};
 
-/// Files that were never committed are left alone, unless the commit has one at the same path.
-#[derive(Serialize, Deserialize)]
-pub struct Restore {
-    pub paths: Vec<RepoPath>,
-    /// A commit's name; the base, if not given.
-    pub from: Option<String>,
-}
-
-impl Verb for Restore {
-    /// The paths that changed.
-    type Reply = Vec<RepoPath>;
+impl Handler for Restore {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Vec<RepoPath>> {
         copy.check_writable()?;
-        let (base, local) = ListChanges.run(copy)?;
+        let LocalChanges { base, changes: local } = ListChanges.run(copy)?;
         let named = self.from.map(|name| copy.upstream.client.call(GetCommit { fs: copy.record.fs_id, name }));
         let from = named.transpose()?.map(|commit| commit.commit_id).or(base);
         let look =
@@ -85,16 +74,7 @@ impl WorkingCopy {
     }
 }
 
-/// A directory stands for every conflict beneath it.
-#[derive(Serialize, Deserialize)]
-pub struct Resolve {
-    pub path: RepoPath,
-    pub take: Take,
-}
-
-impl Verb for Resolve {
-    /// The paths resolved, and the conflicts that remain.
-    type Reply = (Vec<RepoPath>, Vec<ConflictLine>);
+impl Handler for Resolve {
     const EFFECT: Effect = Effect::Changes;
 
     fn run(self, copy: &WorkingCopy) -> Result<Self::Reply> {
@@ -128,6 +108,6 @@ impl Verb for Resolve {
             }
             copy.table.with(|table| table.resolve(path, self.take))?;
         }
-        Ok((paths, copy.conflict_lines().0))
+        Ok(Resolved { resolved: paths, conflicts: copy.conflict_lines().0 })
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
-use super::{ConflictLine, Effect, FrozenWork, Verb};
-use crate::api::{Landed, Repair, Repaired, check_summary, stale_base};
-use crate::api::GetReadScope;
-use crate::api::{CommitView, GetCommit};
-use crate::api::{ListLanded, MergedProposal};
+use super::{Effect, FrozenWork, Handler};
 use crate::api::Diff;
+use crate::api::GetReadScope;
+use crate::api::working_copy::{Commit, Committed, Sync, Synced};
+use crate::api::{CommitView, GetCommit};
+use crate::api::{Landed, Repair, Repaired, check_summary, stale_base};
+use crate::api::{ListLanded, MergedProposal};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::ids::CommitId;
@@ -30,24 +30,6 @@ use crate::{Code, Error, RepoPath, Result};
 const ATTEMPTS: usize = 64;
 /// Fewer files than this are staged on one thread.
 const FEW: usize = 64;
-
-#[derive(Serialize, Deserialize)]
-pub struct Commit {
-    pub summary: String,
-    /// Land on a moved head, merging if need be.
-    pub sync: bool,
-    /// Empty for everything.
-    pub only: Vec<RepoPath>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Committed {
-    pub landed: Landed,
-    pub paths: Vec<PathRecord>,
-    /// Between the commits that it was rebased onto and work that it left out.
-    pub conflicts: Vec<ConflictLine>,
-    pub warnings: Vec<String>,
-}
 
 impl FrozenWork<'_> {
     /// Keeps what lies within `only`, with the new directories that lead there and the removals that make room for it.
@@ -182,8 +164,7 @@ impl Commit {
     }
 }
 
-impl Verb for Commit {
-    type Reply = Committed;
+impl Handler for Commit {
     const EFFECT: Effect = Effect::Changes;
 
     fn name_displaced(committed: &mut Committed, displaced: Vec<Displaced>) {
@@ -208,24 +189,7 @@ impl Verb for Commit {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Sync;
-
-#[derive(Default, Serialize, Deserialize)]
-pub struct Synced {
-    pub from: Option<CommitId>,
-    pub to: Option<CommitId>,
-    pub changed_count: usize,
-    /// Changed on both sides, and merged without conflict.
-    pub merged: Vec<RepoPath>,
-    pub conflicts: Vec<ConflictLine>,
-    /// In copy mode, the old files that were kept because they may hold what is in no commit.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub displaced: Vec<Displaced>,
-}
-
-impl Verb for Sync {
-    type Reply = Synced;
+impl Handler for Sync {
     const EFFECT: Effect = Effect::Changes;
 
     fn name_displaced(synced: &mut Synced, displaced: Vec<Displaced>) {
@@ -302,13 +266,28 @@ impl WorkingCopy {
     fn advance_over_theirs(&self, to: Option<CommitId>, landed: Vec<Change>) -> Result<Synced> {
         let from = self.table().base();
         let (changed_count, merged) = match to {
-            Some(commit) if to != from => {
-                let changes = self.changes_from_base(to, RepoPath::root())?;
-                (changes.len(), self.table.with_merges(|table| table.advance_over_theirs(commit, &changes, &landed))?)
-            }
+            Some(commit) if to != from => self.merge_changes_up_to(commit, &landed)?,
             _ => (0, Vec::new()),
         };
         Ok(Synced { from, to, changed_count, merged, conflicts: self.conflict_lines().0, displaced: Vec::new() })
+    }
+
+    /// Gives the count of changes, and the files that were merged as text.
+    fn merge_changes_up_to(&self, to: CommitId, landed: &[Change]) -> Result<(usize, Vec<RepoPath>)> {
+        loop {
+            let scope_version = self.table().scope_version();
+            let changes = self.changes_from_base(Some(to), RepoPath::root())?;
+            let merged = self.table.with_merges(|table| {
+                // The changes lack those to any file that has come into scope since they were listed.
+                if table.scope_version() != scope_version {
+                    return Ok(None);
+                }
+                table.advance_over_theirs(to, &changes, landed).map(Some)
+            })?;
+            if let Some(merged) = merged {
+                return Ok((changes.len(), merged));
+            }
+        }
     }
 
     /// A rebased commit has others' commits between the base and itself.
@@ -333,7 +312,7 @@ impl WorkingCopy {
         }
     }
 
-    /// For verbs that only look, which must work while the journal cannot be written.
+    /// For requests that only look, which must work while the journal cannot be written.
     pub(super) fn try_finish_submitted(&self) -> Result<()> {
         match self.finish_submitted() {
             Err(error) if error.code() == Code::IoError => {

@@ -1,62 +1,19 @@
 //! What is uncommitted, and what would stand in the way of committing it.
 
-use serde::{Deserialize, Serialize};
-
-use super::{FrozenWork, Verb};
+use super::{FrozenWork, Handler};
 use crate::api::CheckChanges;
 use crate::api::GetReadScope;
+use crate::api::working_copy::{ConflictLine, DirtyPath, SetMountPoints, Status, StatusReport};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::base::ids::CommitId;
 use crate::base::path::bytes_are_beneath;
 use crate::base::text::printable;
-use crate::store::{Change, Entry, Kind, Op};
+use crate::store::{Change, Entry, Kind};
 use crate::workcopy::WorkingCopy;
-use crate::workcopy::table::{ConflictKind, Consistency, Current, Tolerance, Work};
+use crate::workcopy::table::{Consistency, Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
 const CHANGES_AT_ONCE: usize = 2000;
-
-#[derive(Serialize, Deserialize)]
-pub struct Status;
-
-#[derive(Serialize, Deserialize)]
-pub struct StatusReport {
-    pub base_commit_id: Option<CommitId>,
-    /// `None` for an agent that may no longer read the FS.
-    pub head_commit_id: Option<CommitId>,
-    pub stale: bool,
-    pub dirty: bool,
-    pub dirty_count: usize,
-    pub paths: Vec<DirtyPath>,
-    pub conflicts: Vec<ConflictLine>,
-    /// A directory stands for all that it holds.
-    pub ignored: Vec<String>,
-    /// In copy mode, what could not be read. It may hold work, and counts as it was when it was last read.
-    #[serde(default)]
-    pub unreadable: Vec<String>,
-    /// Dirty paths and conflicts that are not named, because the room may not see them.
-    pub withheld_count: usize,
-    /// Ignored paths that are not named, for the same reason.
-    pub withheld_ignored_count: usize,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct DirtyPath {
-    /// Bytes that are not UTF-8 are written as `\xNN`.
-    pub path: String,
-    pub op: Op,
-    pub kind: Kind,
-    /// What a commit would answer.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub refused: Option<Error>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ConflictLine {
-    pub path: RepoPath,
-    pub kind: ConflictKind,
-}
 
 impl Work {
     /// Refuses what can never be committed, whoever asks.
@@ -154,13 +111,11 @@ impl WorkingCopy {
     }
 }
 
-impl Verb for Status {
-    type Reply = StatusReport;
-
+impl Handler for Status {
     fn run(self, copy: &WorkingCopy) -> Result<StatusReport> {
         let (client, fs) = (&copy.upstream.client, copy.record.fs_id);
         let head = match client.call(GetReadScope(fs)) {
-            Ok(sight) => copy.try_finish_submitted().map(|_| Some(sight.head))?,
+            Ok(scope) => copy.try_finish_submitted().map(|_| Some(scope.head))?,
             Err(error) if error.is_denial() && copy.record.room.is_none() => None,
             Err(error) => return Err(error),
         };
@@ -201,13 +156,7 @@ impl Verb for Status {
     }
 }
 
-/// Until it is detached, these paths are not work: they only stand there for a sandbox to mount on.
-#[derive(Serialize, Deserialize)]
-pub struct SetMountPoints(pub Vec<RepoPath>);
-
-impl Verb for SetMountPoints {
-    type Reply = ();
-
+impl Handler for SetMountPoints {
     fn run(self, copy: &WorkingCopy) -> Result<()> {
         *copy.mount_points.lock() = self.0;
         Ok(())

@@ -21,15 +21,15 @@ use section::store::tree::Tree;
 use section::workcopy::WorkingCopy;
 use serde_json::json;
 
-pub type Target = fn(&Subject, &[u8]);
+pub(crate) type Target = fn(&Subject, &[u8]);
 
-pub const TARGETS: [(&str, Target); 6] =
+pub(crate) const TARGETS: [(&str, Target); 6] =
     [("pack", pack), ("tree", tree), ("scope", scope), ("journal", journal), ("socket", socket), ("rpc", rpc)];
 
 const JOURNAL_HEADER: &[u8] = b"SECTJNL1\0\0\0\0\0\0\0\0";
 
 /// A small FS with a working copy, in an empty directory.
-pub struct Subject {
+pub(crate) struct Subject {
     client: Client,
     authority: Authority,
     record: MountRecord,
@@ -41,7 +41,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(dir: &Path) -> Self {
+    pub(crate) fn new(dir: &Path) -> Self {
         fs::create_dir_all(dir.join("seed/d")).unwrap();
         fs::write(dir.join("seed/d/f"), "committed\n").unwrap();
         let home = Home::at(&dir.join("home")).unwrap();
@@ -81,7 +81,7 @@ impl Subject {
     }
 
     /// Valid inputs to start from. `FS` and `HEAD` stand for the ids, which differ each time.
-    pub fn seeds(&self, target: &str) -> Vec<Vec<u8>> {
+    pub(crate) fn seeds(&self, target: &str) -> Vec<Vec<u8>> {
         let texts = |texts: &[&str]| texts.iter().map(|text| text.as_bytes().to_vec()).collect();
         match target {
             "journal" => vec![self.work.clone()],

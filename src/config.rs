@@ -156,7 +156,7 @@ impl Config {
     }
 
     /// Gives the most that a service takes as a commit's description, or gives as one reply.
-    pub fn commit_bytes(&self) -> usize {
+    pub(crate) fn commit_bytes(&self) -> usize {
         self.commit_paths.max(COMMIT_PATHS) * BYTES_PER_PATH
     }
 

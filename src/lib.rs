@@ -10,7 +10,7 @@ pub mod client;
 pub mod config;
 pub mod control;
 pub mod diff;
-pub mod ignore_rules;
+pub(crate) mod ignore_rules;
 pub mod policy;
 pub mod records;
 pub mod service;

@@ -17,26 +17,26 @@ use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
 
 /// These say where each record lies.
-pub mod key {
+pub(crate) mod key {
     use super::{CommitId, EventId, Generation, GrantId};
 
-    pub const FS: &str = "fs.json";
-    pub const CHARTER: &str = "charter.json";
-    pub const HEAD: &str = "heads/current.json";
+    pub(crate) const FS: &str = "fs.json";
+    pub(crate) const CHARTER: &str = "charter.json";
+    pub(crate) const HEAD: &str = "heads/current.json";
 
-    pub fn commit(id: CommitId) -> String {
+    pub(crate) fn commit(id: CommitId) -> String {
         format!("commits/{id}.json")
     }
 
-    pub fn event(id: &EventId) -> String {
+    pub(crate) fn event(id: &EventId) -> String {
         format!("events/{id}.json")
     }
 
-    pub fn grant(id: GrantId) -> String {
+    pub(crate) fn grant(id: GrantId) -> String {
         format!("grants/{id}.json")
     }
 
-    pub fn policy(generation: Generation) -> String {
+    pub(crate) fn policy(generation: Generation) -> String {
         format!("policy/{generation}.json")
     }
 }
@@ -289,11 +289,11 @@ pub struct Authorship<'a> {
 }
 
 /// Covers every file and symlink change. Directories are left out, because a rebase may find them already made.
-pub fn changes_hash<'a>(changes: impl Iterator<Item = &'a Change>) -> Hash {
+pub(crate) fn changes_hash<'a>(changes: impl Iterator<Item = &'a Change>) -> Hash {
     paths_hash(changes.filter(|change| !change.is_dir_only()).map(PathRecord::from))
 }
 
-pub fn paths_hash(paths: impl Iterator<Item = PathRecord>) -> Hash {
+pub(crate) fn paths_hash(paths: impl Iterator<Item = PathRecord>) -> Hash {
     let mut out = Hashing::new(std::io::sink());
     for path in paths {
         // A sink takes everything, and these records always serialize.

@@ -66,7 +66,7 @@ impl StagedChange {
     }
 }
 
-pub fn dir_of(home: &Path, fs: FsId, commit: CommitId) -> PathBuf {
+pub(crate) fn dir_of(home: &Path, fs: FsId, commit: CommitId) -> PathBuf {
     home.join(relative_dir(fs, commit))
 }
 
@@ -75,7 +75,7 @@ fn relative_dir(fs: FsId, commit: CommitId) -> String {
 }
 
 /// Says where a file of the store waits, relative to the staging directory.
-pub fn staged_path(file: ObjectFile) -> String {
+pub(crate) fn staged_path(file: ObjectFile) -> String {
     match file {
         ObjectFile::Data(_) => "files/pack".to_owned(),
         ObjectFile::Trees(_) => "files/trees".to_owned(),
@@ -109,7 +109,7 @@ impl Staging {
     }
 
     /// Refuses an id that is in use, so that nobody can change a snapshot after its bytes were checked.
-    pub fn create_as(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
+    pub(crate) fn create_as(home: &Path, fs: FsId, commit: CommitId) -> Result<Self> {
         Self::open(home, fs, commit, true)
     }
 
@@ -170,7 +170,7 @@ impl Staging {
         })
     }
 
-    pub fn write_manifest(&self, base: Option<CommitId>, changes: &[StagedChange]) -> Result<StagingSnapshot> {
+    pub(crate) fn write_manifest(&self, base: Option<CommitId>, changes: &[StagedChange]) -> Result<StagingSnapshot> {
         let manifest = Manifest {
             schema_version: SchemaVersion,
             fs_id: self.fs,

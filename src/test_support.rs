@@ -40,7 +40,7 @@ pub(crate) fn path(text: &str) -> RepoPath {
 
 impl TestFs {
     /// The first commit holds `files`, given as paths and texts. A path that ends in a slash is an empty directory.
-    pub fn new(files: &[(&str, &str)]) -> Self {
+    pub(crate) fn new(files: &[(&str, &str)]) -> Self {
         let dir = tempfile::Builder::new().prefix("section-test-").tempdir().unwrap();
         let seed = dir.path().join("seed");
         fs::create_dir(&seed).unwrap();
@@ -59,40 +59,40 @@ impl TestFs {
         Self { fs: created.definition.record.fs_id, owner, home, config, _dir: dir }
     }
 
-    pub fn backing_dir(&self) -> PathBuf {
+    pub(crate) fn backing_dir(&self) -> PathBuf {
         self.home.dir().join("sources/p")
     }
 
     /// Logs in an agent, which has no grant yet.
-    pub fn log_in(&self, name: &str) -> Client {
+    pub(crate) fn log_in(&self, name: &str) -> Client {
         log_in(&self.home, &self.config, name)
     }
 
     /// Logs in an agent and grants it a role. With no `scope`, the grant covers everything.
-    pub fn agent(&self, name: &str, role: &str, scope: &[&str]) -> Client {
+    pub(crate) fn agent(&self, name: &str, role: &str, scope: &[&str]) -> Client {
         let client = self.log_in(name);
         self.grant(name, None, Terms { role: Some(role.to_owned()), scope: strings(scope), ..Terms::default() });
         client
     }
 
-    pub fn grant(&self, grantee: &str, name: Option<&str>, terms: Terms) -> Plan {
+    pub(crate) fn grant(&self, grantee: &str, name: Option<&str>, terms: Terms) -> Plan {
         self.change_policy(Intent::Grant { grantee: grantee.to_owned(), terms, name: name.map(str::to_owned) })
     }
 
     #[track_caller]
-    pub fn change_policy(&self, intent: Intent) -> Plan {
+    pub(crate) fn change_policy(&self, intent: Intent) -> Plan {
         match self.owner.change_grants(self.fs, &intent, false) {
             Ok(plan) => plan,
             Err(error) => panic!("the owner could not carry out {intent:?}: {error}"),
         }
     }
 
-    pub fn head(&self) -> Option<CommitId> {
+    pub(crate) fn head(&self) -> Option<CommitId> {
         self.owner.call(GetReadScope(self.fs)).unwrap().head
     }
 
     /// Stages changes to `base` without a working copy. Each directory that comes or goes must be named too.
-    pub fn draft(&self, base: Option<CommitId>, puts: &[(&str, Put)]) -> Draft<'static> {
+    pub(crate) fn draft(&self, base: Option<CommitId>, puts: &[(&str, Put)]) -> Draft<'static> {
         let staging = Staging::create(self.home.dir(), self.fs).unwrap();
         let paths: Vec<RepoPath> = puts.iter().map(|(text, _)| path(text)).collect();
         let olds = self.owner.call(crate::api::Lookup { fs: self.fs, commit: base, paths: paths.clone() }).unwrap();
@@ -113,12 +113,12 @@ impl TestFs {
     }
 
     /// Commits changes to the head.
-    pub fn commit(&self, author: &Client, puts: &[(&str, Put)]) -> Result<Landed> {
+    pub(crate) fn commit(&self, author: &Client, puts: &[(&str, Put)]) -> Result<Landed> {
         author.submit(self.draft(self.head(), puts), NO_PROGRESS)
     }
 
     /// Lists all that `reader` can read of the head, in tree order.
-    pub fn contents(&self, reader: &Client) -> Vec<(String, Put)> {
+    pub(crate) fn contents(&self, reader: &Client) -> Vec<(String, Put)> {
         let Some(commit) = self.head() else { return Vec::new() };
         let mut contents = Vec::new();
         for Change { path, new, .. } in reader.call(Diff::new(self.fs, None, Some(commit), RepoPath::root())).unwrap() {

@@ -9,37 +9,37 @@ use crate::base::error::Context;
 use crate::base::ids::FsId;
 use crate::{Error, Result};
 
-pub const RPC: &str = "v1/rpc";
-pub const CONTENT: &str = "v1/content";
-pub const COMMIT: &str = "v1/commit";
-pub const PROPOSE: &str = "v1/propose";
-pub const EVENTS: &str = "v1/events";
+pub(crate) const RPC: &str = "v1/rpc";
+pub(crate) const CONTENT: &str = "v1/content";
+pub(crate) const COMMIT: &str = "v1/commit";
+pub(crate) const PROPOSE: &str = "v1/propose";
+pub(crate) const EVENTS: &str = "v1/events";
 
-pub const INSTALLATION: &str = "section-installation";
-pub const ACT_AS: &str = "section-act-as";
+pub(crate) const INSTALLATION: &str = "section-installation";
+pub(crate) const ACT_AS: &str = "section-act-as";
 /// An FS's id, a slash, and a room's name.
-pub const ROOM: &str = "section-room";
+pub(crate) const ROOM: &str = "section-room";
 
 /// The detail of a refusal for asking too often: how many milliseconds to wait.
-pub const RETRY_AFTER: &str = "retry_after_ms";
+pub(crate) const RETRY_AFTER: &str = "retry_after_ms";
 
 /// The two methods that come before a credential.
-pub const REGISTER: &str = "register";
-pub const ISSUE_CREDENTIAL: &str = "issue_credential";
+pub(crate) const REGISTER: &str = "register";
+pub(crate) const ISSUE_CREDENTIAL: &str = "issue_credential";
 
 /// A service that has nothing to send yet sends a newline this often, so that silence always means trouble.
-pub const HEARTBEAT: Duration = Duration::from_secs(2);
+pub(crate) const HEARTBEAT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Rpc<P> {
+pub(crate) struct Rpc<P> {
     pub method: String,
     pub params: P,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer<T> {
+pub(crate) enum Answer<T> {
     Result(T),
     /// The first page of a list. The caller asks again for what follows.
     Partial(T),
@@ -47,7 +47,7 @@ pub enum Answer<T> {
 }
 
 impl<T> Answer<T> {
-    pub fn into_reply(self) -> Result<Reply<T>> {
+    pub(crate) fn into_reply(self) -> Result<Reply<T>> {
         match self {
             Self::Result(value) => Ok(Reply { value, is_partial: false }),
             Self::Partial(value) => Ok(Reply { value, is_partial: true }),
@@ -64,7 +64,7 @@ impl<T> From<Reply<T>> for Answer<T> {
 
 impl<T: Serialize> Answer<T> {
     /// Gives one line of JSON.
-    pub fn line(&self) -> Result<Vec<u8>> {
+    pub(crate) fn line(&self) -> Result<Vec<u8>> {
         let mut line = serde_json::to_vec(self).doing("encoding a reply")?;
         line.push(b'\n');
         line.shrink_to_fit();
@@ -73,7 +73,7 @@ impl<T: Serialize> Answer<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Follow {
+pub(crate) struct Follow {
     pub fs: FsId,
     pub after: Cursor,
 }

@@ -1,6 +1,7 @@
 //! Black-box tests: the real binary, on real mounts. `scripts/test` installs what they need and runs them as root.
 
 #![allow(clippy::unwrap_used, reason = "in a test's helper too, a panic is the report")]
+#![allow(unreachable_pub, reason = "nothing outside uses the tests' helpers")]
 
 mod backup;
 mod bad_input;

@@ -19,7 +19,7 @@ use crate::render::notices::print_notice;
 use crate::typed_path;
 
 #[derive(Clone)]
-pub struct App {
+pub(crate) struct App {
     pub out: Output,
     pub home: Home,
     pub mounts: Vec<MountRecord>,
@@ -30,7 +30,7 @@ pub struct App {
 }
 
 /// An FS, and a client for it.
-pub struct Target {
+pub(crate) struct Target {
     pub client: Client,
     pub fs: FsId,
     /// The working copy through which it was named, if that is the client's own.
@@ -41,11 +41,11 @@ pub struct Target {
 
 impl Target {
     /// Returns the configuration file that a new working copy of it is to use.
-    pub fn config(&self, app: &App) -> Option<PathBuf> {
+    pub(crate) fn config(&self, app: &App) -> Option<PathBuf> {
         self.copy.as_ref().and_then(|copy| copy.config.clone()).or_else(|| app.config_file())
     }
 
-    pub fn into_starter(self, app: &App) -> Starter {
+    pub(crate) fn into_starter(self, app: &App) -> Starter {
         Starter { config_file: self.config(app), client: self.client, fs: self.fs }
     }
 }
@@ -55,7 +55,7 @@ fn has_path_syntax(word: &str) -> bool {
 }
 
 impl App {
-    pub fn new(global: Global, out: Output) -> Result<Self> {
+    pub(crate) fn new(global: Global, out: Output) -> Result<Self> {
         let home = Home::locate()?;
         let mounts = home.mounts()?;
         let config_file = global
@@ -73,7 +73,7 @@ impl App {
         Ok(app)
     }
 
-    pub fn runner(&self) -> Runner<'_> {
+    pub(crate) fn runner(&self) -> Runner<'_> {
         Runner {
             home: &self.home,
             agent: self.agent.as_deref(),
@@ -83,7 +83,7 @@ impl App {
     }
 
     /// Inside a run, this returns its working copy, which is the only one there.
-    pub fn run_copy(&self) -> Option<&MountRecord> {
+    pub(crate) fn run_copy(&self) -> Option<&MountRecord> {
         if self.is_in_run { self.mounts.first() } else { None }
     }
 
@@ -97,7 +97,7 @@ impl App {
             .next("here you have `commit status`, `commit apply`, `commit propose`, `fs sync`, `fs resolve`, `restore`, `diff`, `log` and `mcp`"))
     }
 
-    pub fn resolve(&self, typed: &Path) -> Result<PathBuf> {
+    pub(crate) fn resolve(&self, typed: &Path) -> Result<PathBuf> {
         typed_path::resolve(typed, &self.mounts)
     }
 
@@ -106,11 +106,11 @@ impl App {
     }
 
     /// Inside a working copy, commands go to the authority that it was attached with.
-    pub fn config_file(&self) -> Option<PathBuf> {
+    pub(crate) fn config_file(&self) -> Option<PathBuf> {
         self.config_file.clone().or_else(|| self.copy_here()?.config.clone())
     }
 
-    pub fn config(&self) -> Result<Config> {
+    pub(crate) fn config(&self) -> Result<Config> {
         self.check_outside_run()?;
         Config::load(self.home.dir(), self.config_file().as_deref())
     }
@@ -120,7 +120,7 @@ impl App {
         Ok(self.home.login_of(copy.installation_id)?.is_called(agent))
     }
 
-    pub fn client(&self) -> Result<Client> {
+    pub(crate) fn client(&self) -> Result<Client> {
         self.client_at(self.copy_here())
     }
 
@@ -143,7 +143,7 @@ impl App {
     }
 
     /// Finds the FS whose working copy or backing source holds `path`.
-    pub fn target_at(&self, path: &Path) -> Result<Option<Target>> {
+    pub(crate) fn target_at(&self, path: &Path) -> Result<Option<Target>> {
         let path = self.resolve(path)?;
         if let Some(copy) = typed_path::copy_around(&path, &self.mounts) {
             let (client, root) = (self.client_at(Some(copy))?, Some(copy.local_root.clone()));
@@ -154,7 +154,7 @@ impl App {
         Ok(source.map(|source| Target { client, fs: source.fs, copy: None, root: Some(source.root) }))
     }
 
-    pub fn target(&self, word: &str) -> Result<Target> {
+    pub(crate) fn target(&self, word: &str) -> Result<Target> {
         let by_path = |unknown: Error| self.target_at(Path::new(word))?.ok_or(unknown);
         if has_path_syntax(word) {
             return by_path(Error::new(
@@ -176,7 +176,7 @@ impl App {
 
     /// Returns whether the word is written as a path, or is where a working copy is or was.
     /// Any other word is an FS's name first.
-    pub fn spells_a_path(&self, word: &str) -> bool {
+    pub(crate) fn spells_a_path(&self, word: &str) -> bool {
         let is_root = |path: PathBuf| self.mounts.iter().any(|record| record.local_root == path);
         has_path_syntax(word) || self.resolve(Path::new(word)).is_ok_and(is_root)
     }
@@ -186,7 +186,7 @@ impl App {
     }
 
     /// With no word, this finds the FS around the current directory, or else the only one there is.
-    pub fn target_or_here(&self, word: Option<&str>) -> Result<Target> {
+    pub(crate) fn target_or_here(&self, word: Option<&str>) -> Result<Target> {
         if let Some(word) = word {
             return self.target(word);
         }
@@ -204,12 +204,12 @@ impl App {
         }
     }
 
-    pub fn path_in(&self, root: Option<&Path>, typed: &Path) -> Result<RepoPath> {
+    pub(crate) fn path_in(&self, root: Option<&Path>, typed: &Path) -> Result<RepoPath> {
         typed_path::within(typed, root, &self.mounts)
     }
 
     /// Finds the working copy around `dir`, or around the current directory. It takes orders from its own agent alone.
-    pub fn copy_at(&self, dir: Option<&Path>) -> Result<&MountRecord> {
+    pub(crate) fn copy_at(&self, dir: Option<&Path>) -> Result<&MountRecord> {
         let path = self.resolve(dir.unwrap_or(Path::new(".")))?;
         let mut copy = typed_path::copy_around(&path, &self.mounts);
         if dir.is_none() {
@@ -221,7 +221,7 @@ impl App {
         Ok(copy)
     }
 
-    pub fn check_own(&self, copy: &MountRecord) -> Result<()> {
+    pub(crate) fn check_own(&self, copy: &MountRecord) -> Result<()> {
         if self.is_own(copy)? {
             return Ok(());
         }
@@ -231,12 +231,12 @@ impl App {
             .next("leave out `--as` and SECTION_AGENT, or attach a working copy of your own"))
     }
 
-    pub fn open(&self, copy: &MountRecord) -> Result<Handle> {
+    pub(crate) fn open(&self, copy: &MountRecord) -> Result<Handle> {
         Handle::open(&self.home, copy)
     }
 
     /// Finds the client's working copy of an FS, attached or not.
-    pub fn own_copy(&self, target: &Target) -> Option<MountRecord> {
+    pub(crate) fn own_copy(&self, target: &Target) -> Option<MountRecord> {
         let caller = target.client.caller();
         let is_it = |copy: &&MountRecord| {
             (copy.fs_id, copy.installation_id, copy.acting_as, copy.at)
@@ -246,7 +246,7 @@ impl App {
     }
 
     /// Makes this home's mounts show a change of rights before the command returns. They would within a second anyway.
-    pub fn announce_rights(&self, fs: FsId) {
+    pub(crate) fn announce_rights(&self, fs: FsId) {
         for copy in self.mounts.iter().filter(|copy| copy.attached && copy.fs_id == fs) {
             let _ = Handle::follow_rights(&self.home, copy);
         }

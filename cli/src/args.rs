@@ -10,7 +10,7 @@ use crate::typed_path;
 
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
-pub struct Global {
+pub(crate) struct Global {
     /// The agent to be [default: the working copy's, or else the first to log in]
     #[arg(long = "as", global = true, env = "SECTION_AGENT", value_name = "AGENT")]
     pub as_agent: Option<String>,
@@ -26,19 +26,19 @@ pub struct Global {
 }
 
 #[derive(Args)]
-pub struct FsArg {
+pub(crate) struct FsArg {
     /// An id, a name, or a path inside a working copy or governed directory
     pub fs: String,
 }
 
 #[derive(Args)]
-pub struct DirArg {
+pub(crate) struct DirArg {
     /// The working copy [default: the one around the current directory]
     pub dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
-pub struct ExposureArgs {
+pub(crate) struct ExposureArgs {
     /// Let in a file or directory, read-only, or writable as PATH:rw; may be repeated
     #[arg(long, value_name = "PATH")]
     expose: Vec<String>,
@@ -48,7 +48,7 @@ pub struct ExposureArgs {
 }
 
 impl ExposureArgs {
-    pub fn into_exposure(self) -> Result<Exposure> {
+    pub(crate) fn into_exposure(self) -> Result<Exposure> {
         Ok(Exposure { paths: self.expose, variables: self.env, current_dir: typed_path::current_dir()? })
     }
 }

@@ -16,7 +16,7 @@ use crate::commands::{
 use crate::{examples, manual, mcp, web};
 
 /// Returns the tree with its examples, which only help needs.
-pub fn described() -> clap::Command {
+pub(crate) fn described() -> clap::Command {
     manual::with_examples(Cli::command(), "", examples::EXAMPLES)
 }
 
@@ -25,7 +25,7 @@ pub fn described() -> clap::Command {
 /// Each agent works in its own mount. Nothing it writes is shared until a commit passes the grants.
 #[derive(Parser)]
 #[command(name = "section", version)]
-pub struct Cli {
+pub(crate) struct Cli {
     #[command(flatten)]
     pub global: Global,
     #[command(subcommand)]
@@ -34,7 +34,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Govern a directory that already has files
     Init(create::Init),
     /// Run a command in a sandbox, with a working copy of its own
@@ -105,7 +105,7 @@ pub enum Command {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum FsCommand {
+pub(crate) enum FsCommand {
     /// Create an FS, empty or from a directory
     Create(create::Create),
     /// List the filesystems you can read
@@ -151,7 +151,7 @@ pub enum FsCommand {
 }
 
 /// Returns the exit status.
-pub fn run(app: &App, command: Command) -> Result<u8> {
+pub(crate) fn run(app: &App, command: Command) -> Result<u8> {
     let done = match command {
         Command::Run(args) => return args.run(app),
         Command::Doctor => return doctor::run(app),

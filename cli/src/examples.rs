@@ -1,6 +1,6 @@
 //! The examples in `--help`. The first three are the front page's.
 
-pub const EXAMPLES: &[&str] = &[
+pub(crate) const EXAMPLES: &[&str] = &[
     "section init",
     "section run -- my-agent",
     "section log -n 10",

@@ -9,14 +9,14 @@ use section::Result;
 use section::base::error::Context;
 
 /// Gives each command the examples that begin with its name, and a group the first of each of its commands.
-pub fn with_examples(command: Command, above: &str, examples: &[&str]) -> Command {
+pub(crate) fn with_examples(command: Command, above: &str, examples: &[&str]) -> Command {
     let name = format!("{above}{} ", command.get_name());
     let own: Vec<&str> = examples.iter().copied().filter(|line| format!("{line} ").starts_with(&name)).collect();
     let shown = own.iter().take(3).map(|line| format!("\n  {line}")).collect::<String>();
     command.after_help(format!("Examples:{shown}")).mut_subcommands(|inner| with_examples(inner, &name, &own))
 }
 
-pub fn completions(mut command: Command, shell: Shell) -> Vec<u8> {
+pub(crate) fn completions(mut command: Command, shell: Shell) -> Vec<u8> {
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);
     script
@@ -38,7 +38,7 @@ fn reference(command: &mut Command, out: &mut dyn Write) -> std::io::Result<()> 
 }
 
 /// Writes `man/`, `completions/` and `NAME.md`.
-pub fn write(command: Command, dir: &Path) -> Result<()> {
+pub(crate) fn write(command: Command, dir: &Path) -> Result<()> {
     let (name, mut command) = (command.get_name().to_owned(), command.disable_help_subcommand(true));
     let mut write = || {
         std::fs::create_dir_all(dir.join("man"))?;

@@ -13,7 +13,7 @@ use section::{Error, Result};
 use serde::Serialize;
 
 #[derive(Clone, Copy)]
-pub struct Output {
+pub(crate) struct Output {
     pub json: bool,
 }
 
@@ -71,7 +71,7 @@ impl Text {
 const READER_GONE: &str = "reader_gone";
 
 /// Writes to standard output. If the reader has left, the error is one that [`Output::fail`] passes over.
-pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(crate) fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).map_err(|cause| match cause.kind() {
         io::ErrorKind::BrokenPipe => Error::io("standard output", cause).with(READER_GONE, true),
@@ -81,7 +81,7 @@ pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
 
 impl Output {
     /// Prints one JSON document on one line, or else the text. With nobody reading, the command goes on all the same.
-    pub fn print(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
+    pub(crate) fn print(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
         match self.stream(value, describe) {
             Err(error) if error.detail(READER_GONE).is_some() => Ok(()),
             outcome => outcome,
@@ -89,7 +89,7 @@ impl Output {
     }
 
     /// This is like `print`, for one record of many, but it fails once nobody is reading.
-    pub fn stream(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
+    pub(crate) fn stream(self, value: &impl Serialize, describe: impl FnOnce(&mut Text)) -> Result<()> {
         write_out(|out| {
             if self.json {
                 serde_json::to_writer(&mut *out, value)?;
@@ -101,7 +101,7 @@ impl Output {
         })
     }
 
-    pub fn fail(self, error: &Error) -> ExitCode {
+    pub(crate) fn fail(self, error: &Error) -> ExitCode {
         if error.detail(READER_GONE).is_some() {
             return ExitCode::SUCCESS;
         }
@@ -115,25 +115,25 @@ impl Output {
     }
 }
 
-pub fn colour() -> bool {
+pub(crate) fn colour() -> bool {
     io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Progress on standard error: a bar on a terminal, and otherwise a line now and then.
-pub struct Meter {
+pub(crate) struct Meter {
     bar: ProgressBar,
     last_line: Mutex<Instant>,
 }
 
 impl Meter {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} files")
             .unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
         Self { bar, last_line: Mutex::new(Instant::now()) }
     }
 
-    pub fn update(&self, done: usize, total: usize) {
+    pub(crate) fn update(&self, done: usize, total: usize) {
         if !self.bar.is_hidden() {
             self.bar.set_length(total as u64);
             self.bar.set_position(done as u64);

@@ -8,14 +8,14 @@ use section::client::mounts::MountRecord;
 use section::{Error, RepoPath, Result};
 
 /// A shell that stands in a mount which has since been replaced has no working directory, but still knows its name.
-pub fn current_dir() -> Result<PathBuf> {
+pub(crate) fn current_dir() -> Result<PathBuf> {
     let named = || std::env::var_os("PWD").map(PathBuf::from).filter(|dir| dir.is_absolute());
     std::env::current_dir().or_else(|cause| named().ok_or(cause)).doing("the current directory")
 }
 
 /// Makes a path absolute and resolves its symlinks, except inside working copies: those may be dead, and there a
 /// symlink is content. The path need not exist.
-pub fn resolve(typed: &Path, mounts: &[MountRecord]) -> Result<PathBuf> {
+pub(crate) fn resolve(typed: &Path, mounts: &[MountRecord]) -> Result<PathBuf> {
     let whole = if typed.is_absolute() { typed.to_owned() } else { current_dir()?.join(typed) };
     let mut path = PathBuf::new();
     for component in whole.components() {
@@ -30,12 +30,12 @@ pub fn resolve(typed: &Path, mounts: &[MountRecord]) -> Result<PathBuf> {
     Ok(path)
 }
 
-pub fn copy_around<'a>(path: &Path, mounts: &'a [MountRecord]) -> Option<&'a MountRecord> {
+pub(crate) fn copy_around<'a>(path: &Path, mounts: &'a [MountRecord]) -> Option<&'a MountRecord> {
     mounts.iter().find(|record| record.attached && path.starts_with(&record.local_root))
 }
 
 /// Returns the path in the FS whose files are at `root`. One typed outside of `root` is taken from the FS's own root.
-pub fn within(typed: &Path, root: Option<&Path>, mounts: &[MountRecord]) -> Result<RepoPath> {
+pub(crate) fn within(typed: &Path, root: Option<&Path>, mounts: &[MountRecord]) -> Result<RepoPath> {
     let resolved = resolve(typed, mounts)?;
     if let Some(inside) = root.and_then(|root| resolved.strip_prefix(root).ok()) {
         return RepoPath::from_bytes(inside.as_os_str().as_bytes());

@@ -12,9 +12,9 @@ use section::workcopy::node::{Attr, Body, Ino, Node};
 use section::workcopy::table::Table;
 use serde::Serialize;
 
-pub const DIR: Ino = Ino(2);
-pub const FILE: Ino = Ino(3);
-pub const FILE_NAME: &str = "root.json";
+pub(crate) const DIR: Ino = Ino(2);
+pub(crate) const FILE: Ino = Ino(3);
+pub(crate) const FILE_NAME: &str = "root.json";
 
 #[derive(Serialize)]
 struct RootMarker<'a> {
@@ -28,12 +28,12 @@ struct RootMarker<'a> {
     control_plane_endpoint: &'a str,
 }
 
-pub fn owns(ino: Ino) -> bool {
+pub(crate) fn owns(ino: Ino) -> bool {
     ino == DIR || ino == FILE
 }
 
 /// `Some` if the name is the marker's to answer for.
-pub fn lookup(dir: Ino, name: &[u8]) -> Option<Option<Ino>> {
+pub(crate) fn lookup(dir: Ino, name: &[u8]) -> Option<Option<Ino>> {
     match dir {
         Ino::ROOT if name == RESERVED.as_bytes() => Some(Some(DIR)),
         DIR => Some((name == FILE_NAME.as_bytes()).then_some(FILE)),
@@ -42,7 +42,7 @@ pub fn lookup(dir: Ino, name: &[u8]) -> Option<Option<Ino>> {
 }
 
 /// Padded to one length whatever the base, so that the size that the kernel has cached stays true.
-pub fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
+pub(crate) fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
     let encode = |base_commit_id| {
         let marker = RootMarker {
             schema_version: SchemaVersion,
@@ -63,7 +63,7 @@ pub fn content(record: &MountRecord, base: Option<CommitId>) -> Vec<u8> {
 }
 
 /// In copy mode it is a real file.
-pub fn write(record: &MountRecord, base: Option<CommitId>) -> section::Result<()> {
+pub(crate) fn write(record: &MountRecord, base: Option<CommitId>) -> section::Result<()> {
     let written = Dir::open(&record.local_root).and_then(|root| root.make_dirs(RESERVED)).and_then(|dir| {
         dir.unlink(FILE_NAME)?;
         dir.create(FILE_NAME, 0o444)?.write_all(&content(record, base))
@@ -71,7 +71,7 @@ pub fn write(record: &MountRecord, base: Option<CommitId>) -> section::Result<()
     written.at(&record.local_root)
 }
 
-pub fn node(ino: Ino, record: &MountRecord, table: &Table) -> Node {
+pub(crate) fn node(ino: Ino, record: &MountRecord, table: &Table) -> Node {
     let (perm, body) = match ino {
         DIR => (0o555, Body::fresh_dir()),
         _ => (

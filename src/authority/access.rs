@@ -29,7 +29,7 @@ use crate::store::reader::Store;
 use crate::store::tree::Node;
 use crate::{Code, Error, RepoPath, Result};
 
-pub struct Access {
+pub(crate) struct Access {
     fs: FsId,
     /// Refusals use these names, the caller's and the FS's.
     names: (String, String),
@@ -79,7 +79,7 @@ fn closed(room: &str, reason: &Closed) -> Error {
     error
 }
 
-pub fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
+pub(crate) fn close_if_unreachable(error: Error, caller: &Caller) -> Error {
     match &caller.room {
         Some((_, room)) if error.code() == Code::ServiceUnavailable => {
             closed(room, &Closed::AuthorityUnreachable).with("cause", error.to_string())
@@ -162,7 +162,7 @@ impl Access {
         is_fresh.then_some(access)
     }
 
-    pub fn reads_everything(&self) -> bool {
+    pub(crate) fn reads_everything(&self) -> bool {
         self.reads_everything
     }
 
@@ -229,7 +229,7 @@ impl Access {
         let error = match rule {
             Rule::OutsideRun => error.next("the work is kept; whoever started the run can commit it"),
             _ if capability == Capability::Commit && self.region(Capability::Write).allows(target) => {
-                error.to_be_proposed()
+                error.suggest_proposing()
             }
             _ => error,
         };
@@ -304,7 +304,7 @@ impl Access {
                 Error::new(Code::ReviewRequired, format!("`{path}` is protected, so a change to it needs review"))
                     .with("path", path)
                     .with("protected_by", self.may_name(glob).then_some(glob))
-                    .to_be_proposed()
+                    .suggest_proposing()
             }
         };
         let paths = changes.iter().map(|change| change.path());

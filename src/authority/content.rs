@@ -83,7 +83,7 @@ impl ReadFiles {
 }
 
 impl Delivery {
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.ranges.is_empty()
     }
 

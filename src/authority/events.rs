@@ -87,26 +87,26 @@ impl PagedHandler for ListEvents {
 }
 
 /// An FS's latest events, with nothing taken out.
-pub struct News {
+pub(crate) struct News {
     pub policy_version: u64,
     pub last_seq: u64,
     pub events: Vec<Event>,
 }
 
 impl Context<'_> {
-    pub fn seq_at(&self, fs: FsId, cursor: &Cursor) -> Result<u64> {
+    pub(crate) fn seq_at(&self, fs: FsId, cursor: &Cursor) -> Result<u64> {
         self.reading(fs, |tx, fs, _| cursor.seq(tx, fs))
     }
 }
 
 impl Authority {
     /// Wake-ups carry no content: the events themselves are checked each time that they are read.
-    pub fn subscribe(&self, fs: FsId) -> Result<Wakeups> {
+    pub(crate) fn subscribe(&self, fs: FsId) -> Result<Wakeups> {
         self.control.0.subscribe(fs)
     }
 
     /// Gives the events after `seq`, or the last `count` of them.
-    pub fn news(&self, fs: FsId, seq: u64, count: u64) -> Result<News> {
+    pub(crate) fn news(&self, fs: FsId, seq: u64, count: u64) -> Result<News> {
         self.control.read(|tx| {
             let last_seq = tx.fs(fs)?.last_seq;
             let events = tx.events_after(fs, seq.max(last_seq.saturating_sub(count)), count)?;
@@ -116,7 +116,7 @@ impl Authority {
 
     /// Gives a reader's rights, if they have been worked out for that version of the policy and still hold. This never
     /// waits.
-    pub fn known_access(&self, fs: FsId, caller: &Caller, policy_version: u64) -> Option<Arc<Access>> {
+    pub(crate) fn known_access(&self, fs: FsId, caller: &Caller, policy_version: u64) -> Option<Arc<Access>> {
         Access::cached(&*self.open.get(&fs)?, caller, policy_version).filter(|access| access.reads_something)
     }
 }

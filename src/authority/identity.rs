@@ -21,7 +21,7 @@ pub enum Bearer {
     Login,
 }
 
-pub fn not_logged_in() -> Error {
+pub(crate) fn not_logged_in() -> Error {
     Error::new(Code::UnknownAgent, "this login is unknown to the authority, or has been revoked")
         .with("next_actions", ["login"])
 }
@@ -66,7 +66,10 @@ impl Authority {
     }
 
     /// A service takes only those who were invited. In-process, whoever can open the control store may register.
-    pub fn register(&self, Registration { name, invite, public_key, token_hash }: Registration) -> Result<Registered> {
+    pub(crate) fn register(
+        &self,
+        Registration { name, invite, public_key, token_hash }: Registration,
+    ) -> Result<Registered> {
         check_name("agent", &name)?;
         let needs_invite = self.is_service || invite.is_some();
         let invite = Hash::of(invite.unwrap_or_default().trim());
@@ -102,7 +105,7 @@ impl Authority {
         self.control.read(|tx| caller(tx, &logged_in(tx, installation, token)?, acting_as))
     }
 
-    pub fn issue_credential(&self, installation_id: InstallationId, login_token: &str) -> Result<Credential> {
+    pub(crate) fn issue_credential(&self, installation_id: InstallationId, login_token: &str) -> Result<Credential> {
         let (token, life_ms, issued_at_ms) = (new_token(), self.config.credential_life, time::now());
         self.control.run(Mode::Hint, |tx| {
             let holder = logged_in(tx, installation_id, login_token)?;

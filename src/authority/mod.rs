@@ -3,28 +3,28 @@
 //! It has a [`Handler`] for each request in [`crate::api`]. The same handler runs in a client's process and in a
 //! service.
 
-pub mod access;
-pub mod collect;
-pub mod commit;
-pub mod content;
+pub(crate) mod access;
+pub(crate) mod collect;
+pub(crate) mod commit;
+pub(crate) mod content;
 pub mod create;
-pub mod drift;
-pub mod events;
-pub mod filesystems;
+pub(crate) mod drift;
+pub(crate) mod events;
+pub(crate) mod filesystems;
 pub mod governance;
-pub mod history;
-pub mod identity;
+pub(crate) mod history;
+pub(crate) mod identity;
 pub mod methods;
 mod mirror;
-pub mod pages;
+pub(crate) mod pages;
 mod policy_loader;
-pub mod proposals;
-pub mod replay;
+pub(crate) mod proposals;
+pub(crate) mod replay;
 pub mod runs;
-pub mod shares;
+pub(crate) mod shares;
 #[cfg(test)]
 mod tests;
-pub mod trees;
+pub(crate) mod trees;
 pub mod verify;
 
 use std::path::Path;
@@ -85,7 +85,7 @@ impl Caller {
         self.run_starter.unwrap_or(self.agent)
     }
 
-    pub fn party(&self) -> Party {
+    pub(crate) fn party(&self) -> Party {
         Party { agent_id: self.principal(), actor_agent_id: self.agent, installation_id: self.installation }
     }
 }
@@ -111,7 +111,7 @@ impl Authority {
         &self.config
     }
 
-    pub fn check_health(&self) -> Result<()> {
+    pub(crate) fn check_health(&self) -> Result<()> {
         self.control.read(|tx| tx.find_agent("").map(drop))
     }
 

@@ -25,11 +25,11 @@ pub struct Page<T> {
 }
 
 impl<T: Serialize> Page<T> {
-    pub fn of_bytes(bytes_left: usize) -> Self {
+    pub(crate) fn of_bytes(bytes_left: usize) -> Self {
         Self { items: Vec::new(), bytes_left: Some(bytes_left), is_cut: false }
     }
 
-    pub fn unbounded() -> Self {
+    pub(crate) fn unbounded() -> Self {
         Self { items: Vec::new(), bytes_left: None, is_cut: false }
     }
 
@@ -62,7 +62,7 @@ impl<T: Serialize> Page<T> {
         self.items.len() as u64
     }
 
-    pub fn filled_by(mut self, list: &impl PagedHandler<Item = T>, cx: &Context<'_>) -> Result<Reply<Vec<T>>> {
+    pub(crate) fn filled_by(mut self, list: &impl PagedHandler<Item = T>, cx: &Context<'_>) -> Result<Reply<Vec<T>>> {
         list.fill(cx, &mut self)?;
         Ok(Reply { value: self.items, is_partial: self.is_cut })
     }

@@ -53,7 +53,7 @@ pub(super) fn review_rules(tx: &Tx<'_>, fs: &OpenFs) -> Result<Option<ReviewRule
 }
 
 impl<'a> PolicyLoader<'a> {
-    pub fn open(tx: &'a Tx<'a>, fs: &OpenFs) -> Result<Self> {
+    pub(super) fn open(tx: &'a Tx<'a>, fs: &OpenFs) -> Result<Self> {
         let facts = Facts {
             owner: fs.definition.record.owner_agent_id,
             records: Vec::new(),
@@ -65,7 +65,7 @@ impl<'a> PolicyLoader<'a> {
     }
 
     /// Adds the records of `subject`, of its team, and of every manager that they rest on.
-    pub fn include(&mut self, subject: Subject) -> Result<()> {
+    pub(super) fn include(&mut self, subject: Subject) -> Result<()> {
         if subject == Subject::Seat(self.facts.owner) || !self.subjects.insert(subject) {
             return Ok(());
         }
@@ -106,12 +106,12 @@ impl<'a> PolicyLoader<'a> {
         Ok(())
     }
 
-    pub fn rights(&mut self, agent: AgentId, now: Millis) -> Result<Rights> {
+    pub(super) fn rights(&mut self, agent: AgentId, now: Millis) -> Result<Rights> {
         self.include(Subject::Seat(agent))?;
         Ok(self.facts.rights(agent, now))
     }
 
-    pub fn floor(&mut self, room: &str, now: Millis) -> Result<Result<Floor, Closed>> {
+    pub(super) fn floor(&mut self, room: &str, now: Millis) -> Result<Result<Floor, Closed>> {
         let Some(roster) = self.tx.roster(self.fs, room)? else { return Ok(Err(Closed::UnknownRoom)) };
         let members = roster.into_iter().map(|word| {
             Ok(match self.tx.find_agent(&word)? {

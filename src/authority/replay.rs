@@ -18,7 +18,7 @@ use crate::{Code, Error, RepoPath, Result};
 const PATHS_AT_ONCE: usize = 4096;
 
 /// A way to the authority, for one caller.
-pub trait Ask {
+pub(crate) trait Ask {
     fn call<C: Method + Handler>(&self, call: C) -> Result<C::Reply>;
     /// The whole of a file that is known to be small enough to hold.
     fn read(&self, fs: FsId, at: &Origin, size: u64) -> Result<Vec<u8>>;
@@ -34,7 +34,7 @@ impl Ask for Context<'_> {
     }
 }
 
-pub struct Replay<'a, A> {
+pub(crate) struct Replay<'a, A> {
     pub authority: &'a A,
     /// Takes the files that are merged as text. All other content is named by where it is.
     pub staging: &'a Staging,
@@ -45,7 +45,7 @@ pub struct Replay<'a, A> {
 
 impl<A: Ask> Replay<'_, A> {
     /// The changes to `onto`, in tree order, or a conflict.
-    pub fn run(&self) -> Result<Vec<StagedChange>> {
+    pub(crate) fn run(&self) -> Result<Vec<StagedChange>> {
         let wanted = self.authority.call(Diff::new(self.staging.fs, self.from, self.to, RepoPath::root()))?;
         let current = self.lookup(wanted.iter().map(|it| it.path.clone()).collect())?;
         let (mut changes, mut conflicts, mut removed) = (Vec::new(), Vec::new(), HashSet::new());

@@ -29,7 +29,7 @@ pub fn is_executable(stat: &FileStat) -> bool {
 }
 
 /// Sets or clears the right to run a file. When it is set, whoever may read the file gets it.
-pub fn with_executable(mode: u32, executable: bool) -> u32 {
+pub(crate) fn with_executable(mode: u32, executable: bool) -> u32 {
     if executable == (mode & 0o100 != 0) {
         mode
     } else if executable {
@@ -40,7 +40,7 @@ pub fn with_executable(mode: u32, executable: bool) -> u32 {
 }
 
 /// Identifies a file as it is now. Gives `None` while a later write could still get the same timestamp.
-pub fn settled_state(stat: &FileStat) -> Option<u128> {
+pub(crate) fn settled_state(stat: &FileStat) -> Option<u128> {
     let tick = if stat.st_ctime_nsec == 0 { 2000 } else { 20 };
     let settled = stat.st_ctime * 1000 + stat.st_ctime_nsec / 1_000_000 + tick < time::now();
     let fields =
@@ -66,7 +66,7 @@ impl Dir {
     }
 
     /// Gives `None` if anything on the way is missing, a file or a symlink.
-    pub fn dir_if_real(&self, path: &str) -> io::Result<Option<Self>> {
+    pub(crate) fn dir_if_real(&self, path: &str) -> io::Result<Option<Self>> {
         match self.dir(path) {
             Err(error) if matches!(errno(&error), Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
             other => other.map(Some),
@@ -102,7 +102,7 @@ impl Dir {
         Ok(unistd::symlinkat(target, &self.0, name)?)
     }
 
-    pub fn link_from(&self, file: &Path, name: &str) -> io::Result<()> {
+    pub(crate) fn link_from(&self, file: &Path, name: &str) -> io::Result<()> {
         Ok(unistd::linkat(fcntl::AT_FDCWD, file, &self.0, name, AtFlags::empty())?)
     }
 
@@ -112,7 +112,7 @@ impl Dir {
 
     /// The kernel grants a read lease only while nobody has the file open or mapped for writing. It grants none on
     /// another user's file either, and then the answer is yes, which loses nothing.
-    pub fn may_be_open_for_writing(&self, name: &str) -> bool {
+    pub(crate) fn may_be_open_for_writing(&self, name: &str) -> bool {
         const F_SETSIG: libc::c_int = 10;
         let Ok(file) = self.file(name) else { return true };
         // SAFETY: both calls take an open descriptor and a number, and touch no memory. The lease ends when `file` is
@@ -123,7 +123,7 @@ impl Dir {
         }
     }
 
-    pub fn check_readable(&self, name: &str) -> io::Result<()> {
+    pub(crate) fn check_readable(&self, name: &str) -> io::Result<()> {
         Ok(unistd::faccessat(&self.0, name, unistd::AccessFlags::R_OK, AtFlags::empty())?)
     }
 
@@ -158,7 +158,7 @@ impl Dir {
         Ok(unistd::fsync(&self.0)?)
     }
 
-    pub fn sync_filesystem(&self) -> io::Result<()> {
+    pub(crate) fn sync_filesystem(&self) -> io::Result<()> {
         Ok(unistd::syncfs(self.0.as_fd())?)
     }
 }

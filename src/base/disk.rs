@@ -40,19 +40,19 @@ pub fn open_private(path: &Path) -> Result<File> {
     OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).at(path)
 }
 
-pub fn sync_path(path: &Path) -> Result<()> {
+pub(crate) fn sync_path(path: &Path) -> Result<()> {
     File::open(path).and_then(|file| file.sync_all()).at(path)
 }
 
 /// Starts writing a file out. It promises nothing, so a failure is left for the sync that follows.
-pub fn start_sync(file: &File) {
+pub(crate) fn start_sync(file: &File) {
     // SAFETY: the call takes a descriptor, which is open, and touches no memory.
     unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WRITE) };
 }
 
 /// Works like `read_exact_at`, and what has to come from the disk brings its surroundings along. A walk reads a pack's
 /// files close together but out of order, which the kernel's own read-ahead does not follow.
-pub fn read_with_neighbours(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+pub(crate) fn read_with_neighbours(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<()> {
     const AROUND: u64 = 512 << 10;
     // Not every filesystem can be asked this, and a real failure comes again below.
     let cached = preadv2(file, &mut [IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
@@ -87,7 +87,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     serde_json::from_slice(&bytes).map_err(|cause| corrupt(path, cause))
 }
 
-pub fn corrupt(path: &Path, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn corrupt(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::new(Code::CorruptLocalState, format!("{} cannot be read: {cause}", path.display()))
 }
 

@@ -138,7 +138,7 @@ impl Error {
         Self::new(Code::InvalidArguments, message)
     }
 
-    pub fn malformed(message: impl Into<String>) -> Self {
+    pub(crate) fn malformed(message: impl Into<String>) -> Self {
         Self::new(Code::MalformedSharedMetadata, message)
     }
 
@@ -161,12 +161,12 @@ impl Error {
     }
 
     /// Blames a word that the user typed, which makes this invalid input and not a refusal.
-    pub fn argument(self, word: &str) -> Self {
+    pub(crate) fn argument(self, word: &str) -> Self {
         self.with(ARGUMENT, word)
     }
 
     /// Marks the refusal of a change that may be proposed, though not committed.
-    pub fn to_be_proposed(self) -> Self {
+    pub(crate) fn suggest_proposing(self) -> Self {
         self.with(MAY_PROPOSE, true).next(Code::ReviewRequired.usual_next_step())
     }
 
@@ -186,7 +186,7 @@ impl Error {
         self.0.details.get(key)
     }
 
-    pub fn os_error(&self) -> Option<i32> {
+    pub(crate) fn os_error(&self) -> Option<i32> {
         self.detail(OS_ERROR)?.as_i64()?.try_into().ok()
     }
 

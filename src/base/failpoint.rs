@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, raise};
 
 /// Fires once, if a file of this name lies in the directory that `SECTION_FAILPOINTS` names. One that says `pause`
 /// stops the process instead of killing it.
-pub fn failpoint(name: &str) {
+pub(crate) fn failpoint(name: &str) {
     let Some(dir) = cfg!(debug_assertions).then(|| std::env::var_os("SECTION_FAILPOINTS")).flatten() else { return };
     let (armed, fired) = (Path::new(&dir).join(name), Path::new(&dir).join("fired"));
     if let Ok(order) = std::fs::read(&armed)

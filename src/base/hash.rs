@@ -12,7 +12,7 @@ impl Hash {
     }
 
     /// Gives the digest and the length of everything in `input`.
-    pub fn of_reader(mut input: impl Read) -> io::Result<(Self, u64)> {
+    pub(crate) fn of_reader(mut input: impl Read) -> io::Result<(Self, u64)> {
         let mut hasher = Hashing::new(io::sink());
         let mut buffered = BufWriter::with_capacity(1 << 18, &mut hasher);
         let size = io::copy(&mut input, &mut buffered)?;

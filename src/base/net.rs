@@ -24,7 +24,7 @@ pub fn wait<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// Describes an error with the causes behind it, which network libraries keep out of their own message.
-pub fn with_causes(error: &dyn std::error::Error) -> String {
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {
         if !text.contains(&cause.to_string()) {

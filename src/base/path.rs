@@ -14,9 +14,9 @@ use super::text::printable;
 /// The top-level directory that Section keeps for itself.
 pub const RESERVED: &str = ".section";
 /// Begins the name of a file on its way into a backing directory.
-pub const TEMPORARY: &str = ".section-tmp-";
+pub(crate) const TEMPORARY: &str = ".section-tmp-";
 /// Begins the name of a displaced file that had to stay in the backing directory.
-pub const KEPT: &str = ".section-kept-";
+pub(crate) const KEPT: &str = ".section-kept-";
 
 /// A UTF-8, slash-separated path below the root, with no empty, `.` or `..` segment. The root is "".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ impl RepoPath {
 
     /// This is for asking where a local path lies: one that is not UTF-8 is still inside or outside a scope or a
     /// directory.
-    pub fn lossy(bytes: &[u8]) -> Self {
+    pub(crate) fn lossy(bytes: &[u8]) -> Self {
         String::from_utf8_lossy(bytes).parse().unwrap_or_default()
     }
 
@@ -70,13 +70,13 @@ impl RepoPath {
     }
 
     /// Says whether this is `ancestor` or lies beneath it.
-    pub fn is_within(&self, ancestor: &Self) -> bool {
+    pub(crate) fn is_within(&self, ancestor: &Self) -> bool {
         ancestor.is_root()
             || self.0.strip_prefix(&ancestor.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// Says whether this is within one of `tops`, at a cost that follows its depth and not their number.
-    pub fn is_within_any(&self, tops: &HashSet<&Self>) -> bool {
+    pub(crate) fn is_within_any(&self, tops: &HashSet<&Self>) -> bool {
         tops.contains(self) || self.ancestors().chain([Self::root()]).any(|above| tops.contains(&above))
     }
 
@@ -102,7 +102,7 @@ impl RepoPath {
         self.check_size()
     }
 
-    pub fn check_size(&self) -> Result<()> {
+    pub(crate) fn check_size(&self) -> Result<()> {
         if self.0.len() > limits::PATH_BYTES || self.segments().any(|name| name.len() > limits::NAME_BYTES) {
             return Err(self.refused(Code::UnsupportedPath, "is longer than a backing source can hold"));
         }
@@ -128,7 +128,7 @@ pub fn join_bytes(dir: &[u8], name: &[u8]) -> Vec<u8> {
 }
 
 /// `dir` is not the root.
-pub fn bytes_are_beneath(path: &[u8], dir: &[u8]) -> bool {
+pub(crate) fn bytes_are_beneath(path: &[u8], dir: &[u8]) -> bool {
     path.strip_prefix(dir).is_some_and(|rest| rest.starts_with(b"/"))
 }
 

@@ -35,7 +35,7 @@ fn is_linked(dir: &File) -> std::io::Result<bool> {
 }
 
 /// Makes the directory if need be. No sweep takes it while the file is open.
-pub fn hold(dir: &Path) -> Result<File> {
+pub(crate) fn hold(dir: &Path) -> Result<File> {
     loop {
         disk::create_private_dir(dir)?;
         // A sweep may take it between its making and the lock.
@@ -55,7 +55,7 @@ fn size_of(path: &Path) -> u64 {
 }
 
 /// Removes the directories in `parent` that nobody holds.
-pub fn sweep(parent: &Path, is_spared: impl Fn(&Path) -> bool) -> Result<Freed> {
+pub(crate) fn sweep(parent: &Path, is_spared: impl Fn(&Path) -> bool) -> Result<Freed> {
     let mut freed = Freed::default();
     for entry in if_exists(fs::read_dir(parent)).at(parent)?.into_iter().flatten() {
         let dir = entry.at(parent)?.path();

@@ -37,7 +37,7 @@ pub fn parse_span(text: &str) -> Result<Duration> {
 }
 
 /// Reads a date or a time, past or future.
-pub fn parse_date(text: &str) -> Option<Millis> {
+pub(crate) fn parse_date(text: &str) -> Option<Millis> {
     read_date(text.trim(), &TimeZone::system()).map(Timestamp::as_millisecond)
 }
 
@@ -55,7 +55,8 @@ fn parse_when_at(text: &str, now: &ZonedDateTime) -> Result<Millis> {
         now.checked_add(span).ok().map(|at| at.timestamp())
     } else {
         let today = || {
-            typed.parse::<civil::Time>().ok().filter(|_| typed.contains(':')).map(|time| now.date().to_datetime(time))
+            let time = typed.parse::<civil::Time>().ok()?;
+            typed.contains(':').then(|| now.date().to_datetime(time))
         };
         read_date(typed, now.time_zone())
             .or_else(|| Some(today()?.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp()))

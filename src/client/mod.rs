@@ -186,7 +186,7 @@ impl Client {
     }
 
     /// Hands `each` the bytes of each range, which must lie within its file.
-    pub fn read_ranges(
+    pub(crate) fn read_ranges(
         &self,
         fs: FsId,
         ranges: Vec<FileRange>,
@@ -211,7 +211,7 @@ impl Client {
         }
     }
 
-    pub fn read_range(&self, fs: FsId, at: Origin, offset: u64, len: u64) -> Result<Vec<u8>> {
+    pub(crate) fn read_range(&self, fs: FsId, at: Origin, offset: u64, len: u64) -> Result<Vec<u8>> {
         let mut found = Vec::new();
         self.read_ranges(fs, vec![FileRange { at, offset, len }], |_, bytes| {
             found = bytes;
@@ -236,7 +236,7 @@ impl Client {
     }
 
     /// Gives a range of a URL that the authority has signed.
-    pub fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+    pub(crate) fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
         match &self.route {
             Route::Remote(remote) => remote.download(url, offset, len),
             Route::Embedded(_) => Err(Error::invalid("the embedded authority reads the bucket itself")),

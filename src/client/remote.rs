@@ -29,7 +29,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(90);
 const UPLOAD_PART: usize = 256 << 10;
 
-pub struct Http {
+pub(super) struct Http {
     client: reqwest::Client,
     url: Url,
     /// This is set while the last thing heard from the service was a timeout.
@@ -37,11 +37,11 @@ pub struct Http {
 }
 
 /// A body that can be made again, for a second try.
-pub type Upload<'a> = &'a dyn Fn() -> WriteBody;
-pub type WriteBody = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
+pub(super) type Upload<'a> = &'a dyn Fn() -> WriteBody;
+pub(super) type WriteBody = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + Send>;
 
 impl Http {
-    pub fn new(Endpoint { url, ca_file }: &Endpoint) -> Result<Self> {
+    pub(super) fn new(Endpoint { url, ca_file }: &Endpoint) -> Result<Self> {
         net::runtime();
         let mut builder = reqwest::Client::builder()
             .connect_timeout(SILENCE / 2)
@@ -103,7 +103,7 @@ impl Http {
     }
 
     /// Calls one of the methods that come before a credential.
-    pub fn call_anonymously<T: DeserializeOwned>(
+    pub(crate) fn call_anonymously<T: DeserializeOwned>(
         &self,
         method: &str,
         params: impl Serialize,
@@ -121,23 +121,23 @@ fn identify(request: RequestBuilder, login: &Login, token: &str) -> RequestBuild
     request.bearer_auth(token).header(wire::INSTALLATION, login.installation_id.to_string())
 }
 
-pub fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
+pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).doing("encoding a request")
 }
 
 /// A response's body.
-pub struct Incoming<'a> {
+pub(super) struct Incoming<'a> {
     http: &'a Http,
     response: Response,
     part: Bytes,
 }
 
 impl Incoming<'_> {
-    pub fn answer<T: DeserializeOwned>(self) -> Result<T> {
+    pub(super) fn answer<T: DeserializeOwned>(self) -> Result<T> {
         Ok(self.reply()?.value)
     }
 
-    pub fn reply<T: DeserializeOwned>(mut self) -> Result<Reply<T>> {
+    pub(super) fn reply<T: DeserializeOwned>(mut self) -> Result<Reply<T>> {
         let mut bytes = Vec::new();
         self.read_to_end(&mut bytes).doing("reading an answer")?;
         serde_json::from_slice::<Answer<T>>(&bytes)
@@ -145,7 +145,7 @@ impl Incoming<'_> {
             .into_reply()
     }
 
-    pub fn exactly(&mut self, len: u64) -> Result<Vec<u8>> {
+    pub(crate) fn exactly(&mut self, len: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(len as usize);
         while (bytes.len() as u64) < len {
             let (http, wanted) = (self.http, len as usize - bytes.len());
@@ -189,7 +189,7 @@ struct HeldCredential {
 }
 
 /// One login's connection.
-pub struct Remote {
+pub(super) struct Remote {
     http: Http,
     login: Login,
     /// The commands of one installation share this file, so that each need not ask for its own credential.
@@ -198,13 +198,13 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(endpoint: &Endpoint, login: Login, credential_file: PathBuf) -> Result<Self> {
+    pub(super) fn new(endpoint: &Endpoint, login: Login, credential_file: PathBuf) -> Result<Self> {
         let credential = Mutex::new(disk::read_json(&credential_file).ok().flatten());
         Ok(Self { http: Http::new(endpoint)?, login, credential_file, credential })
     }
 
     /// Fails at once while the service is known to hang, so that a mount is not held up again and again.
-    pub fn check_not_stalled(&self) -> Result<()> {
+    pub(crate) fn check_not_stalled(&self) -> Result<()> {
         if self.http.stalled.load(Ordering::Relaxed) { Err(self.http.unavailable("it fell silent")) } else { Ok(()) }
     }
 
@@ -255,12 +255,12 @@ impl Remote {
         }
     }
 
-    pub fn request(&self, route: &str, caller: &Caller, request: &impl Serialize) -> Result<Incoming<'_>> {
+    pub(super) fn request(&self, route: &str, caller: &Caller, request: &impl Serialize) -> Result<Incoming<'_>> {
         let body = Bytes::from(encode(request)?);
         self.send(route, caller, |_| body.clone().into())
     }
 
-    pub fn upload(&self, route: &str, caller: &Caller, upload: Upload<'_>) -> Result<Incoming<'_>> {
+    pub(crate) fn upload(&self, route: &str, caller: &Caller, upload: Upload<'_>) -> Result<Incoming<'_>> {
         self.send(route, caller, |moved| {
             let ((send, receive), write, moved) = (tokio::sync::mpsc::channel(2), upload(), moved.clone());
             std::thread::spawn(move || {
@@ -274,7 +274,7 @@ impl Remote {
     }
 
     /// Reads a range of a presigned URL. The service's credential is not sent there.
-    pub fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+    pub(crate) fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
         let direct =
             Http { client: self.http.client.clone(), url: self.http.url.clone(), stalled: AtomicBool::new(false) };
         let request = direct

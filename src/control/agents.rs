@@ -58,7 +58,7 @@ pub struct CredentialBinding {
     pub expires_at_ms: Millis,
 }
 
-pub fn unknown_agent(word: &str) -> Error {
+pub(crate) fn unknown_agent(word: &str) -> Error {
     Error::new(Code::UnknownAgent, format!("no agent is called `{word}`"))
         .argument(word)
         .next("it must log in or be invited first; `section agent list` shows who has")
@@ -66,7 +66,7 @@ pub fn unknown_agent(word: &str) -> Error {
 
 impl Tx<'_> {
     /// Finds an agent by id, or by name in any letter case.
-    pub fn find_agent(&self, word: &str) -> Result<Option<Agent>> {
+    pub(crate) fn find_agent(&self, word: &str) -> Result<Option<Agent>> {
         self.one(
             "SELECT body FROM agents WHERE agent_id = ?1 OR name_key = ?1",
             values![word.to_lowercase()],
@@ -87,7 +87,7 @@ impl Tx<'_> {
         self.all("SELECT body FROM agents WHERE name_key NOT LIKE 'run:%' ORDER BY name_key", &[], Row::body)
     }
 
-    pub fn insert_agent(&self, agent: &Agent) -> Result<()> {
+    pub(crate) fn insert_agent(&self, agent: &Agent) -> Result<()> {
         self.change(
             "INSERT INTO agents VALUES (?1, ?2, ?3)",
             values![agent.agent_id, agent.name.to_lowercase(), Json(agent)],
@@ -98,14 +98,19 @@ impl Tx<'_> {
         self.one("SELECT body FROM installations WHERE installation_id = ?1", values![id], Row::body)
     }
 
-    pub fn put_installation(&self, installation: &Installation) -> Result<()> {
+    pub(crate) fn put_installation(&self, installation: &Installation) -> Result<()> {
         self.change(
             "INSERT INTO installations VALUES (?1, ?2) ON CONFLICT (installation_id) DO UPDATE SET body = ?2",
             values![installation.installation_id, Json(installation)],
         )
     }
 
-    pub fn binding_valid_at(&self, holder: InstallationId, fs: FsId, at: Millis) -> Result<Option<CredentialBinding>> {
+    pub(crate) fn binding_valid_at(
+        &self,
+        holder: InstallationId,
+        fs: FsId,
+        at: Millis,
+    ) -> Result<Option<CredentialBinding>> {
         self.one(
             "SELECT body FROM credential_bindings WHERE installation_id = ?1 AND fs_id = ?2 AND expires_at_ms > ?3 LIMIT 1",
             values![holder, fs, at],
@@ -113,7 +118,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn insert_binding(&self, it: &CredentialBinding, token: Option<Hash>) -> Result<()> {
+    pub(crate) fn insert_binding(&self, it: &CredentialBinding, token: Option<Hash>) -> Result<()> {
         self.change(
             "DELETE FROM credential_bindings WHERE installation_id = ?1 AND expires_at_ms < ?2",
             values![it.installation_id, it.issued_at_ms - BINDING_MEMORY],
@@ -124,7 +129,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn binding_of_token(&self, token: Hash) -> Result<Option<CredentialBinding>> {
+    pub(crate) fn binding_of_token(&self, token: Hash) -> Result<Option<CredentialBinding>> {
         self.one("SELECT body FROM credential_bindings WHERE token_hash = ?1", values![token], Row::body)
     }
 
@@ -132,16 +137,16 @@ impl Tx<'_> {
         self.all("SELECT body FROM installations", &[], Row::body)
     }
 
-    pub fn insert_invite(&self, token: Hash, agent: AgentId, expires_at_ms: Millis) -> Result<()> {
+    pub(crate) fn insert_invite(&self, token: Hash, agent: AgentId, expires_at_ms: Millis) -> Result<()> {
         self.change("INSERT INTO invites VALUES (?1, ?2, ?3)", values![token, agent, expires_at_ms])
     }
 
-    pub fn has_invite(&self, token: Hash) -> Result<bool> {
+    pub(crate) fn has_invite(&self, token: Hash) -> Result<bool> {
         Ok(self.one("SELECT agent_id FROM invites WHERE token_hash = ?1", values![token], |_| Ok(()))?.is_some())
     }
 
     /// Uses an invite up, and says whether it was good for that agent.
-    pub fn redeem_invite(&self, token: Hash, agent: AgentId, now: Millis) -> Result<bool> {
+    pub(crate) fn redeem_invite(&self, token: Hash, agent: AgentId, now: Millis) -> Result<bool> {
         let redeem = "DELETE FROM invites WHERE token_hash = ?1 AND agent_id = ?2 AND expires_at_ms > ?3";
         Ok(self.0.execute(redeem, values![token, agent, now])? == 1)
     }

@@ -39,7 +39,7 @@ pub type AuditCursor = (Millis, String);
 
 impl Tx<'_> {
     /// Appending the same entry again changes nothing, so an interrupted drain can be repeated.
-    pub fn append_audit(&self, entry: &AuditEntry) -> Result<()> {
+    pub(crate) fn append_audit(&self, entry: &AuditEntry) -> Result<()> {
         let key = hex::encode(
             Hash::of(format!("{} {} {} {:?}", entry.action, entry.agent_id, entry.path, entry.commit_id)).truncated(),
         );
@@ -49,7 +49,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn audit_after(&self, fs: FsId, after: &AuditCursor, limit: u64) -> Result<Vec<(AuditEntry, String)>> {
+    pub(crate) fn audit_after(&self, fs: FsId, after: &AuditCursor, limit: u64) -> Result<Vec<(AuditEntry, String)>> {
         self.all(
             "SELECT body, entry_hash FROM audit WHERE fs_id = ?1 AND (at_ms, entry_hash) > (?2, ?3)
              ORDER BY at_ms, entry_hash LIMIT ?4",

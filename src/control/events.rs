@@ -8,7 +8,7 @@ use crate::base::time;
 use crate::records::{Event, EventKind, SchemaVersion};
 
 impl Tx<'_> {
-    pub fn append_event(
+    pub(crate) fn append_event(
         &self,
         fs: FsId,
         kind: EventKind,
@@ -42,7 +42,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn events_after(&self, fs: FsId, seq: u64, limit: u64) -> Result<Vec<Event>> {
+    pub(crate) fn events_after(&self, fs: FsId, seq: u64, limit: u64) -> Result<Vec<Event>> {
         self.all(
             "SELECT body FROM events WHERE fs_id = ?1 AND seq > ?2 ORDER BY seq LIMIT ?3",
             values![fs, seq, limit],
@@ -50,13 +50,13 @@ impl Tx<'_> {
         )
     }
 
-    pub fn seq_of(&self, fs: FsId, event: &EventId) -> Result<Option<u64>> {
+    pub(crate) fn seq_of(&self, fs: FsId, event: &EventId) -> Result<Option<u64>> {
         self.one("SELECT seq FROM events WHERE event_id = ?1 AND fs_id = ?2", values![event.to_string(), fs], |row| {
             Ok(row.number(0))
         })
     }
 
-    pub fn set_mirrored(&self, fs: FsId, seq: u64) -> Result<()> {
+    pub(crate) fn set_mirrored(&self, fs: FsId, seq: u64) -> Result<()> {
         self.change("UPDATE filesystems SET mirrored_seq = ?1 WHERE fs_id = ?2 AND mirrored_seq < ?1", values![seq, fs])
     }
 }

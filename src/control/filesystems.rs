@@ -58,7 +58,7 @@ fn read(row: &Row) -> Result<FsRow> {
     })
 }
 
-pub fn unknown_fs(word: impl std::fmt::Display) -> Error {
+pub(crate) fn unknown_fs(word: impl std::fmt::Display) -> Error {
     Error::new(Code::UnknownFs, format!("no FS is called `{word}`"))
 }
 
@@ -71,14 +71,14 @@ impl Tx<'_> {
         self.all(&format!("{SELECT} ORDER BY source_name"), &[], read)
     }
 
-    pub fn insert_fs(&self, definition: &FsDefinition, signing_key: &PrivateKey) -> Result<()> {
+    pub(crate) fn insert_fs(&self, definition: &FsDefinition, signing_key: &PrivateKey) -> Result<()> {
         self.change(
             "INSERT INTO filesystems (fs_id, source_name, notary, body) VALUES (?1, ?2, ?3, ?4)",
             values![definition.record.fs_id, definition.source_name(), Json(signing_key), Json(definition)],
         )
     }
 
-    pub fn signing_key(&self, fs: FsId) -> Result<PrivateKey> {
+    pub(crate) fn signing_key(&self, fs: FsId) -> Result<PrivateKey> {
         self.one("SELECT notary FROM filesystems WHERE fs_id = ?1", values![fs], Row::body)?
             .ok_or_else(|| unknown_fs(fs))
     }
@@ -87,7 +87,7 @@ impl Tx<'_> {
         self.one("SELECT charter FROM filesystems WHERE fs_id = ?1 AND ready = 1", values![fs], Row::body)
     }
 
-    pub fn mark_ready(&self, it: &CharterRecord) -> Result<()> {
+    pub(crate) fn mark_ready(&self, it: &CharterRecord) -> Result<()> {
         self.change(
             "UPDATE filesystems SET ready = 1, charter = ?2 WHERE fs_id = ?1",
             values![it.charter.fs.fs_id, Json(it)],
@@ -95,7 +95,7 @@ impl Tx<'_> {
     }
 
     /// Removes all that a creation writes. An FS that is ready is never touched.
-    pub fn delete_unfinished_fs(&self, fs: FsId) -> Result<()> {
+    pub(crate) fn delete_unfinished_fs(&self, fs: FsId) -> Result<()> {
         if self.0.execute("DELETE FROM filesystems WHERE fs_id = ?1 AND ready = 0", values![fs])? == 0 {
             return Ok(());
         }
@@ -106,7 +106,7 @@ impl Tx<'_> {
     }
 
     /// A profile gets its id when it is first used.
-    pub fn profile_id(&self, name: &str) -> Result<ProfileId> {
+    pub(crate) fn profile_id(&self, name: &str) -> Result<ProfileId> {
         let known =
             self.one("SELECT source_profile_id FROM source_profiles WHERE name = ?1", values![name], |row| row.id(0))?;
         let id = known.unwrap_or_else(ProfileId::random);

@@ -16,7 +16,7 @@ const LIFE: Duration = Duration::from_secs(6);
 const RENEWAL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(15);
 
-pub struct Lease {
+pub(crate) struct Lease {
     control: Control,
     name: String,
     token: String,
@@ -30,7 +30,7 @@ fn expiry() -> i64 {
 
 impl Control {
     /// Gives `None` if another holder kept it for longer than `timeout`.
-    pub fn lease(&self, name: String, timeout: Duration) -> Result<Option<Lease>> {
+    pub(crate) fn lease(&self, name: String, timeout: Duration) -> Result<Option<Lease>> {
         let (token, began) = (LockToken::random().to_string(), Instant::now());
         let take = "INSERT INTO leases VALUES (?1, ?2, ?3)
                     ON CONFLICT (name) DO UPDATE SET token = ?2, expires_at_ms = ?3 WHERE leases.expires_at_ms < ?4";
@@ -62,7 +62,7 @@ impl Control {
 
 impl Lease {
     /// Gives true only while nobody else can have taken it, as far as the clocks agree.
-    pub fn is_held(&self) -> bool {
+    pub(crate) fn is_held(&self) -> bool {
         Instant::now() < *self.held_until.lock()
     }
 }

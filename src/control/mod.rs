@@ -3,16 +3,16 @@
 //! A back end supplies transactions and wake-ups. Each query is written once, in the dialect that SQLite and
 //! PostgreSQL share, as a method of [`Tx`].
 
-pub mod agents;
-pub mod audit;
-pub mod commits;
-pub mod events;
-pub mod filesystems;
-pub mod leases;
+pub(crate) mod agents;
+pub(crate) mod audit;
+pub(crate) mod commits;
+pub(crate) mod events;
+pub(crate) mod filesystems;
+pub(crate) mod leases;
 pub mod policy;
 mod postgres;
-pub mod proposals;
-pub mod shares;
+pub(crate) mod proposals;
+pub(crate) mod shares;
 mod sql;
 mod sqlite;
 

@@ -37,32 +37,32 @@ impl Tx<'_> {
     }
 
     /// Gives what has not been revoked, and the last few records whatever they are, which explain a refusal.
-    pub fn records_about(&self, fs: FsId, subject: Subject) -> Result<Vec<StoredRecord>> {
+    pub(crate) fn records_about(&self, fs: FsId, subject: Subject) -> Result<Vec<StoredRecord>> {
         let values = values![fs, subject.to_string()];
         let mut records = self.records(&format!("subject = ?2 AND {UNREVOKED}"), values)?;
         records.extend(self.records("subject = ?2 ORDER BY generation DESC LIMIT 3", values)?);
         Ok(records)
     }
 
-    pub fn record_at(&self, fs: FsId, generation: Generation) -> Result<Option<StoredRecord>> {
+    pub(crate) fn record_at(&self, fs: FsId, generation: Generation) -> Result<Option<StoredRecord>> {
         Ok(self.records("generation = ?2", values![fs, generation])?.pop())
     }
 
     /// Gives the latest grant or delegation of that name, revoked or not.
-    pub fn record_named(&self, fs: FsId, name: &str) -> Result<Option<StoredRecord>> {
+    pub(crate) fn record_named(&self, fs: FsId, name: &str) -> Result<Option<StoredRecord>> {
         Ok(self.records("name = ?2 AND confers = 1 ORDER BY generation DESC LIMIT 1", values![fs, name])?.pop())
     }
 
-    pub fn unrevoked_from(&self, fs: FsId, principal: AgentId) -> Result<Vec<StoredRecord>> {
+    pub(crate) fn unrevoked_from(&self, fs: FsId, principal: AgentId) -> Result<Vec<StoredRecord>> {
         self.records(&format!("principal = ?2 AND confers = 1 AND {UNREVOKED}"), values![fs, principal])
     }
 
-    pub fn unrevoked(&self, fs: FsId) -> Result<Vec<StoredRecord>> {
+    pub(crate) fn unrevoked(&self, fs: FsId) -> Result<Vec<StoredRecord>> {
         self.records(&format!("{UNREVOKED} ORDER BY generation"), values![fs])
     }
 
     /// Gives the highest generation up to `highest` that has no record, or 0.
-    pub fn missing_generation(&self, fs: FsId, highest: Generation) -> Result<Generation> {
+    pub(crate) fn missing_generation(&self, fs: FsId, highest: Generation) -> Result<Generation> {
         let number = |statement| {
             Ok::<_, Error>(self.one(statement, values![fs, highest], |row| Ok(row.number(0)))?.unwrap_or(0))
         };
@@ -77,7 +77,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn append_record(&self, signed: &SignedRecord) -> Result<()> {
+    pub(crate) fn append_record(&self, signed: &SignedRecord) -> Result<()> {
         let record = &signed.record;
         let (fs, generation) = (record.fs_id, record.generation);
         let ends =
@@ -104,13 +104,13 @@ impl Tx<'_> {
         version?.ok_or_else(|| unknown_fs(fs))
     }
 
-    pub fn policy_changed(&self, fs: FsId) -> Result<()> {
+    pub(crate) fn policy_changed(&self, fs: FsId) -> Result<()> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1 WHERE fs_id = ?1", values![fs])
     }
 
     /// This is for what bears on every FS: a new agent may be the one that kept a room closed, and a revoked
     /// installation may be anywhere.
-    pub fn identities_changed(&self) -> Result<()> {
+    pub(crate) fn identities_changed(&self) -> Result<()> {
         self.change("UPDATE filesystems SET policy_version = policy_version + 1", &[])
     }
 
@@ -133,7 +133,7 @@ impl Tx<'_> {
     }
 
     /// Gives an agent's name, or a team's with its `@`.
-    pub fn subject_name(&self, fs: FsId, subject: Subject) -> Result<String> {
+    pub(crate) fn subject_name(&self, fs: FsId, subject: Subject) -> Result<String> {
         match subject {
             Subject::Seat(agent) => self.agent_name(agent),
             Subject::Team(team) => {
@@ -143,11 +143,11 @@ impl Tx<'_> {
         }
     }
 
-    pub fn insert_team(&self, fs: FsId, name: &str, team: TeamId) -> Result<()> {
+    pub(crate) fn insert_team(&self, fs: FsId, name: &str, team: TeamId) -> Result<()> {
         self.change("INSERT INTO teams VALUES (?1, ?2, ?3)", values![fs, name, team])
     }
 
-    pub fn stopped_agents(&self, fs: FsId) -> Result<Vec<AgentId>> {
+    pub(crate) fn stopped_agents(&self, fs: FsId) -> Result<Vec<AgentId>> {
         self.all("SELECT agent_id FROM stops WHERE fs_id = ?1", values![fs], |row| row.id(0))
     }
 
@@ -161,7 +161,7 @@ impl Tx<'_> {
         self.policy_changed(fs)
     }
 
-    pub fn roster(&self, fs: FsId, room: &str) -> Result<Option<Vec<String>>> {
+    pub(crate) fn roster(&self, fs: FsId, room: &str) -> Result<Option<Vec<String>>> {
         self.one("SELECT members FROM rooms WHERE fs_id = ?1 AND name = ?2", values![fs, room], Row::body)
     }
 
@@ -170,7 +170,7 @@ impl Tx<'_> {
     }
 
     /// `None` removes the room.
-    pub fn set_roster(&self, fs: FsId, room: &str, members: Option<&[String]>) -> Result<()> {
+    pub(crate) fn set_roster(&self, fs: FsId, room: &str, members: Option<&[String]>) -> Result<()> {
         self.change("DELETE FROM rooms WHERE fs_id = ?1 AND name = ?2", values![fs, room])?;
         if let Some(members) = members {
             self.change("INSERT INTO rooms VALUES (?1, ?2, ?3)", values![fs, room, Json(members)])?;

@@ -26,7 +26,7 @@ pub struct StoredVerdict {
     pub output: String,
 }
 
-pub fn unknown_proposal(word: impl std::fmt::Display) -> Error {
+pub(crate) fn unknown_proposal(word: impl std::fmt::Display) -> Error {
     Error::new(Code::UnknownProposal, format!("there is no proposal `{word}`"))
 }
 
@@ -39,7 +39,7 @@ impl Tx<'_> {
         self.all(&format!("SELECT body, state, seq, is_freed FROM proposals WHERE {filter}"), values, read)
     }
 
-    pub fn find_proposal(&self, fs: FsId, id: ProposalId) -> Result<Option<ProposalRow>> {
+    pub(crate) fn find_proposal(&self, fs: FsId, id: ProposalId) -> Result<Option<ProposalRow>> {
         Ok(self.proposals("proposal_id = ?1", values![id])?.pop().filter(|row| row.proposal.fs_id == fs))
     }
 
@@ -59,13 +59,13 @@ impl Tx<'_> {
     }
 
     /// Lists proposals, newest first.
-    pub fn proposals_before(&self, fs: FsId, seq: u64, only_open: bool, limit: u64) -> Result<Vec<ProposalRow>> {
+    pub(crate) fn proposals_before(&self, fs: FsId, seq: u64, only_open: bool, limit: u64) -> Result<Vec<ProposalRow>> {
         let open = if only_open { "AND is_open = 1" } else { "" };
         self.proposals(&format!("fs_id = ?1 AND seq < ?2 {open} ORDER BY seq DESC LIMIT ?3"), values![fs, seq, limit])
     }
 
     /// Lists one installation's proposals that were merged above one height and up to another.
-    pub fn proposals_merged(
+    pub(crate) fn proposals_merged(
         &self,
         fs: FsId,
         by: InstallationId,
@@ -80,7 +80,7 @@ impl Tx<'_> {
     }
 
     /// The event that announces it must be the FS's last.
-    pub fn insert_proposal(&self, it: &Proposal) -> Result<()> {
+    pub(crate) fn insert_proposal(&self, it: &Proposal) -> Result<()> {
         let (seq, by) = (self.fs(it.fs_id)?.last_seq, it.author.installation_id);
         self.change(
             "INSERT INTO proposals VALUES (?1, ?2, ?3, ?4, 1, NULL, 0, ?5, ?6)",
@@ -88,7 +88,7 @@ impl Tx<'_> {
         )
     }
 
-    pub fn close_proposal(&self, id: ProposalId, state: ProposalState, height: Option<u64>) -> Result<()> {
+    pub(crate) fn close_proposal(&self, id: ProposalId, state: ProposalState, height: Option<u64>) -> Result<()> {
         self.change(
             "UPDATE proposals SET is_open = 0, state = ?2, height = ?3 WHERE proposal_id = ?1",
             values![id, Json(state), height],
@@ -96,7 +96,7 @@ impl Tx<'_> {
     }
 
     /// Marks as freed those that were closed without a merge.
-    pub fn free_proposals(&self, fs: FsId, spared: &[ProposalId]) -> Result<Vec<ProposalRow>> {
+    pub(crate) fn free_proposals(&self, fs: FsId, spared: &[ProposalId]) -> Result<Vec<ProposalRow>> {
         let mut closed =
             self.proposals("fs_id = ?1 AND is_open = 0 AND height IS NULL AND is_freed = 0", values![fs])?;
         closed.retain(|row| !spared.contains(&row.proposal.proposal_id));
@@ -111,7 +111,7 @@ impl Tx<'_> {
         self.all("SELECT body FROM verdicts WHERE proposal_id = ?1 ORDER BY at_ms, topic", values![proposal], Row::body)
     }
 
-    pub fn put_verdict(&self, stored: &StoredVerdict) -> Result<()> {
+    pub(crate) fn put_verdict(&self, stored: &StoredVerdict) -> Result<()> {
         let verdict = &stored.signed.verdict;
         let topic = match &verdict.finding {
             Finding::Checked { name, .. } => format!("check {name}"),

@@ -23,7 +23,7 @@ pub struct Share {
 
 impl Tx<'_> {
     /// Lists an agent's shares that are neither withdrawn nor expired.
-    pub fn shares_with(&self, agent: AgentId, now: Millis) -> Result<Vec<Share>> {
+    pub(crate) fn shares_with(&self, agent: AgentId, now: Millis) -> Result<Vec<Share>> {
         let mut shares: Vec<Share> =
             self.all("SELECT body FROM shares WHERE agent_id = ?1", values![agent], Row::body)?;
         shares.retain(|share| share.revoked_at_ms.is_none() && share.expires_at_ms.is_none_or(|end| end > now));
@@ -31,7 +31,7 @@ impl Tx<'_> {
         Ok(shares)
     }
 
-    pub fn put_share(&self, share: &Share) -> Result<()> {
+    pub(crate) fn put_share(&self, share: &Share) -> Result<()> {
         self.change(
             "INSERT INTO shares VALUES (?1, ?2, ?3, ?4) ON CONFLICT (share_id) DO UPDATE SET body = ?4",
             values![share.share_id, share.fs_id, share.agent_id, Json(share)],

@@ -25,14 +25,14 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// SQLite's own handler sleeps for up to 100 ms, far longer than a transaction here takes.
 const BUSY_STEP: Duration = Duration::from_micros(250);
 
-pub struct Sqlite {
+pub(super) struct Sqlite {
     dir: PathBuf,
     idle: Mutex<Vec<Connection>>,
     spool: Mutex<Option<File>>,
 }
 
 impl Sqlite {
-    pub fn open(dir: &Path) -> Result<Self> {
+    pub(super) fn open(dir: &Path) -> Result<Self> {
         let store = Self { dir: dir.to_owned(), idle: Mutex::default(), spool: Mutex::default() };
         let current = store.dir.join("control.db").exists() && store.with_connection(version)? == MIGRATIONS.len();
         if !current {

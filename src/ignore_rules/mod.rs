@@ -18,7 +18,7 @@ use crate::base::text::printable;
 use crate::{Code, Error, Result};
 
 /// These are in rising precedence.
-pub const RULE_FILES: [&str; 2] = [".gitignore", ".sectionignore"];
+pub(crate) const RULE_FILES: [&str; 2] = [".gitignore", ".sectionignore"];
 /// Rules are found by up to this many of the literal bytes that they end in.
 const SUFFIX_BYTES: usize = 8;
 const CACHED_BYTES: u64 = 64 << 20;
@@ -38,7 +38,7 @@ impl Weighter<Hash, Arc<RuleFile>> for ByMemory {
 
 /// The rules in force in one directory. Paths are bytes, relative to the root of the walk.
 #[derive(Clone, Default)]
-pub struct Rules {
+pub(crate) struct Rules {
     innermost: Option<Arc<Layer>>,
     /// This is set beneath an ignored directory, where no rule can bring a path back.
     everything: bool,
@@ -58,7 +58,7 @@ impl From<UnusableRuleFile> for Error {
 }
 
 /// Reads one byte more than a rule file may hold, so that a larger one is refused and not cut short.
-pub fn read_rule_file(file: impl Read) -> io::Result<Vec<u8>> {
+pub(crate) fn read_rule_file(file: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
     file.take(limits::TEXT_BYTES + 1).read_to_end(&mut text)?;
     Ok(text)
@@ -71,7 +71,7 @@ struct Layer {
 }
 
 impl Rules {
-    pub fn everything() -> Self {
+    pub(crate) fn everything() -> Self {
         Self { innermost: None, everything: true }
     }
 
@@ -79,7 +79,7 @@ impl Rules {
     ///
     /// `read` gives the text of one of the directory's rule files, if it has that one. As in git, the rule files of an
     /// ignored directory are never read.
-    pub fn enter(
+    pub(crate) fn enter(
         &self,
         dir: &[u8],
         mut read: impl FnMut(&str) -> Result<Option<Vec<u8>>>,
@@ -99,7 +99,7 @@ impl Rules {
 
     /// Adds the rule file `name`, which lies in `dir`. A file that is not lines of text is refused, because its author
     /// believes that it keeps something out.
-    pub fn with(self, dir: &[u8], name: &str, text: &[u8]) -> Result<Self> {
+    pub(crate) fn with(self, dir: &[u8], name: &str, text: &[u8]) -> Result<Self> {
         if self.everything {
             return Ok(self);
         }
@@ -109,12 +109,12 @@ impl Rules {
         Ok(Self { innermost: Some(Arc::new(Layer { file, prefix_len, outer: self.innermost })), everything: false })
     }
 
-    pub fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
+    pub(crate) fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
         self.verdict(path, is_dir) == Some(true)
     }
 
     /// Says whether the path is ignored, or gives `None` if no rule speaks of it.
-    pub fn verdict(&self, path: &[u8], is_dir: bool) -> Option<bool> {
+    pub(crate) fn verdict(&self, path: &[u8], is_dir: bool) -> Option<bool> {
         if self.everything {
             return Some(true);
         }
@@ -168,7 +168,10 @@ fn matches(pattern: &Pattern, path: &[u8], is_dir: bool) -> bool {
     // A rule that began with `\#` or `\!` has no literal start, though the parser has dropped the backslash.
     let began_with_escape = !pattern.mode.intersects(Flags::NEGATIVE | Flags::ABSOLUTE)
         && matches!(pattern.text.first(), Some(b'#' | b'!'));
-    if let Some(start) = pattern.first_wildcard_pos.filter(|_| is_whole_path && !began_with_escape) {
+    if let Some(start) = pattern.first_wildcard_pos
+        && is_whole_path
+        && !began_with_escape
+    {
         let (literal, glob) = pattern.text.split_at(start);
         return (is_dir || !pattern.mode.contains(Flags::MUST_BE_DIR))
             && path.strip_prefix(literal).is_some_and(|rest| wildmatch(glob.as_bstr(), rest.as_bstr(), mode));

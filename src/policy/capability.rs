@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 use crate::{Error, Result};
 
 /// A record that names another version grants nothing.
-pub const VOCABULARY: u32 = 1;
+pub(crate) const VOCABULARY: u32 = 1;
 
 /// These words would make a team administer itself.
 const ADMINISTRATIVE: [&str; 5] = ["manage", "grant", "create", "agree", "leads"];
@@ -53,12 +53,12 @@ impl Capability {
     }
 
     /// Whoever may land a change may also propose it.
-    pub fn is_in(self, held: &Capabilities) -> bool {
+    pub(crate) fn is_in(self, held: &Capabilities) -> bool {
         held.contains(&self) || (self == Self::Write && held.contains(&Self::Commit))
     }
 }
 
-pub fn check_team_word(word: &str) -> Result<()> {
+pub(crate) fn check_team_word(word: &str) -> Result<()> {
     if !ADMINISTRATIVE.iter().any(|forbidden| forbidden.eq_ignore_ascii_case(word.trim())) {
         return Ok(());
     }

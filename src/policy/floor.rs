@@ -9,7 +9,7 @@ use super::region::Region;
 use super::rights::Rights;
 
 #[derive(Clone, Debug)]
-pub struct Member {
+pub(crate) struct Member {
     pub name: String,
     /// This is `None` if the name is nobody's.
     pub rights: Option<Rights>,
@@ -32,12 +32,12 @@ pub enum Closed {
 }
 
 #[derive(Clone, Debug)]
-pub struct Floor {
+pub(crate) struct Floor {
     members: Vec<(String, Rights)>,
 }
 
 impl Floor {
-    pub fn of(roster: Vec<Member>) -> Result<Self, Closed> {
+    pub(crate) fn of(roster: Vec<Member>) -> Result<Self, Closed> {
         if roster.is_empty() {
             return Err(Closed::EmptyRoster);
         }
@@ -49,12 +49,12 @@ impl Floor {
         Ok(Self { members: members.collect::<Result<_, _>>()? })
     }
 
-    pub fn members(&self) -> &[(String, Rights)] {
+    pub(crate) fn members(&self) -> &[(String, Rights)] {
         &self.members
     }
 
     /// Cuts `own` down to the paths on which every member holds `capability`.
-    pub fn narrow(&self, capability: Capability, own: Region) -> Region {
+    pub(crate) fn narrow(&self, capability: Capability, own: Region) -> Region {
         let mut floor = own;
         for (_, rights) in &self.members {
             floor = floor.intersect(rights.region(capability));

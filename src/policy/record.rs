@@ -105,12 +105,12 @@ impl Record {
         if let Body::Grant(grant) = &self.body { Some(grant) } else { None }
     }
 
-    pub fn as_delegation(&self) -> Option<&Delegation> {
+    pub(crate) fn as_delegation(&self) -> Option<&Delegation> {
         if let Body::Delegation(delegation) = &self.body { Some(delegation) } else { None }
     }
 
     /// Says whether it gives rights. The other kinds only take them away.
-    pub fn confers(&self) -> bool {
+    pub(crate) fn confers(&self) -> bool {
         matches!(self.body, Body::Grant(_) | Body::Delegation(_))
     }
 
@@ -118,7 +118,7 @@ impl Record {
         self.grant().and_then(|grant| grant.expires_at_ms).or(self.as_delegation().and_then(|it| it.expires_at_ms))
     }
 
-    pub fn has_expired(&self, at: Millis) -> bool {
+    pub(crate) fn has_expired(&self, at: Millis) -> bool {
         self.expires_at_ms().is_some_and(|end| end <= at)
     }
 
@@ -136,7 +136,7 @@ pub struct SignedRecord {
 
 impl SignedRecord {
     /// `key` belongs to the installation that the record names, and that to `key_holder`.
-    pub fn is_valid(&self, fs: FsId, key_holder: AgentId, key: &PublicKey) -> bool {
+    pub(crate) fn is_valid(&self, fs: FsId, key_holder: AgentId, key: &PublicKey) -> bool {
         let record = &self.record;
         record.vocabulary == VOCABULARY
             && record.fs_id == fs

@@ -40,14 +40,14 @@ impl Region {
         Self::union(scopes.iter().cloned().map(Self::Scope))
     }
 
-    pub fn union(parts: impl IntoIterator<Item = Self>) -> Self {
+    pub(crate) fn union(parts: impl IntoIterator<Item = Self>) -> Self {
         match <[Self; 1]>::try_from(parts.into_iter().collect::<Vec<_>>()) {
             Ok([only]) => only,
             Err(parts) => Self::Union(parts),
         }
     }
 
-    pub fn intersect(self, other: Self) -> Self {
+    pub(crate) fn intersect(self, other: Self) -> Self {
         match self {
             _ if other.is_everything() || self == other => self,
             _ if self.is_everything() => other,
@@ -80,28 +80,28 @@ impl Region {
     }
 
     /// Says whether a directory is inside for its own sake, whatever it holds.
-    pub fn allows_dir(&self, dir: &RepoPath) -> bool {
+    pub(crate) fn allows_dir(&self, dir: &RepoPath) -> bool {
         self.holds(&|scope| scope.matches(dir) || scope.covers(dir))
     }
 
     /// Gives false only if nothing at or beneath `dir` is inside.
-    pub fn may_reach(&self, dir: &RepoPath) -> bool {
+    pub(crate) fn may_reach(&self, dir: &RepoPath) -> bool {
         self.holds(&|scope| scope.may_reach(dir))
     }
 
     /// Says whether it may reach as far up as the start of `scope`. A region that holds anything does, for some scope
     /// of its own.
-    pub fn may_span(&self, scope: &Scope) -> bool {
+    pub(crate) fn may_span(&self, scope: &Scope) -> bool {
         self.holds(&|other| scope.prefix().is_within(other.prefix()))
     }
 
     /// Gives the scopes that it is built from and that lie wholly inside it.
-    pub fn whole_scopes(&self) -> Vec<Scope> {
+    pub(crate) fn whole_scopes(&self) -> Vec<Scope> {
         self.scopes().into_iter().filter(|scope| self.allows(Target::Scope(scope))).cloned().collect()
     }
 
     /// Gives the same paths. In a large intersection, most are then found without asking every part.
-    pub fn with_shortcuts(self) -> Self {
+    pub(crate) fn with_shortcuts(self) -> Self {
         match self {
             Self::Intersection(_) => Self::union(self.whole_scopes().into_iter().map(Self::Scope).chain([self])),
             _ => self,
@@ -109,7 +109,7 @@ impl Region {
     }
 
     /// Gives the same paths, without the scopes that add or take none. Those would spell out names that lie outside.
-    pub fn pruned(&self) -> Self {
+    pub(crate) fn pruned(&self) -> Self {
         let bears = |scope: &&Scope| self.holds(&|other| other.may_meet(scope));
         self.keeping(&self.scopes().into_iter().filter(bears).map(Scope::as_str).collect())
     }
@@ -128,7 +128,7 @@ impl Region {
     }
 
     /// Gives each scope that it is built from, once.
-    pub fn scopes(&self) -> Vec<&Scope> {
+    pub(crate) fn scopes(&self) -> Vec<&Scope> {
         match self {
             Self::Scope(scope) => vec![scope],
             Self::Union(parts) | Self::Intersection(parts) => {

@@ -11,7 +11,7 @@ use crate::base::time::Millis;
 
 /// A stored record that is renamed, edited, unsigned or of an unknown version.
 #[derive(Clone, Debug)]
-pub struct Unreadable {
+pub(crate) struct Unreadable {
     pub subject: Subject,
     pub name: String,
     pub generation: Generation,
@@ -21,7 +21,7 @@ pub struct Unreadable {
 
 /// All that the resolver knows. The order of the records does not matter.
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub(crate) struct Facts {
     pub owner: AgentId,
     /// These are the verified records of the agents in question, of their teams, and of those who granted to them.
     pub records: Vec<Arc<Record>>,
@@ -33,7 +33,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn about(&self, subject: Subject) -> impl Iterator<Item = &Arc<Record>> {
+    pub(crate) fn about(&self, subject: Subject) -> impl Iterator<Item = &Arc<Record>> {
         self.records.iter().filter(move |record| record.subject == subject)
     }
 
@@ -46,16 +46,16 @@ impl Facts {
         seats.max().unwrap_or_default()
     }
 
-    pub fn team_of(&self, agent: AgentId) -> Option<TeamId> {
+    pub(crate) fn team_of(&self, agent: AgentId) -> Option<TeamId> {
         self.last_seat(Subject::Seat(agent)).1
     }
 
-    pub fn revocation(&self, name: &str, generation: Generation) -> Option<&Arc<Record>> {
+    pub(crate) fn revocation(&self, name: &str, generation: Generation) -> Option<&Arc<Record>> {
         self.records.iter().find(|record| record.ends(name, generation))
     }
 
     /// Gives the grants and delegations of `subject`, newest first, each with its reach or the reason that it lapsed.
-    pub fn held_by(&self, subject: Subject, now: Millis) -> Vec<Held> {
+    pub(crate) fn held_by(&self, subject: Subject, now: Millis) -> Vec<Held> {
         let conferring = self.about(subject).filter(|record| record.confers());
         let mut held: Vec<Held> =
             conferring.map(|record| Held { record: record.clone(), reach: self.reach_of(record, now) }).collect();
@@ -63,7 +63,7 @@ impl Facts {
         held
     }
 
-    pub fn rights(&self, agent: AgentId, now: Millis) -> Rights {
+    pub(crate) fn rights(&self, agent: AgentId, now: Millis) -> Rights {
         let (subject, team) = (Subject::Seat(agent), self.team_of(agent));
         let own = self.held_by(subject, now);
         let envelope = team.map(|team| self.held_by(Subject::Team(team), now));
@@ -79,12 +79,12 @@ impl Facts {
     }
 
     /// Gives the next moment at which an answer may change with no new record.
-    pub fn next_expiry(&self, now: Millis) -> Option<Millis> {
+    pub(crate) fn next_expiry(&self, now: Millis) -> Option<Millis> {
         self.records.iter().filter_map(|record| record.expires_at_ms()).filter(|end| *end > now).min()
     }
 
     /// Gives the paths that a grant or delegation reaches, or the reason that it has lapsed.
-    pub fn reach_of(&self, record: &Record, now: Millis) -> Result<Region, Rule> {
+    pub(crate) fn reach_of(&self, record: &Record, now: Millis) -> Result<Region, Rule> {
         self.reach(record, now, &[])
     }
 

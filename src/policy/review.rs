@@ -38,7 +38,7 @@ pub struct Party {
 }
 
 impl Party {
-    pub fn is_among(&self, agents: &[AgentId]) -> bool {
+    pub(crate) fn is_among(&self, agents: &[AgentId]) -> bool {
         agents.contains(&self.agent_id) || agents.contains(&self.actor_agent_id)
     }
 }
@@ -106,7 +106,7 @@ pub enum Unmet {
 impl ReviewRules {
     /// Gives the glob that keeps a change to `path` from landing directly. A symlink stands for all that it could lead
     /// to, and a file for the directory whose place it takes.
-    pub fn protecting(&self, path: &RepoPath, is_dir_only: bool, is_symlink: bool) -> Option<&Scope> {
+    pub(crate) fn protecting(&self, path: &RepoPath, is_dir_only: bool, is_symlink: bool) -> Option<&Scope> {
         self.protect.iter().find(|glob| {
             glob.matches(path)
                 || glob.covers(path)
@@ -116,7 +116,7 @@ impl ReviewRules {
     }
 
     /// `verdicts` are those whose signers hold the right to them. One agent counts once, in whichever seats it acts.
-    pub fn unmet(&self, authors: &[AgentId], verdicts: &[&Verdict], head: Option<CommitId>) -> Vec<Unmet> {
+    pub(crate) fn unmet(&self, authors: &[AgentId], verdicts: &[&Verdict], head: Option<CommitId>) -> Vec<Unmet> {
         let (mut heard, mut given) = (authors.to_vec(), 0);
         for Verdict { by, finding, .. } in verdicts {
             if matches!(finding, Finding::Approved { .. }) && !by.is_among(&heard) {

@@ -123,7 +123,7 @@ fn united(held: &[Held], capability: Capability) -> Region {
 }
 
 impl Rights {
-    pub fn decide(&self, capability: Capability, target: Target<'_>) -> Result<Permit, Rule> {
+    pub(crate) fn decide(&self, capability: Capability, target: Target<'_>) -> Result<Permit, Rule> {
         if self.is_owner {
             return Ok(Permit { grant: None, scope: Scope::everything() });
         }
@@ -155,7 +155,7 @@ impl Rights {
     }
 
     /// Gives every path on which [`Self::decide`] allows `capability`.
-    pub fn region(&self, capability: Capability) -> Region {
+    pub(crate) fn region(&self, capability: Capability) -> Region {
         if self.is_owner {
             return Region::everything();
         }

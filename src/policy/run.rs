@@ -23,11 +23,11 @@ impl Bounds {
         }
     }
 
-    pub fn region(&self, capability: Capability) -> Region {
+    pub(crate) fn region(&self, capability: Capability) -> Region {
         Region::of(if self.carries(capability) { &self.scope } else { &[] })
     }
 
-    pub fn decide(&self, capability: Capability, target: Target<'_>) -> Result<(), Rule> {
+    pub(crate) fn decide(&self, capability: Capability, target: Target<'_>) -> Result<(), Rule> {
         if self.region(capability).allows(target) {
             Ok(())
         } else if self.carries(capability) {

@@ -83,7 +83,7 @@ impl Scope {
     }
 
     /// Gives false only if nothing at or beneath `dir` can match.
-    pub fn may_reach(&self, dir: &RepoPath) -> bool {
+    pub(crate) fn may_reach(&self, dir: &RepoPath) -> bool {
         dir.is_within(self.prefix()) || self.prefix().is_within(dir)
     }
 
@@ -97,7 +97,7 @@ impl Scope {
     }
 
     /// Gives false only if no path matches both.
-    pub fn may_meet(&self, other: &Self) -> bool {
+    pub(crate) fn may_meet(&self, other: &Self) -> bool {
         let [own, its] = [self, other].map(|scope| scope.as_str().split(WILDCARDS).next().unwrap_or_default());
         (own.starts_with(its) || its.starts_with(own))
             && (self.matches(other.prefix()) || self.may_lie_beneath(other.prefix()))

@@ -10,20 +10,20 @@ const END: &[u8] = b"\n}\n";
 const SIGNATURE_BYTES: usize = 130;
 
 /// Adds `seal` as the last field of an indented JSON object.
-pub fn seal(key: &PrivateKey, name: &str, mut record: Vec<u8>) -> Vec<u8> {
+pub(crate) fn seal(key: &PrivateKey, name: &str, mut record: Vec<u8>) -> Vec<u8> {
     record.truncate(record.len().saturating_sub(b"\n}".len()));
     let signature = key.sign(Domain::Seal, &(name, Hash::of(&record)));
     record.extend([OPENING, &serde_json::to_vec(&signature).unwrap_or_default(), END].concat());
     record
 }
 
-pub fn is_sealed(key: &PublicKey, name: &str, record: &[u8]) -> bool {
+pub(crate) fn is_sealed(key: &PublicKey, name: &str, record: &[u8]) -> bool {
     let parts = record.strip_suffix(END).and_then(|rest| rest.split_last_chunk::<SIGNATURE_BYTES>());
     parts.is_some_and(|(rest, written)| {
-        let signature =
-            serde_json::from_slice::<Signature>(written).ok().filter(|_| !written.iter().any(u8::is_ascii_uppercase));
-        rest.strip_suffix(OPENING)
-            .zip(signature)
-            .is_some_and(|(body, it)| key.verifies(Domain::Seal, &(name, Hash::of(body)), &it))
+        let (Some(body), Ok(signature)) = (rest.strip_suffix(OPENING), serde_json::from_slice::<Signature>(written))
+        else {
+            return false;
+        };
+        !written.iter().any(u8::is_ascii_uppercase) && key.verifies(Domain::Seal, &(name, Hash::of(body)), &signature)
     })
 }

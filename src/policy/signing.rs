@@ -55,7 +55,7 @@ impl PrivateKey {
         Self(random_bytes())
     }
 
-    pub fn public(&self) -> PublicKey {
+    pub(crate) fn public(&self) -> PublicKey {
         PublicKey(SigningKey::from_bytes(&self.0).verifying_key().to_bytes())
     }
 

@@ -14,13 +14,13 @@ use crate::base::pool::Pool;
 use crate::{Code, Error, Result, wire};
 
 /// A request or a reply up to this size is too small to account for.
-pub const SMALL_BYTES: usize = 32 << 10;
+pub(super) const SMALL_BYTES: usize = 32 << 10;
 /// Replies that are made and not yet sent. Past this, the account's lanes wait for it to read.
 const UNSENT_BYTES: usize = 16 << 20;
 /// How long a request waits for a lane while its client is sent heartbeats.
-pub const LONG_WAIT: Duration = Duration::from_secs(120);
+pub(crate) const LONG_WAIT: Duration = Duration::from_secs(120);
 /// How long it waits otherwise. Its client is then told to come back, well before it would give up on the silence.
-pub const SHORT_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// An account that has been idle may use this much of its share at once.
 const BURST: Duration = Duration::from_secs(1);
 /// One long piece of work makes its account rest for no longer than this.
@@ -35,7 +35,7 @@ fn half_the_cores() -> usize {
 }
 
 #[derive(Clone, Copy, PartialEq, strum::EnumCount, strum::EnumIter)]
-pub enum Lane {
+pub(super) enum Lane {
     /// Checks and renewals of credentials, and what every mount asks all the time.
     Login,
     Read,
@@ -56,7 +56,7 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub fn of(method: &str) -> Self {
+    pub(super) fn of(method: &str) -> Self {
         match method {
             "get_sight" | "guard" | wire::ISSUE_CREDENTIAL => Self::Login,
             "accept_share"
@@ -93,13 +93,13 @@ impl Lane {
 }
 
 /// A place in a lane.
-pub struct Slot {
+pub(super) struct Slot {
     lane: Lane,
     _permit: OwnedSemaphorePermit,
 }
 
 /// An agent with all its installations and runs, or everyone who has not been recognized yet.
-pub struct Account {
+pub(super) struct Account {
     pub agent: Option<AgentId>,
     lanes: Vec<Arc<Semaphore>>,
     unsent: Arc<Semaphore>,
@@ -119,7 +119,7 @@ fn too_busy(waited: Duration) -> Error {
 }
 
 impl Account {
-    pub fn new(agent: Option<AgentId>) -> Arc<Self> {
+    pub(super) fn new(agent: Option<AgentId>) -> Arc<Self> {
         let mut lanes = Vec::with_capacity(Lane::COUNT);
         for lane in Lane::iter() {
             lanes.push(Arc::new(Semaphore::new(lane.width())));
@@ -133,7 +133,7 @@ impl Account {
         })
     }
 
-    pub async fn enter(&self, lane: Lane, timeout: Duration) -> Result<Arc<Slot>> {
+    pub(super) async fn enter(&self, lane: Lane, timeout: Duration) -> Result<Arc<Slot>> {
         match tokio::time::timeout(timeout, self.lanes[lane as usize].clone().acquire_owned()).await {
             Ok(Ok(permit)) => Ok(Arc::new(Slot { lane, _permit: permit })),
             _ => Err(too_busy(timeout)),
@@ -141,7 +141,7 @@ impl Account {
     }
 
     /// Runs blocking work. Once it has begun it keeps its slots and goes on to its end, even if the client goes away.
-    pub async fn run<T: Send + 'static>(
+    pub(super) async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         slots: &[Arc<Slot>],
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -178,7 +178,7 @@ impl Account {
         outcome.unwrap_or_else(|_| Err(Error::new(Code::ServiceUnavailable, "the request was cut short")))
     }
 
-    pub async fn run_in<T: Send + 'static>(
+    pub(crate) async fn run_in<T: Send + 'static>(
         self: &Arc<Self>,
         lane: Lane,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -199,7 +199,7 @@ impl Account {
 
     /// Counts a reply against the account until it has been sent. The caller keeps its slot while this waits, so a
     /// client that never reads stops its own lanes.
-    pub async fn hold_until_sent(&self, reply: Vec<u8>) -> Bytes {
+    pub(crate) async fn hold_until_sent(&self, reply: Vec<u8>) -> Bytes {
         if reply.len() <= SMALL_BYTES {
             return reply.into();
         }

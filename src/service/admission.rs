@@ -27,10 +27,10 @@ use crate::{Code, Error, Result, wire};
 /// Strangers are answered at once this often in a second, and otherwise after a pause.
 const PROMPT_ANSWERS: NonZeroU32 = NonZeroU32::new(100).unwrap();
 /// A connection carries one request at a time, so this bounds the work that strangers can cause.
-pub const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
+pub(crate) const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 const KNOWN_TOKENS: usize = 16_384;
 
-pub struct Admission {
+pub(super) struct Admission {
     accounts: Mutex<HashMap<AgentId, Arc<Account>>>,
     pub strangers: Arc<Account>,
     /// Whose tokens were good when last seen. This only chooses the lane in which a token is checked again.
@@ -42,7 +42,7 @@ pub struct Admission {
 }
 
 impl Admission {
-    pub fn new(requests_per_second: NonZeroU32) -> Self {
+    pub(super) fn new(requests_per_second: NonZeroU32) -> Self {
         Self {
             accounts: Mutex::default(),
             strangers: Account::new(None),
@@ -54,12 +54,12 @@ impl Admission {
     }
 
     /// A new credential's first use need not wait among strangers.
-    pub fn expect_token(&self, token: &str, account: Arc<Account>) {
+    pub(crate) fn expect_token(&self, token: &str, account: Arc<Account>) {
         self.known_tokens.insert(Hash::of(token), account);
     }
 
     /// Comes before any answer to a stranger.
-    pub async fn slow_a_flood(&self, pause: Duration) {
+    pub(crate) async fn slow_a_flood(&self, pause: Duration) {
         if self.prompt_answers.check().is_err() {
             tokio::time::sleep(pause).await;
         }
@@ -77,7 +77,7 @@ impl Admission {
 }
 
 /// Whoever sent a request.
-pub enum Visitor {
+pub(super) enum Visitor {
     Member(Member),
     /// Its token is a login's, which is good only for asking for a credential.
     Login {
@@ -91,7 +91,7 @@ pub enum Visitor {
 
 /// A caller with a credential.
 #[derive(Clone)]
-pub struct Member {
+pub(super) struct Member {
     pub caller: Caller,
     pub account: Arc<Account>,
     pub expires_at_ms: Millis,
@@ -158,7 +158,7 @@ impl FromRequestParts<Arc<Service>> for Visitor {
 
 impl Visitor {
     /// For a request that needs a credential. A refusal is logged.
-    pub async fn into_member(self, service: &Service, headers: &HeaderMap, method: &str) -> Result<Member> {
+    pub(crate) async fn into_member(self, service: &Service, headers: &HeaderMap, method: &str) -> Result<Member> {
         let refusal = Err(match self {
             Self::Member(member) => return Ok(member),
             Self::Login { .. } => not_logged_in(),

@@ -47,7 +47,7 @@ struct Registry {
     by_account: HashMap<Option<AgentId>, BTreeMap<u64, CancellationToken>>,
 }
 
-pub struct Connection {
+pub(super) struct Connection {
     registry: Arc<Mutex<Registry>>,
     /// Where it is in the registry.
     place: Mutex<(Option<AgentId>, u64)>,
@@ -55,7 +55,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn count_against(&self, account: Option<AgentId>) {
+    pub(crate) fn count_against(&self, account: Option<AgentId>) {
         let (mut registry, mut place) = (self.registry.lock(), self.place.lock());
         registry.by_account.entry(place.0).or_default().remove(&place.1);
         registry.uses += 1;
@@ -77,7 +77,7 @@ impl Drop for Connection {
     }
 }
 
-pub fn load_tls(certificates: &Path, key: &Path) -> Result<TlsAcceptor> {
+pub(crate) fn load_tls(certificates: &Path, key: &Path) -> Result<TlsAcceptor> {
     let load = || -> Result<_, Box<dyn std::error::Error>> {
         let chain = CertificateDer::pem_file_iter(certificates)?.collect::<Result<_, _>>()?;
         let provider = CryptoProvider::get_default().ok_or("TLS is not set up")?.clone();
@@ -93,7 +93,7 @@ pub fn load_tls(certificates: &Path, key: &Path) -> Result<TlsAcceptor> {
     Ok(Arc::new(config).into())
 }
 
-pub fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
+pub(super) fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
     // The usual soft limit of 1,024 descriptors would let strangers take them all.
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
@@ -104,7 +104,12 @@ pub fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Serves until `stopping`, then lets the requests under way finish. Each request carries its [`Connection`].
-pub async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router, stopping: CancellationToken) {
+pub(super) async fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    routes: Router,
+    stopping: CancellationToken,
+) {
     let (registry, tasks) = (Arc::<Mutex<Registry>>::default(), TaskTracker::new());
     while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
         let stream = match accepted.and_then(|(stream, _)| tune(stream)) {

@@ -80,7 +80,12 @@ impl AsRef<[u8]> for Part {
     }
 }
 
-pub async fn content(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn content(
+    State(service): Shared,
+    visitor: Visitor,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
     let member = visitor.into_member(&service, &headers, "content").await?;
     // The bytes of files leave no room for heartbeats.
     let mut job = Job::new(&service, &member, "content", SHORT_WAIT);

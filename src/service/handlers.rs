@@ -36,16 +36,16 @@ const UPLOAD_BUFFER_BYTES: usize = 256 << 10;
 /// The answer to a health check serves for this long, however many ask.
 const HEALTH_LIFE: Duration = Duration::from_millis(200);
 /// In a flood, health checks and metrics wait for less than the second that a load balancer usually allows.
-pub const PROBE_PAUSE: Duration = Duration::from_millis(500);
+pub(crate) const PROBE_PAUSE: Duration = Duration::from_millis(500);
 
-pub type Shared = State<Arc<Service>>;
+pub(super) type Shared = State<Arc<Service>>;
 type RawRpc<'a> = Rpc<Option<&'a RawValue>>;
 
 fn encode(result: impl Serialize) -> Result<Vec<u8>> {
     Answer::Result(result).line()
 }
 
-pub async fn rpc(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn rpc(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
     let Visitor::Member(member) = visitor else {
         return Ok(reply::json(StatusCode::OK, log_in(&service, visitor, &headers, body).await?));
     };
@@ -117,11 +117,21 @@ async fn log_in(service: &Arc<Service>, visitor: Visitor, headers: &HeaderMap, b
     outcome
 }
 
-pub async fn commit(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn commit(
+    State(service): Shared,
+    visitor: Visitor,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
     upload::<Submit>(service, visitor, headers, body, Action::Commit, |submit| submit).await
 }
 
-pub async fn propose(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn propose(
+    State(service): Shared,
+    visitor: Visitor,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
     upload::<Propose>(service, visitor, headers, body, Action::Propose, |propose| &mut propose.submit).await
 }
 
@@ -167,7 +177,7 @@ async fn receive<C: Handler + 'static>(
 }
 
 /// Says only whether the control store answers: the cause is for the log, not for strangers.
-pub async fn health(State(service): Shared) -> Result<Response> {
+pub(crate) async fn health(State(service): Shared) -> Result<Response> {
     service.admission.slow_a_flood(PROBE_PAUSE).await;
     let mut last = service.last_health_check.lock().await;
     let is_healthy = match *last {
@@ -186,7 +196,7 @@ pub async fn health(State(service): Shared) -> Result<Response> {
     Ok(reply::json(StatusCode::OK, r#"{"status":"ok"}"#))
 }
 
-pub async fn unknown(State(service): Shared) -> Response {
+pub(super) async fn unknown(State(service): Shared) -> Response {
     service.admission.slow_a_flood(REFUSAL_PAUSE).await;
     let error = Error::invalid("there is no such endpoint").next("POST to /v1/rpc");
     reply::json(StatusCode::NOT_FOUND, reply::error_line(error))

@@ -13,7 +13,7 @@ use super::reply::{self, Encoded};
 use crate::authority::Caller;
 use crate::{Code, Error, Result};
 
-pub struct Job {
+pub(super) struct Job {
     pub account: Arc<Account>,
     pub slots: Vec<Arc<Slot>>,
     /// How long it may wait for each lane.
@@ -43,7 +43,7 @@ impl Drop for Record {
 }
 
 impl Job {
-    pub fn new(service: &Arc<Service>, member: &Member, method: &str, timeout: Duration) -> Self {
+    pub(super) fn new(service: &Arc<Service>, member: &Member, method: &str, timeout: Duration) -> Self {
         let record = Record {
             service: service.clone(),
             caller: member.caller.clone(),
@@ -54,17 +54,17 @@ impl Job {
         Self { account: member.account.clone(), slots: Vec::new(), timeout, record: Arc::new(record) }
     }
 
-    pub fn set_method(&self, method: &str) {
+    pub(crate) fn set_method(&self, method: &str) {
         method.clone_into(&mut self.record.method.lock());
     }
 
-    pub async fn enter(&mut self, lane: Lane) -> Result<()> {
+    pub(super) async fn enter(&mut self, lane: Lane) -> Result<()> {
         self.slots.push(self.account.enter(lane, self.timeout).await?);
         Ok(())
     }
 
     /// Runs the request's blocking work, under all the slots that it has taken.
-    pub async fn run<T: Send + 'static>(
+    pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Arc<Service>, &Caller) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -78,7 +78,7 @@ impl Job {
     }
 
     /// An error can be as long as the request that it quotes, so it is held against the account like any other answer.
-    pub async fn finish(self, outcome: Result<Vec<u8>>) -> Encoded {
+    pub(super) async fn finish(self, outcome: Result<Vec<u8>>) -> Encoded {
         self.record.note(&outcome);
         let (status, line) = match outcome {
             Ok(line) => (StatusCode::OK, line),

@@ -18,7 +18,7 @@ use crate::{Result, wire};
 
 type Labels = Vec<(&'static str, String)>;
 
-pub struct Metrics {
+pub(super) struct Metrics {
     registry: Registry,
     requests: Family<Labels, Counter>,
     seconds: Family<Labels, Histogram, fn() -> Histogram>,
@@ -40,7 +40,7 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Only known words become labels, so that no client can make the metrics grow.
-    pub fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: &Result<T>) {
+    pub(crate) fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: &Result<T>) {
         let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "content", "events"];
         let method = METHOD_NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
         let (code, seconds) = (
@@ -63,7 +63,7 @@ impl Metrics {
     }
 }
 
-pub async fn render(State(service): Shared) -> impl IntoResponse {
+pub(super) async fn render(State(service): Shared) -> impl IntoResponse {
     service.admission.slow_a_flood(PROBE_PAUSE).await;
     let mut text = String::new();
     // Writing to a string cannot fail.

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, stream};
 use crate::wire::{Answer, HEARTBEAT, RETRY_AFTER};
 use crate::{Code, Error};
 
-pub fn status_of(error: &Error) -> StatusCode {
+pub(crate) fn status_of(error: &Error) -> StatusCode {
     use Code::*;
     match error.code() {
         _ if error.is_invalid_input() => StatusCode::BAD_REQUEST,
@@ -35,12 +35,12 @@ pub fn status_of(error: &Error) -> StatusCode {
     }
 }
 
-pub fn error_line(error: Error) -> Vec<u8> {
+pub(crate) fn error_line(error: Error) -> Vec<u8> {
     Answer::<()>::Error(error).line().unwrap_or_default()
 }
 
 /// An answer that is ready to be sent.
-pub struct Encoded {
+pub(super) struct Encoded {
     pub status: StatusCode,
     pub line: Bytes,
 }
@@ -51,7 +51,7 @@ impl IntoResponse for Encoded {
     }
 }
 
-pub fn json(status: StatusCode, body: impl Into<Body>) -> Response {
+pub(super) fn json(status: StatusCode, body: impl Into<Body>) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], body.into()).into_response()
 }
 
@@ -62,7 +62,7 @@ impl IntoResponse for Error {
 }
 
 /// Puts a newline into each silence.
-pub fn with_heartbeats(lines: impl Stream<Item = Bytes> + Send + 'static) -> impl Stream<Item = Bytes> + Send {
+pub(super) fn with_heartbeats(lines: impl Stream<Item = Bytes> + Send + 'static) -> impl Stream<Item = Bytes> + Send {
     stream::unfold(lines.boxed(), async |mut lines| {
         let line = tokio::time::timeout(HEARTBEAT, lines.next()).await.unwrap_or(Some(Bytes::from_static(b"\n")))?;
         Some((line, lines))
@@ -70,7 +70,7 @@ pub fn with_heartbeats(lines: impl Stream<Item = Bytes> + Send + 'static) -> imp
 }
 
 /// A quick answer gets its status. A slow one is 200, newlines while it is awaited, and then the result or the error.
-pub async fn when_ready(work: impl Future<Output = Encoded> + Send + 'static) -> Response {
+pub(crate) async fn when_ready(work: impl Future<Output = Encoded> + Send + 'static) -> Response {
     let mut work = Box::pin(work);
     match tokio::time::timeout(2 * HEARTBEAT, &mut work).await {
         Ok(answer) => answer.into_response(),

@@ -22,12 +22,12 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 /// A commit whose description is longer than this has thousands of paths.
 const LARGE_COMMIT_BYTES: usize = 512 << 10;
 
-pub fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|cause| Error::invalid(format!("the request is not valid: {cause}")).next("see the protocol"))
 }
 
-pub type Parts = BoxStream<'static, io::Result<Bytes>>;
+pub(super) type Parts = BoxStream<'static, io::Result<Bytes>>;
 
 fn parts_of(body: Body) -> Parts {
     let broke_off = || Error::invalid("the request's body broke off").next("send it again").into();
@@ -42,7 +42,7 @@ fn parts_of(body: Body) -> Parts {
 }
 
 /// The whole of a body of up to `limit` bytes. One that is not small first waits for a slot of `job`.
-pub async fn read_whole(body: Body, limit: usize, mut job: Option<&mut Job>) -> Result<Vec<u8>> {
+pub(crate) async fn read_whole(body: Body, limit: usize, mut job: Option<&mut Job>) -> Result<Vec<u8>> {
     let check = |length| limits::check("bytes in a request", length, limit);
     check(body.size_hint().lower() as usize)?;
     let (mut bytes, mut parts) = (Vec::new(), parts_of(body));
@@ -60,7 +60,7 @@ pub async fn read_whole(body: Body, limit: usize, mut job: Option<&mut Job>) -> 
 }
 
 /// The first line of an upload, which describes a commit, and the rest of the body.
-pub async fn read_description(body: Body, config: &Config, job: &mut Job) -> Result<(Vec<u8>, Parts)> {
+pub(crate) async fn read_description(body: Body, config: &Config, job: &mut Job) -> Result<(Vec<u8>, Parts)> {
     let (mut line, mut parts) = (Vec::new(), parts_of(body));
     while let Some(part) = parts.next().await {
         let mut part = part.doing("reading a request")?;
@@ -79,7 +79,7 @@ pub async fn read_description(body: Body, config: &Config, job: &mut Job) -> Res
 }
 
 /// Each string, list and object takes many times its size once it is parsed, so they are counted first.
-pub fn check_shape(json: &[u8]) -> Result<()> {
+pub(crate) fn check_shape(json: &[u8]) -> Result<()> {
     let (mut quotes, mut openings) = (0, 0);
     for byte in json {
         quotes += usize::from(*byte == b'"');
@@ -89,7 +89,7 @@ pub fn check_shape(json: &[u8]) -> Result<()> {
 }
 
 /// Counts the changes of a commit or a proposal without keeping them.
-pub fn check_path_count(description: &[u8], config: &Config) -> Result<()> {
+pub(crate) fn check_path_count(description: &[u8], config: &Config) -> Result<()> {
     #[derive(Deserialize)]
     struct Counted {
         #[serde(default)]

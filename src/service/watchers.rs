@@ -65,7 +65,7 @@ impl Recent {
 }
 
 #[derive(Default)]
-pub struct Feeds(Mutex<HashMap<FsId, watch::Sender<Recent>>>);
+pub(super) struct Feeds(Mutex<HashMap<FsId, watch::Sender<Recent>>>);
 
 impl Service {
     fn subscribe(self: &Arc<Self>, fs: FsId) -> Result<watch::Receiver<Recent>> {
@@ -118,7 +118,7 @@ impl Watcher {
                 let access =
                     recent.policy_version.and_then(|it| authority.known_access(self.fs, &self.member.caller, it));
                 let may_read_all = access.as_ref().is_some_and(|access| access.reads_everything());
-                let ready = recent.line_after(self.after).filter(|_| may_read_all).cloned();
+                let ready = if may_read_all { recent.line_after(self.after).cloned() } else { None };
                 (ready, access.is_some() && self.after >= recent.last_seq)
             };
             if let Some(line) = ready {
@@ -158,7 +158,12 @@ impl Drop for Watcher {
 }
 
 /// The stream ends with the credential that opened it, and the client comes back with a new one.
-pub async fn follow(State(service): Shared, visitor: Visitor, headers: HeaderMap, body: Body) -> Result<Response> {
+pub(super) async fn follow(
+    State(service): Shared,
+    visitor: Visitor,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
     let member = visitor.into_member(&service, &headers, "events").await?;
     let Follow { fs, after } = parse(&read_whole(body, FOLLOW_BYTES, None).await?)?;
     let mut job = Job::new(&service, &member, "events", SHORT_WAIT);

@@ -76,7 +76,7 @@ pub(crate) enum Found {
 }
 
 impl Found {
-    pub fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match self {
             Self::Dir => Kind::Dir,
             Self::File { .. } => Kind::File,

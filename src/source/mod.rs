@@ -71,7 +71,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub fn new(both: impl Storage + Checkout + 'static) -> Self {
+    pub(crate) fn new(both: impl Storage + Checkout + 'static) -> Self {
         let both = Arc::new(both);
         Self { storage: both.clone(), checkout: both }
     }
@@ -115,7 +115,7 @@ impl LeftOut {
         Self { path: printable(path) + if is_dir { "/" } else { "" }, reason }
     }
 
-    pub fn repo_path(&self) -> Option<RepoPath> {
+    pub(crate) fn repo_path(&self) -> Option<RepoPath> {
         self.path.trim_end_matches('/').parse().ok()
     }
 }

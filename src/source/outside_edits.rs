@@ -54,7 +54,7 @@ impl OutsideEdits {
         Self { displaced: displaced.cloned().collect(), drifted: drifted.cloned().collect() }
     }
 
-    pub fn add_to_event(&self, data: &mut Value) {
+    pub(crate) fn add_to_event(&self, data: &mut Value) {
         let first = self.first();
         data["displaced"] = json!(first.displaced);
         data["displaced_count"] = json!(self.displaced.len());
@@ -62,7 +62,7 @@ impl OutsideEdits {
     }
 
     /// A command that fails must still say what it moved.
-    pub fn add_to_error(&self, error: Error) -> Error {
+    pub(crate) fn add_to_error(&self, error: Error) -> Error {
         if self.displaced.is_empty() && self.drifted.is_empty() {
             return error;
         }

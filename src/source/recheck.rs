@@ -12,7 +12,7 @@ const ROUNDS: usize = 8;
 
 /// The trees that the plain files may show at one moment.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Expected {
+pub(crate) struct Expected {
     pub height: u64,
     pub tree: Option<ObjectRef>,
     /// The parent's tree while the head is being written, and otherwise the same as `tree`.
@@ -20,13 +20,13 @@ pub struct Expected {
 }
 
 impl Expected {
-    pub fn settled(height: u64, tree: Option<ObjectRef>) -> Self {
+    pub(crate) fn settled(height: u64, tree: Option<ObjectRef>) -> Self {
         Self { height, tree, earlier_tree: tree }
     }
 }
 
 /// Takes out of a scan, which began at `scanned`, the differences that commits account for.
-pub fn recheck(
+pub(crate) fn recheck(
     checkout: &dyn Checkout,
     store: &Store,
     scan: &mut Scan,

@@ -28,7 +28,7 @@ use crate::{Error, RepoPath, Result};
 
 /// What a name is, as far as that is cheap to tell.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Probe {
+pub(super) enum Probe {
     Dir,
     /// A file or a symlink. The number identifies its present state, if it has settled.
     Leaf(Option<u128>),
@@ -36,7 +36,7 @@ pub enum Probe {
 }
 
 /// One directory of plain files.
-pub trait Folder: Sized + Sync {
+pub(super) trait Folder: Sized + Sync {
     /// If not, a directory that is absent has not been removed: it has only no files.
     const HOLDS_EMPTY_DIRS: bool;
 
@@ -90,7 +90,7 @@ pub trait Folder: Sized + Sync {
 }
 
 /// The root of a scan, and what to call it in an error.
-pub struct ScanRoot<F> {
+pub(super) struct ScanRoot<F> {
     pub folder: F,
     pub label: String,
 }
@@ -109,7 +109,7 @@ struct Scanner<'a> {
 }
 
 impl<F: Folder> ScanRoot<F> {
-    pub fn compare(
+    pub(super) fn compare(
         &self,
         storage: &dyn Storage,
         store: &Store,
@@ -124,12 +124,12 @@ impl<F: Folder> ScanRoot<F> {
         Ok(found.scan)
     }
 
-    pub fn everything(&self, options: &ScanOptions) -> Result<Scan> {
+    pub(super) fn everything(&self, options: &ScanOptions) -> Result<Scan> {
         Ok(Scanner { label: &self.label, known: None, options }.run(&self.folder, None)?.scan)
     }
 
     /// With a `storage`, its next scan need not read these files again.
-    pub fn stage(
+    pub(crate) fn stage(
         &self,
         storage: Option<&dyn Storage>,
         found: Vec<Difference>,

@@ -73,7 +73,7 @@ impl Entry {
     }
 }
 
-pub fn is_dir(entry: &Option<Entry>) -> bool {
+pub(crate) fn is_dir(entry: &Option<Entry>) -> bool {
     matches!(entry, Some(Entry::Dir))
 }
 
@@ -118,7 +118,7 @@ impl Change {
         self.old.iter().chain(&self.new).all(Entry::is_dir)
     }
 
-    pub fn reversed(self) -> Self {
+    pub(crate) fn reversed(self) -> Self {
         Self { path: self.path, old: self.new, new: self.old }
     }
 }
@@ -156,14 +156,14 @@ impl<T: AsRef<Change>> Outline for T {
 }
 
 /// The changes to one name in a directory, and to what lies beneath it.
-pub struct Branch<'a, T> {
+pub(crate) struct Branch<'a, T> {
     pub name: &'a str,
     pub own: Option<&'a T>,
     pub beneath: &'a [T],
 }
 
 /// Groups changes that all lie beneath one directory, `depth` segments from the root, by their next segment.
-pub fn branches<T: AsRef<Change>>(changes: &[T], depth: usize) -> impl Iterator<Item = Branch<'_, T>> {
+pub(crate) fn branches<T: AsRef<Change>>(changes: &[T], depth: usize) -> impl Iterator<Item = Branch<'_, T>> {
     fn segment<T: AsRef<Change>>(change: &T, depth: usize) -> Option<&str> {
         change.as_ref().path.segments().nth(depth)
     }
@@ -174,7 +174,7 @@ pub fn branches<T: AsRef<Change>>(changes: &[T], depth: usize) -> impl Iterator<
 }
 
 /// Gives the one list that has the effect of `first` and then `second`.
-pub fn compose(first: Vec<Change>, second: Vec<Change>) -> Vec<Change> {
+pub(crate) fn compose(first: Vec<Change>, second: Vec<Change>) -> Vec<Change> {
     let mut by_path = std::collections::BTreeMap::new();
     for change in first.into_iter().chain(second) {
         by_path.entry(change.path).or_insert((change.old, None)).1 = change.new;

@@ -54,7 +54,7 @@ impl Store {
 
     /// Works like [`Self::diff`], but it hands the changes that come after the path `after` to `visit`, one at a time,
     /// for as long as that gives `true`. Says whether it got to the end.
-    pub fn walk_diff(
+    pub(crate) fn walk_diff(
         &self,
         view: &dyn View,
         old: Option<ObjectRef>,

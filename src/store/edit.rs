@@ -12,7 +12,7 @@ use crate::base::ids::CommitId;
 use crate::base::limits;
 use crate::{Code, Error, RepoPath, Result};
 
-pub struct Edit {
+pub(crate) struct Edit {
     pub change: Change,
     /// This is where the new bytes are, when the change leaves a file.
     pub content: Option<ObjectRef>,
@@ -26,13 +26,19 @@ impl AsRef<Change> for Edit {
     }
 }
 
-pub struct Edited {
+pub(crate) struct Edited {
     pub root: Option<ObjectRef>,
     pub pack: Vec<u8>,
 }
 
 /// `edits` must be in tree order, with each path once.
-pub fn apply(store: &Store, root: Option<ObjectRef>, edits: &[Edit], commit: CommitId, height: u64) -> Result<Edited> {
+pub(crate) fn apply(
+    store: &Store,
+    root: Option<ObjectRef>,
+    edits: &[Edit],
+    commit: CommitId,
+    height: u64,
+) -> Result<Edited> {
     let mut editor = Editor { store, commit, height, pack: HEADER.to_vec() };
     let root = editor.edit_dir(root, edits, 0)?;
     Ok(Edited { root, pack: editor.pack })

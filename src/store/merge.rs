@@ -46,7 +46,7 @@ pub enum Resolution {
 
 /// Decides what becomes of a path that the other side changed. A directory comes or goes with what it holds, so its
 /// removal conflicts with nothing.
-pub fn resolve_path(theirs: &Change, ours: Ours<'_>) -> Resolution {
+pub(crate) fn resolve_path(theirs: &Change, ours: Ours<'_>) -> Resolution {
     let is_ours = |entry: &Option<Entry>| match ours {
         Ours::Absent => entry.is_none(),
         Ours::Is(ours) => entry.as_ref() == Some(ours),
@@ -96,7 +96,7 @@ pub fn is_binary(bytes: &[u8]) -> bool {
     bytes.contains(&0)
 }
 
-pub fn has_conflict_markers(bytes: &[u8]) -> bool {
+pub(crate) fn has_conflict_markers(bytes: &[u8]) -> bool {
     let has_line = |marker: &[u8]| bytes.split(|byte| *byte == b'\n').any(|line| line.trim_ascii_end() == marker);
     has_line(b"<<<<<<< ours") && has_line(b">>>>>>> theirs")
 }
@@ -113,7 +113,7 @@ fn as_file(entry: &Entry) -> Option<FileEntry> {
 }
 
 /// `read` is asked only for what the entries alone cannot settle.
-pub fn merge_file(
+pub(crate) fn merge_file(
     ancestor: Option<&Entry>,
     ours: &Entry,
     theirs: &Entry,

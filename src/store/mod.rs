@@ -1,11 +1,11 @@
 //! The content store: immutable trees and file contents, named by SHA-256.
 
-pub mod change;
+pub(crate) mod change;
 pub mod diff;
-pub mod edit;
+pub(crate) mod edit;
 pub mod merge;
 pub mod object;
-pub mod reader;
+pub(crate) mod reader;
 #[cfg(test)]
 mod tests;
 mod text_merge;

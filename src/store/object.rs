@@ -10,12 +10,12 @@ use crate::base::hash::{Hash, Hashing};
 use crate::base::ids::CommitId;
 use crate::{Code, Error, Result};
 
-pub const BLOCK: u64 = 64 << 10;
-pub const CHECKSUM: u64 = 4;
+pub(crate) const BLOCK: u64 = 64 << 10;
+pub(crate) const CHECKSUM: u64 = 4;
 /// Larger files are stored alone.
-pub const PACKED_MAX: u64 = 4 << 20;
+pub(crate) const PACKED_MAX: u64 = 4 << 20;
 /// Starts every file of the store, and names the format's version.
-pub const HEADER: &[u8; 8] = b"SECTOBJ1";
+pub(crate) const HEADER: &[u8; 8] = b"SECTOBJ1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ObjectRef {
@@ -74,7 +74,7 @@ pub trait ObjectFiles: Send + Sync {
     fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>>;
 }
 
-pub fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
+pub(crate) fn checksums(bytes: &[u8]) -> impl Iterator<Item = u8> {
     bytes.chunks(BLOCK as usize).flat_map(|block| crc32fast::hash(block).to_le_bytes())
 }
 
@@ -117,7 +117,7 @@ pub fn seal(bytes: &mut Vec<u8>) -> Hash {
 }
 
 /// Writes the stored form of a stream too large to hold in memory, and gives its hash and size.
-pub fn seal_stream(input: impl io::Read, out: &mut impl Write) -> io::Result<(Hash, u64)> {
+pub(crate) fn seal_stream(input: impl io::Read, out: &mut impl Write) -> io::Result<(Hash, u64)> {
     use io::Read;
     let mut input = input.take(0);
     let (mut hashing, mut sums, mut size) = (Hashing::new(out), Vec::new(), 0);

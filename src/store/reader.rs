@@ -73,7 +73,7 @@ impl Store {
         Self::new(nearer(self.files.clone()))
     }
 
-    pub fn copy_to(&self, object: &ObjectRef, out: &mut dyn Write) -> Result<()> {
+    pub(crate) fn copy_to(&self, object: &ObjectRef, out: &mut dyn Write) -> Result<()> {
         const STEP: u64 = 16 * BLOCK;
         for offset in (0..object.size).step_by(STEP as usize) {
             out.write_all(&self.read(object, offset, STEP)?).doing("writing a file")?;

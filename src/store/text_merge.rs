@@ -41,7 +41,7 @@ impl Version<'_> {
 }
 
 /// Gives the text and whether it is free of conflicts, or `None` if comparing the versions takes too long.
-pub fn merge_text(ancestor: &[u8], ours: &[u8], theirs: &[u8]) -> Option<(Vec<u8>, bool)> {
+pub(crate) fn merge_text(ancestor: &[u8], ours: &[u8], theirs: &[u8]) -> Option<(Vec<u8>, bool)> {
     let [old_lines, our_lines, their_lines] =
         [ancestor, ours, theirs].map(|it| it.lines_with_terminator().collect::<Vec<_>>());
     // Numbers are much quicker to compare than lines.

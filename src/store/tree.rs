@@ -29,7 +29,7 @@ impl Node {
         }
     }
 
-    pub fn subtree(&self) -> Option<ObjectRef> {
+    pub(crate) fn subtree(&self) -> Option<ObjectRef> {
         if let Self::Dir(tree) = self { *tree } else { None }
     }
 }

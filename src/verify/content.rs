@@ -34,7 +34,11 @@ impl Audit {
     }
 
     /// Checks all that `to` has beyond `from`, and gives the changes unless a tree is damaged.
-    pub fn check_content(&mut self, from: Option<ObjectRef>, to: Option<ObjectRef>) -> Result<Option<Vec<Change>>> {
+    pub(crate) fn check_content(
+        &mut self,
+        from: Option<ObjectRef>,
+        to: Option<ObjectRef>,
+    ) -> Result<Option<Vec<Change>>> {
         let changes = self.store.diff(&Everything, from, to, &RepoPath::root());
         let Some(changes) = self.unless_damaged(changes)? else { return Ok(None) };
         let mut objects: Vec<ObjectRef> = changes

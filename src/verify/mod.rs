@@ -88,7 +88,7 @@ pub(crate) struct Audit {
 
 impl Audit {
     /// Checks the records, the history and its objects.
-    pub fn begin(source: Source, extent: Extent) -> Result<Self> {
+    pub(crate) fn begin(source: Source, extent: Extent) -> Result<Self> {
         let (last_height, fence) = match extent {
             Extent::UpTo(height) => (height, None),
             Extent::Whole(fence) => (u64::MAX, fence),
@@ -118,7 +118,7 @@ impl Audit {
     }
 
     /// Checks the plain files. With no `options`, nothing else may be among them.
-    pub fn finish(mut self, options: Option<ScanOptions>) -> Result<Report> {
+    pub(crate) fn finish(mut self, options: Option<ScanOptions>) -> Result<Report> {
         let is_shared = options.is_some();
         let options = options.unwrap_or(ScanOptions { no_ignore: true, ..ScanOptions::default() });
         for left_out in self.check_files(&ScanOptions { distrust: true, ..options })? {
@@ -136,7 +136,7 @@ impl Audit {
         Ok(self.report)
     }
 
-    pub fn find(&mut self, kind: ProblemKind, subject: impl Display, message: impl Display) {
+    pub(crate) fn find(&mut self, kind: ProblemKind, subject: impl Display, message: impl Display) {
         let problem = Problem { kind, subject: subject.to_string(), message: message.to_string() };
         if !self.report.problems.contains(&problem) {
             self.report.problem_count += 1;

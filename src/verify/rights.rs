@@ -23,12 +23,12 @@ pub(super) struct RightsAtTheTime {
 }
 
 impl RightsAtTheTime {
-    pub fn new(owner: AgentId) -> Self {
+    pub(super) fn new(owner: AgentId) -> Self {
         let facts = Facts { owner, records: Vec::new(), unreadable: Vec::new(), missing: 0, stopped: Vec::new() };
         Self { facts, rules: ReviewRules::default(), known: HashMap::new() }
     }
 
-    pub fn add(&mut self, record: Record) {
+    pub(super) fn add(&mut self, record: Record) {
         self.known.clear();
         let records = &mut self.facts.records;
         match record.body {
@@ -93,7 +93,7 @@ impl RightsAtTheTime {
         if was_in_force && action.needs().is_in(&record.grant()?.capabilities) { record.subject.agent() } else { None }
     }
 
-    pub fn check(&mut self, commit: &Commit, changes: &[Change]) -> Result<(), String> {
+    pub(super) fn check(&mut self, commit: &Commit, changes: &[Change]) -> Result<(), String> {
         let is_merge = commit.review.is_some();
         let action = if is_merge { Action::Merge } else { Action::Commit };
         let holder = self.grant_holder(commit, action).filter(|holder| is_merge || *holder == commit.agent_id);

@@ -21,7 +21,7 @@ use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 
 /// With their journal gone, the files in `dir` have no names, but may be the only copy of somebody's work.
-pub fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
+pub(crate) fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
     if if_exists(fs::read_dir(dir)).at(dir)?.is_some_and(|mut entries| entries.next().is_some()) {
         fs::rename(dir, kept).at(dir)?;
         tracing::warn!("the large files of a journal that is gone are kept in {}", kept.display());
@@ -30,13 +30,13 @@ pub fn set_aside(dir: &Path, kept: &Path) -> crate::Result<()> {
 }
 
 /// Waits for the writeback that is under way, and gives an error that no sync has reported yet. It starts no writing.
-pub fn check_writeback(file: &File) -> nix::Result<()> {
+pub(crate) fn check_writeback(file: &File) -> nix::Result<()> {
     // SAFETY: the call takes a descriptor, which is open, and touches no memory.
     let result = unsafe { nix::libc::sync_file_range(file.as_raw_fd(), 0, 0, nix::libc::SYNC_FILE_RANGE_WAIT_AFTER) };
     Errno::result(result).map(drop)
 }
 
-pub struct HostFiles {
+pub(super) struct HostFiles {
     dir: PathBuf,
     open: Cache<u64, Arc<File>>,
     next: u64,
@@ -54,7 +54,7 @@ pub struct HostFiles {
 }
 
 /// Lets the sync of one file run without the table's lock.
-pub struct HostSync {
+pub(super) struct HostSync {
     file: Arc<File>,
     failure: Arc<Mutex<Option<Errno>>>,
     dir: PathBuf,
@@ -63,7 +63,7 @@ pub struct HostSync {
 }
 
 impl HostSync {
-    pub fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
         self.remembering_failure(|| nix::unistd::fdatasync(&*self.file))?;
         // A second sync waits here for the first, and tries for itself if that one failed.
         let mut names_synced = self.names_synced.lock();
@@ -75,7 +75,7 @@ impl HostSync {
     }
 
     /// Says whether the file was written out, after a `syncfs`. This spares the disk one flush for each file.
-    pub fn check_written(&self) -> io::Result<()> {
+    pub(crate) fn check_written(&self) -> io::Result<()> {
         self.remembering_failure(|| check_writeback(&self.file))
     }
 
@@ -93,7 +93,7 @@ impl HostSync {
 }
 
 /// A host file that is being filled. Unless it is kept, dropping it deletes it.
-pub struct NewHostFile {
+pub(super) struct NewHostFile {
     number: u64,
     path: PathBuf,
     sync: HostSync,
@@ -101,15 +101,15 @@ pub struct NewHostFile {
 }
 
 impl NewHostFile {
-    pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+    pub(crate) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.sync.file.write_all_at(bytes, offset)
     }
 
-    pub fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
         self.sync.sync()
     }
 
-    pub fn keep(&self) -> u64 {
+    pub(super) fn keep(&self) -> u64 {
         self.is_kept.store(true, Ordering::Relaxed);
         self.number
     }
@@ -126,7 +126,7 @@ impl Drop for NewHostFile {
 }
 
 /// Retired files, which can be deleted without the table's lock.
-pub struct Retired {
+pub(super) struct Retired {
     dir: PathBuf,
     journal: SyncPoint,
     numbers: Vec<u64>,
@@ -134,7 +134,7 @@ pub struct Retired {
 
 impl Retired {
     /// Gives their numbers, for [`HostFiles::forget`].
-    pub fn delete(self) -> crate::Result<Vec<u64>> {
+    pub(super) fn delete(self) -> crate::Result<Vec<u64>> {
         self.journal.sync().at(self.dir.with_file_name("journal"))?;
         failpoint("compact.retiring");
         for number in &self.numbers {
@@ -146,7 +146,7 @@ impl Retired {
 }
 
 impl HostFiles {
-    pub fn new(dir: PathBuf) -> Self {
+    pub(super) fn new(dir: PathBuf) -> Self {
         Self {
             dir,
             open: Cache::new(64),
@@ -160,12 +160,12 @@ impl HostFiles {
         }
     }
 
-    pub fn path(&self, number: u64) -> PathBuf {
+    pub(super) fn path(&self, number: u64) -> PathBuf {
         self.dir.join(number.to_string())
     }
 
     /// Retires whatever is on disk and not in `used`.
-    pub fn reconcile(&mut self, used: &HashSet<u64>) -> io::Result<()> {
+    pub(crate) fn reconcile(&mut self, used: &HashSet<u64>) -> io::Result<()> {
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.dir)? {
             found.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
@@ -175,13 +175,13 @@ impl HostFiles {
         Ok(())
     }
 
-    pub fn create(&mut self) -> io::Result<NewHostFile> {
+    pub(super) fn create(&mut self) -> io::Result<NewHostFile> {
         let number = self.next;
         self.next += 1;
         Ok(NewHostFile { number, path: self.path(number), sync: self.sync_point(number)?, is_kept: false.into() })
     }
 
-    pub fn snapshot(&mut self, number: u64, size: u64) -> Arc<HostSnapshot> {
+    pub(super) fn snapshot(&mut self, number: u64, size: u64) -> Arc<HostSnapshot> {
         let snapshot = Arc::new(HostSnapshot::new(self.path(number), size));
         let others = self.snapshots.entry(number).or_default();
         others.retain(|other| other.strong_count() > 0);
@@ -194,7 +194,7 @@ impl HostFiles {
     }
 
     /// Gives the file once its snapshots have saved what `range` holds.
-    pub fn get_for_change(&mut self, number: u64, range: Range<u64>) -> io::Result<Arc<File>> {
+    pub(crate) fn get_for_change(&mut self, number: u64, range: Range<u64>) -> io::Result<Arc<File>> {
         let file = self.get(number)?;
         for snapshot in self.snapshots.get(&number).into_iter().flatten().filter_map(Weak::upgrade) {
             snapshot.save(&file, range.clone());
@@ -202,7 +202,7 @@ impl HostFiles {
         Ok(file)
     }
 
-    pub fn get(&mut self, number: u64) -> io::Result<Arc<File>> {
+    pub(super) fn get(&mut self, number: u64) -> io::Result<Arc<File>> {
         if let Some(file) = self.open.get(&number) {
             return Ok(file.clone());
         }
@@ -222,7 +222,7 @@ impl HostFiles {
     }
 
     /// What must be synced for this file to survive power loss.
-    pub fn sync_point(&mut self, number: u64) -> io::Result<HostSync> {
+    pub(crate) fn sync_point(&mut self, number: u64) -> io::Result<HostSync> {
         let file = self.get(number)?;
         Ok(HostSync {
             file,
@@ -233,16 +233,16 @@ impl HostFiles {
         })
     }
 
-    pub fn has_failed(&self, number: u64) -> bool {
+    pub(crate) fn has_failed(&self, number: u64) -> bool {
         self.failures.get(&number).is_some_and(|failure| failure.lock().is_some())
     }
 
-    pub fn retire(&mut self, number: u64) {
+    pub(crate) fn retire(&mut self, number: u64) {
         self.retired.push(number);
     }
 
     /// Gives the retired files that no snapshot needs. `journal` must hold the records that retired them.
-    pub fn begin_deleting(&mut self, journal: SyncPoint) -> Option<Retired> {
+    pub(crate) fn begin_deleting(&mut self, journal: SyncPoint) -> Option<Retired> {
         let numbers: Vec<u64> = self.retired.iter().copied().filter(|number| !self.has_snapshot(*number)).collect();
         for number in &numbers {
             // Closing a deleted file frees its blocks, which takes too long to do under the table's lock.
@@ -251,7 +251,7 @@ impl HostFiles {
         (!numbers.is_empty()).then(|| Retired { dir: self.dir.clone(), journal, numbers })
     }
 
-    pub fn forget(&mut self, deleted: &[u64]) {
+    pub(super) fn forget(&mut self, deleted: &[u64]) {
         for number in deleted {
             self.open.remove(number);
             self.failures.remove(number);
@@ -263,7 +263,7 @@ impl HostFiles {
     }
 
     /// Deletes the retired files that need not wait for the journal.
-    pub fn delete_expendable(&mut self) -> io::Result<()> {
+    pub(crate) fn delete_expendable(&mut self) -> io::Result<()> {
         for number in self.expendable.clone() {
             if self.retired.contains(&number) && !self.has_snapshot(number) {
                 if_exists(fs::remove_file(self.path(number)))?;

@@ -26,7 +26,7 @@ const HEADER: u64 = 16;
 const FRAME_HEADER: usize = 8;
 const GROWTH: u64 = 1 << 20;
 
-pub struct Journal {
+pub(super) struct Journal {
     path: PathBuf,
     file: Arc<File>,
     end: u64,
@@ -48,14 +48,14 @@ struct OnDisk {
 }
 
 /// Lets a sync run without the table's lock.
-pub struct SyncPoint {
+pub(super) struct SyncPoint {
     file: Arc<File>,
     end: u64,
     on_disk: Arc<Mutex<OnDisk>>,
 }
 
 impl SyncPoint {
-    pub fn sync(&self) -> io::Result<()> {
+    pub(super) fn sync(&self) -> io::Result<()> {
         let mut on_disk = self.on_disk.lock();
         if on_disk.end < self.end {
             if on_disk.end < on_disk.doubtful_until {
@@ -79,7 +79,7 @@ impl SyncPoint {
 
 impl Journal {
     /// Starts an empty journal beside `path`. It takes that name at [`Self::install`], and no space until it is written to.
-    pub fn begin(path: &Path) -> Result<Self> {
+    pub(super) fn begin(path: &Path) -> Result<Self> {
         let draft = path.with_extension("new");
         let file = disk::open_private(&draft)?;
         file.set_len(0).at(&draft)?;
@@ -92,7 +92,7 @@ impl Journal {
     }
 
     /// An `Err` leaves the old journal in force. The next sync makes the new name durable.
-    pub fn install(&mut self) -> Result<()> {
+    pub(super) fn install(&mut self) -> Result<()> {
         self.file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0).at(&self.path)?;
         self.sync().at(&self.path)?;
         std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)?;
@@ -101,12 +101,12 @@ impl Journal {
     }
 
     /// Removes what [`Self::begin`] made, if it was never installed.
-    pub fn abandon(path: &Path) -> Result<()> {
+    pub(crate) fn abandon(path: &Path) -> Result<()> {
         disk::if_exists(std::fs::remove_file(path.with_extension("new"))).map(drop).at(path)
     }
 
     /// Gives each whole frame to `replay`, with its position, and cuts off an unfinished tail.
-    pub fn open(path: &Path, mut replay: impl FnMut(&[u8], u64) -> Option<()>) -> Result<Self> {
+    pub(super) fn open(path: &Path, mut replay: impl FnMut(&[u8], u64) -> Option<()>) -> Result<Self> {
         let file = disk::open_private(path)?;
         let length = file.metadata().at(path)?.len();
         let mut input = BufReader::with_capacity(1 << 16, &file);
@@ -131,16 +131,16 @@ impl Journal {
         Ok(Self::new(path, file, end, OnDisk { end: synced, doubtful_until: end, unsynced_dir }))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub fn len(&self) -> u64 {
+    pub(super) fn len(&self) -> u64 {
         self.end + self.frame.len() as u64
     }
 
     /// Makes sure that `bytes` more can be written.
-    pub fn reserve(&mut self, bytes: u64) -> io::Result<()> {
+    pub(super) fn reserve(&mut self, bytes: u64) -> io::Result<()> {
         self.flush()?;
         let needed = self.end + bytes;
         if needed <= self.allocated {
@@ -156,7 +156,7 @@ impl Journal {
     }
 
     /// Adds to the current frame, and gives the position that `payload` will have.
-    pub fn append(&mut self, record: &impl Serialize, payload: &[u8]) -> u64 {
+    pub(super) fn append(&mut self, record: &impl Serialize, payload: &[u8]) -> u64 {
         if self.frame.is_empty() {
             self.frame.resize(FRAME_HEADER, 0);
         }
@@ -167,7 +167,7 @@ impl Journal {
         position
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub(super) fn flush(&mut self) -> io::Result<()> {
         let Some((header, body)) = self.frame.split_first_chunk_mut::<FRAME_HEADER>() else { return Ok(()) };
         *header = frame_header(body)?;
         self.file.write_all_at(&self.frame, self.end)?;
@@ -177,7 +177,7 @@ impl Journal {
         Ok(())
     }
 
-    pub fn read(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+    pub(super) fn read(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         match position.checked_sub(self.end) {
             Some(at) => self.frame.get(at as usize..).unwrap_or_default().read_exact(buffer),
             None => self.file.read_exact_at(buffer, position),
@@ -185,31 +185,31 @@ impl Journal {
     }
 
     /// Says whether the payload at `position` is in the file, and not only in memory.
-    pub fn has_written(&self, position: u64) -> bool {
+    pub(crate) fn has_written(&self, position: u64) -> bool {
         position < self.end
     }
 
     /// What has been written to it never changes, even after a compaction has taken its name.
-    pub fn file(&self) -> Arc<File> {
+    pub(super) fn file(&self) -> Arc<File> {
         self.file.clone()
     }
 
-    pub fn sync_point(&mut self) -> io::Result<SyncPoint> {
+    pub(crate) fn sync_point(&mut self) -> io::Result<SyncPoint> {
         self.flush()?;
         Ok(SyncPoint { file: self.file.clone(), end: self.end, on_disk: self.on_disk.clone() })
     }
 
-    pub fn sync(&mut self) -> io::Result<()> {
+    pub(super) fn sync(&mut self) -> io::Result<()> {
         self.sync_point()?.sync()
     }
 
     /// The records of the frame that has not been written yet.
-    pub fn unwritten(&self) -> &[u8] {
+    pub(crate) fn unwritten(&self) -> &[u8] {
         self.frame.get(FRAME_HEADER..).unwrap_or_default()
     }
 
     /// Fails if the kernel has dropped pages that it could not write, so that reads no longer give what was written.
-    pub fn check_intact(&self) -> io::Result<()> {
+    pub(crate) fn check_intact(&self) -> io::Result<()> {
         let mut on_disk = self.on_disk.lock();
         if check_writeback(&self.file).is_err() {
             on_disk.doubtful_until = u64::MAX;
@@ -267,5 +267,6 @@ fn next_frame(input: &mut impl Read, remaining: u64, body: &mut Vec<u8>) -> io::
         return Ok(false);
     }
     body.resize(length as usize, 0);
-    input.read_exact(body).map(|()| crc32fast::hash(body) == u32::from_le_bytes(checksum))
+    input.read_exact(body)?;
+    Ok(crc32fast::hash(body) == u32::from_le_bytes(checksum))
 }

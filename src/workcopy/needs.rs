@@ -90,23 +90,23 @@ pub(super) struct Fetched {
 }
 
 impl Fetched {
-    pub fn get(&self, need: Need) -> FsResult<Arc<Answer>> {
+    pub(super) fn get(&self, need: Need) -> FsResult<Arc<Answer>> {
         match self.answers.get(&need) {
             Some(answer) => Ok(answer.clone()?),
             None => Err(need.into()),
         }
     }
 
-    pub fn has(&self, need: &Need) -> bool {
+    pub(super) fn has(&self, need: &Need) -> bool {
         self.answers.contains_key(need)
     }
 
-    pub fn insert(&mut self, need: Need, answer: Result<Answer>) {
+    pub(super) fn insert(&mut self, need: Need, answer: Result<Answer>) {
         self.answers.insert(need, answer.map(Arc::new));
     }
 
     /// A listing from before a change of rights could show too much, or too little, for good.
-    pub fn drop_unless_for_scope(&mut self, scope_version: u64) {
+    pub(crate) fn drop_unless_for_scope(&mut self, scope_version: u64) {
         if self.scope_version != scope_version {
             self.answers.retain(|need, _| matches!(need, Need::Permission { .. }));
             self.entries_added.clear();

@@ -20,7 +20,7 @@ use crate::store::Entry;
 impl Ino {
     pub const ROOT: Self = Self(1);
     /// Those between the root and this are for the mount's own use.
-    pub const FIRST_FREE: Self = Self(16);
+    pub(crate) const FIRST_FREE: Self = Self(16);
 }
 
 pub type Name = Arc<[u8]>;
@@ -64,7 +64,7 @@ impl Attr {
         self.perm & 0o100 != 0
     }
 
-    pub fn with_executable(self, executable: bool) -> Self {
+    pub(crate) fn with_executable(self, executable: bool) -> Self {
         Self { perm: crate::base::beneath::with_executable(self.perm.into(), executable) as u16, ..self }
     }
 }
@@ -90,7 +90,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    pub fn is_tracked(&self) -> bool {
+    pub(crate) fn is_tracked(&self) -> bool {
         self.committed.is_some() || self.stays_tracked
     }
 }
@@ -115,7 +115,7 @@ pub struct Dir {
 }
 
 /// Positions below this are those of `.` and `..`.
-pub const FIRST_POSITION: u64 = 3;
+pub(crate) const FIRST_POSITION: u64 = 3;
 
 fn position(name: &[u8]) -> u64 {
     (foldhash::quality::FixedState::default().hash_one(name) >> 2) + FIRST_POSITION
@@ -154,7 +154,7 @@ impl Dir {
     }
 
     /// Says whether nothing has been listed or made in it.
-    pub fn is_untouched(&self) -> bool {
+    pub(crate) fn is_untouched(&self) -> bool {
         self.is_empty() && !self.loaded
     }
 }
@@ -268,7 +268,7 @@ impl Node {
         }
     }
 
-    pub fn anchor(&self) -> Option<&Anchor> {
+    pub(crate) fn anchor(&self) -> Option<&Anchor> {
         match &self.body {
             Body::Dir(dir) => Some(&dir.anchor),
             Body::File { data: Data::Committed { anchor, .. }, .. } => Some(anchor),
@@ -276,11 +276,11 @@ impl Node {
         }
     }
 
-    pub fn has_local_bytes(&self) -> bool {
+    pub(crate) fn has_local_bytes(&self) -> bool {
         matches!(self.body, Body::File { data: Data::Journal(_) | Data::Host(_), .. })
     }
 
-    pub fn is_incomplete(&self) -> bool {
+    pub(crate) fn is_incomplete(&self) -> bool {
         self.extra.as_ref().is_some_and(|extra| extra.lost.is_some())
     }
 }

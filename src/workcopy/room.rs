@@ -37,7 +37,7 @@ impl RoomGuard {
     }
 
     /// Checks one use of a path, committed or not.
-    pub fn check_path(&self, table: &Table, path: &[u8], usage: Usage) -> FsResult<()> {
+    pub(crate) fn check_path(&self, table: &Table, path: &[u8], usage: Usage) -> FsResult<()> {
         if self.is_in_room() {
             table.answer(Need::Permission { path: RepoPath::lossy(path), usage })?;
         }

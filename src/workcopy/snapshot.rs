@@ -77,7 +77,7 @@ struct Saved {
 }
 
 impl HostSnapshot {
-    pub fn new(path: PathBuf, size: u64) -> Self {
+    pub(super) fn new(path: PathBuf, size: u64) -> Self {
         Self { path, size, saved: Mutex::default() }
     }
 
@@ -87,7 +87,7 @@ impl HostSnapshot {
     }
 
     /// This must come before `range` of `file` is changed. If it fails, the snapshot's reader fails and the change does not.
-    pub fn save(&self, file: &File, range: Range<u64>) {
+    pub(super) fn save(&self, file: &File, range: Range<u64>) {
         let (mut saved, blocks) = (self.saved.lock(), self.blocks(range));
         let is_too_much = (blocks.end - blocks.start) * BLOCK > MOST_AT_ONCE;
         if saved.is_given_up || is_too_much || self.save_blocks(&mut saved, file, blocks).is_err() {

@@ -10,7 +10,7 @@ use crate::app::App;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Log in on this machine; the first time, this makes the agent and its key
     Login {
         name: String,
@@ -35,7 +35,7 @@ fn print_login(app: &App, lead: &str, login: &Login) -> Result<()> {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Login { name, invite } => {
                 print_login(app, "Logged in as ", &app.home.log_in(&app.config()?, &name, invite)?)

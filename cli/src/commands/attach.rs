@@ -16,7 +16,7 @@ use crate::args::{DirArg, FsArg};
 use crate::render::working_copy::describe_conflicts;
 
 #[derive(Args)]
-pub struct Attach {
+pub(crate) struct Attach {
     #[command(flatten)]
     fs: FsArg,
     /// A new or empty directory
@@ -36,7 +36,7 @@ pub struct Attach {
 }
 
 impl Attach {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let mut target = app.target(&self.fs.fs)?;
         if self.room.is_some() {
             target.client.enter_room(target.fs, self.room)?;
@@ -123,13 +123,13 @@ impl Attach {
 }
 
 #[derive(Args)]
-pub struct Detach {
+pub(crate) struct Detach {
     #[command(flatten)]
     dir: DirArg,
 }
 
 impl Detach {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let copy = app.copy_at(self.dir.dir.as_deref())?;
         section_mountd::detach(&app.home, copy)?;
         let mount = json!({ "attached": false, "mount_id": copy.mount_id(), "local_root": copy.local_root });

@@ -17,7 +17,7 @@ use crate::render::working_copy::{describe_committed, describe_status};
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the uncommitted changes, and any that would be refused
     Status(DirArg),
     /// Share the uncommitted changes, if the grants allow them
@@ -41,7 +41,7 @@ struct Work {
 }
 
 #[derive(Args)]
-pub struct Apply {
+pub(crate) struct Apply {
     #[command(flatten)]
     work: Work,
     /// Land on a head that has moved, if nothing conflicts
@@ -50,7 +50,7 @@ pub struct Apply {
 }
 
 #[derive(Args)]
-pub struct Propose {
+pub(crate) struct Propose {
     #[command(flatten)]
     work: Work,
     /// Close this earlier proposal of yours; its approvals do not carry over
@@ -59,7 +59,7 @@ pub struct Propose {
 }
 
 #[derive(Args)]
-pub struct Repair {
+pub(crate) struct Repair {
     #[command(flatten)]
     fs: FsArg,
     /// The commit to finish [default: the head]
@@ -68,7 +68,7 @@ pub struct Repair {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Status(args) => status(app, &args),
             Self::Apply(args) => args.run(app),

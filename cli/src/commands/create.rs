@@ -18,7 +18,7 @@ use crate::render::commits::describe_left_out;
 use crate::render::notices::warn_of_unreadable;
 
 #[derive(Args)]
-pub struct Create {
+pub(crate) struct Create {
     name: String,
     /// Where its files will live
     #[arg(long, default_value = LOCAL_PROFILE, value_name = "PROFILE")]
@@ -32,7 +32,7 @@ pub struct Create {
 }
 
 impl Create {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let client = app.client()?;
         let from = self.from.map(|dir| readable_dir(app, &client, &dir)).transpose()?;
         let options = from.as_deref().map(|dir| scan_options(dir, self.no_ignore)).transpose()?.unwrap_or_default();
@@ -50,7 +50,7 @@ impl Create {
 }
 
 #[derive(Args)]
-pub struct Init {
+pub(crate) struct Init {
     /// It becomes the backing source, and gains no file [default: the current directory]
     dir: Option<PathBuf>,
     /// The FS's name [default: the directory's]
@@ -62,7 +62,7 @@ pub struct Init {
 }
 
 impl Init {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         if let Some(name) = &self.name {
             check_name("FS", name)?;
         }

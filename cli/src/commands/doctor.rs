@@ -25,7 +25,7 @@ fn not_enforced(config: Option<&Config>, app: &App) -> Vec<&'static str> {
 }
 
 /// Returns the exit status.
-pub fn run(app: &App) -> Result<u8> {
+pub(crate) fn run(app: &App) -> Result<u8> {
     let config = app.config();
     let mut checks = vec![
         ("FUSE".to_owned(), check_fuse()),

@@ -14,7 +14,7 @@ use crate::render::commits::{describe_landed, describe_left_out, describe_outsid
 use crate::render::notices::{print_notice, warn_of_unreadable};
 
 #[derive(Args)]
-pub struct Drift {
+pub(crate) struct Drift {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// Commit the outside edits as your own
@@ -42,7 +42,7 @@ fn describe(text: &mut Text, lead: &str, paths: &[api::Drift]) {
 }
 
 impl Drift {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (&target.client, target.fs);
         let finished = project::finish_interrupted_commit(client, fs, &print_notice);

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::app::{App, Target};
 
 #[derive(Args)]
-pub struct Events {
+pub(crate) struct Events {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// Start after this event
@@ -32,7 +32,7 @@ pub struct Events {
 }
 
 impl Events {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let mut cursor = self.after.unwrap_or(Cursor::Seq(0));
         let target = app.target_or_here(self.fs.as_deref())?;
         target
@@ -110,7 +110,7 @@ fn gist(event: &Event) -> String {
 }
 
 #[derive(Args)]
-pub struct Watch {
+pub(crate) struct Watch {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// Stream commits, grants and the other events of governance (the only stream there is)
@@ -128,7 +128,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let hook = self.exec.map(|command| Hook::open(app, &target, command)).transpose()?;
         let resumed = hook.as_ref().map(Hook::position).transpose()?;

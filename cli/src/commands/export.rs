@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::typed_path;
 
 #[derive(Args)]
-pub struct Export {
+pub(crate) struct Export {
     /// A new or empty directory
     dest: PathBuf,
     /// The working copy, by its FS or by where it is or was attached [default: the one here, or your only one]
@@ -46,7 +46,7 @@ impl Export {
         }
     }
 
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let (copy, dest) = (self.find_copy(app)?, app.resolve(&self.dest)?);
         let report = section_mountd::export(&app.home, copy, &dest)?;
         app.out.print(&report, |text| {

@@ -15,13 +15,13 @@ use crate::output::Text;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Run a command in the sandbox on what merging each proposal would give, and report how it went
     Run(Run),
 }
 
 #[derive(Args)]
-pub struct Run {
+pub(crate) struct Run {
     #[command(flatten)]
     fs: FsArg,
     /// The check's name, as the rules have it
@@ -58,7 +58,7 @@ fn describe(text: &mut Text, result: &CheckResult) {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let Self::Run(args) = self;
         check_name("check", &args.check)?;
         let options = GateOptions {

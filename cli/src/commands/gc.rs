@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::app::App;
 
-pub fn run(app: &App, fs: &str) -> Result<()> {
+pub(crate) fn run(app: &App, fs: &str) -> Result<()> {
     let target = app.target(fs)?;
     let spare = app.mounts.iter().filter_map(|copy| copy.at).map(|at| ProposalId(at.0)).collect();
     let mut freed = target.client.call(Collect { fs: target.fs, spare })?;

@@ -14,24 +14,24 @@ use crate::app::App;
 use crate::args::FsArg;
 
 #[derive(Args)]
-pub struct Expiry {
+pub(crate) struct Expiry {
     /// When it ends: a date, a time, or a span such as 90s, 2h or 7d
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
 }
 
 impl Expiry {
-    pub fn read(&self) -> Result<Option<Millis>> {
+    pub(crate) fn read(&self) -> Result<Option<Millis>> {
         self.expires.as_deref().map(time::parse_when).transpose()
     }
 }
 
-pub fn until(expires_at_ms: Option<Millis>) -> String {
+pub(crate) fn until(expires_at_ms: Option<Millis>) -> String {
     expires_at_ms.map(|end| format!(" until {}", time::display(end))).unwrap_or_default()
 }
 
 #[derive(Args)]
-pub struct Rights {
+pub(crate) struct Rights {
     /// reader, contributor, reviewer, writer or manager
     #[arg(long, required_unless_present = "capabilities", conflicts_with = "capabilities")]
     role: Option<String>,
@@ -46,7 +46,7 @@ pub struct Rights {
 }
 
 impl Rights {
-    pub fn terms(self) -> Result<Terms> {
+    pub(crate) fn terms(self) -> Result<Terms> {
         Ok(Terms {
             expires_at_ms: self.expiry.read()?,
             role: self.role,
@@ -57,7 +57,7 @@ impl Rights {
 }
 
 #[derive(Args)]
-pub struct DryRun {
+pub(crate) struct DryRun {
     /// Check it and say what would happen, but write nothing
     #[arg(long)]
     dry_run: bool,
@@ -74,7 +74,7 @@ fn rights_of(summary: &GrantSummary) -> String {
     words(summary.grant.iter().map(|grant| words(&grant.capabilities)).chain(delegated))
 }
 
-pub fn describe(summary: &GrantSummary) -> String {
+pub(crate) fn describe(summary: &GrantSummary) -> String {
     let scope = Some(scope_of(summary))
         .filter(|scope| !matches!(scope.as_str(), "" | "**"))
         .map(|scope| format!(" on {scope}"));
@@ -82,7 +82,7 @@ pub fn describe(summary: &GrantSummary) -> String {
 }
 
 /// Plans, signs and reports any change to the grants.
-pub fn change(app: &App, fs: &FsArg, intent: &Intent, DryRun { dry_run }: DryRun) -> Result<()> {
+pub(crate) fn change(app: &App, fs: &FsArg, intent: &Intent, DryRun { dry_run }: DryRun) -> Result<()> {
     let target = app.target(&fs.fs)?;
     let plan = target.client.change_grants(target.fs, intent, dry_run)?;
     if !dry_run {
@@ -119,7 +119,7 @@ pub fn change(app: &App, fs: &FsArg, intent: &Intent, DryRun { dry_run }: DryRun
 }
 
 #[derive(Args)]
-pub struct Grant {
+pub(crate) struct Grant {
     #[command(flatten)]
     fs: FsArg,
     /// An agent, or @TEAM to set the envelope that bounds the team's seats
@@ -134,7 +134,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         change(
             app,
             &self.fs,
@@ -145,7 +145,7 @@ impl Grant {
 }
 
 #[derive(Args)]
-pub struct Revoke {
+pub(crate) struct Revoke {
     #[command(flatten)]
     fs: FsArg,
     /// An agent or @TEAM for all that it holds, or one grant's name or id
@@ -158,12 +158,12 @@ pub struct Revoke {
 }
 
 impl Revoke {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         change(app, &self.fs, &Intent::Revoke { target: self.target, resign: self.resign }, self.dry_run)
     }
 }
 
-pub fn list(app: &App, fs: &str) -> Result<()> {
+pub(crate) fn list(app: &App, fs: &str) -> Result<()> {
     let target = app.target(fs)?;
     let all = target.client.call(ListGrants(target.fs))?;
     let rows = all.iter().map(|it| {
@@ -183,7 +183,7 @@ pub fn list(app: &App, fs: &str) -> Result<()> {
 }
 
 #[derive(Args)]
-pub struct Explain {
+pub(crate) struct Explain {
     #[command(flatten)]
     fs: FsArg,
     agent: String,
@@ -193,7 +193,7 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let (capability, target) = (Capability::parse(&self.capability)?, app.target(&self.fs.fs)?);
         let path = match &self.path {
             Some(typed) if typed.is_absolute() => Some(app.path_in(target.root.as_deref(), typed)?),
@@ -221,7 +221,7 @@ impl Explain {
     }
 }
 
-pub fn audit(app: &App, fs: &str) -> Result<()> {
+pub(crate) fn audit(app: &App, fs: &str) -> Result<()> {
     let (target, mut after) = (app.target(fs)?, None);
     loop {
         let AuditPage { lines, cursor } = target.client.call(ListAudit { fs: target.fs, after })?;

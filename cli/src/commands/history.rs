@@ -34,7 +34,7 @@ fn find(target: &Target, name: &str) -> Result<CommitView> {
 }
 
 #[derive(Args)]
-pub struct Log {
+pub(crate) struct Log {
     /// Only commits that changed this file or directory
     path: Option<PathBuf>,
     /// Only commits by this agent
@@ -69,7 +69,7 @@ impl Log {
         Ok((target, path))
     }
 
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let (agent, limit) = (self.agent.clone(), self.limit.unwrap_or(u64::MAX));
         let commits = if let Some(copy) = app.run_copy() {
             let path =
@@ -85,7 +85,7 @@ impl Log {
 }
 
 #[derive(Args)]
-pub struct Show {
+pub(crate) struct Show {
     /// An id, a unique prefix, a tag or HEAD, with `~N` to go back
     commit: String,
     /// Count the changed lines instead of printing them
@@ -96,7 +96,7 @@ pub struct Show {
 }
 
 impl Show {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = self.which.target(app)?;
         let commit = find(&target, &self.commit)?;
         let comparison =
@@ -125,7 +125,7 @@ impl Show {
 }
 
 #[derive(Args)]
-pub struct Diff {
+pub(crate) struct Diff {
     /// The older side [default: the working copy's base]
     from: Option<String>,
     /// The newer side [default: the working copy, or the head outside of one]
@@ -141,7 +141,7 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         if self.from.is_none()
             && let Some(copy) = app.run_copy()
         {
@@ -173,7 +173,7 @@ impl Diff {
 }
 
 #[derive(Args)]
-pub struct Revert {
+pub(crate) struct Revert {
     commit: String,
     /// The new commit's message [default: names the reverted one]
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -183,7 +183,7 @@ pub struct Revert {
 }
 
 impl Revert {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = self.which.target(app)?;
         let landed = target.client.revert(&find(&target, &self.commit)?, self.message.as_deref())?;
         landed.check_materialized()?;
@@ -209,7 +209,7 @@ impl Revert {
 }
 
 #[derive(Args)]
-pub struct Tag {
+pub(crate) struct Tag {
     #[command(flatten)]
     fs: FsArg,
     name: String,
@@ -218,7 +218,7 @@ pub struct Tag {
 }
 
 impl Tag {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target(&self.fs.fs)?;
         let commit = target.client.call(SetTag { fs: target.fs, name: self.name.clone(), commit: self.commit })?;
         app.out.print(&json!({ "tag": { "name": self.name, "commit_id": commit } }), |text| {

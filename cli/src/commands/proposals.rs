@@ -16,7 +16,7 @@ use crate::render::diff::{paths_for_report, print_comparison};
 use crate::render::proposals::{describe_proposal, review_state, title};
 
 #[derive(Args)]
-pub struct Which {
+pub(crate) struct Which {
     #[command(flatten)]
     fs: FsArg,
     /// The proposal's id, or a unique prefix of it
@@ -24,7 +24,7 @@ pub struct Which {
 }
 
 #[derive(Args)]
-pub struct Remark {
+pub(crate) struct Remark {
     #[command(flatten)]
     which: Which,
     /// Your reasons
@@ -34,7 +34,7 @@ pub struct Remark {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the open proposals, newest first
     List {
         #[command(flatten)]
@@ -86,7 +86,7 @@ impl Remark {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::List { fs, all } => {
                 let target = app.target(&fs.fs)?;

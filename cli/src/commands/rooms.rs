@@ -11,7 +11,7 @@ use crate::args::FsArg;
 use crate::output::Text;
 
 #[derive(Args)]
-pub struct Room {
+pub(crate) struct Room {
     #[command(flatten)]
     fs: FsArg,
     room: String,
@@ -19,7 +19,7 @@ pub struct Room {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Say who is in a room; this replaces its roster, and applies at once
     Set {
         #[command(flatten)]
@@ -80,7 +80,7 @@ impl Room {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Set { room, members } => print_status(app, &room.set(app, Some(members))?, room.room),
             Self::Status(room) => print_status(app, &app.target(&room.fs.fs)?, room.room),

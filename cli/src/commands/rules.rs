@@ -13,7 +13,7 @@ use crate::output::Text;
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Set the rules, in place of all earlier ones; for the owner alone
     Set {
         #[command(flatten)]
@@ -46,7 +46,7 @@ fn describe(text: &mut Text, rules: &RulesView) {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let (Self::Set { fs, .. } | Self::Show(fs)) = &self;
         let target = app.target(&fs.fs)?;
         let (get, mut before) = (|| target.client.call(GetRules(target.fs)), None);

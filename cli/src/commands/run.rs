@@ -16,7 +16,7 @@ use crate::output::Text;
 use crate::render::runs::{describe_run, run_report};
 
 #[derive(Args)]
-pub struct Start {
+pub(crate) struct Start {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// Name the run, or resume the kept run of this name
@@ -46,7 +46,7 @@ pub struct Start {
 
 impl Start {
     /// Returns the exit status.
-    pub fn run(self, app: &App) -> Result<u8> {
+    pub(crate) fn run(self, app: &App) -> Result<u8> {
         if let Some(message) = &self.message {
             check_summary(message)?;
         }

@@ -11,7 +11,7 @@ use crate::render::diff::print_comparison;
 use crate::render::runs::{describe_run, run_report};
 
 #[derive(Args)]
-pub struct Share {
+pub(crate) struct Share {
     run: String,
     /// What changed, and why
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -20,7 +20,7 @@ pub struct Share {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// List the runs that are going or kept
     List,
     /// Show a run's uncommitted work
@@ -39,7 +39,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::List => list(app),
             Self::Diff { run, stat } => {

@@ -12,7 +12,7 @@ use crate::app::App;
 use crate::args::FsArg;
 
 #[derive(Args)]
-pub struct Share {
+pub(crate) struct Share {
     #[command(flatten)]
     fs: FsArg,
     agent: String,
@@ -21,7 +21,7 @@ pub struct Share {
 }
 
 impl Share {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let (expires_at_ms, target) = (self.expiry.read()?, app.target(&self.fs.fs)?);
         let share = target.client.call(ShareFs { fs: target.fs, agent: self.agent.clone(), expires_at_ms })?;
         app.out.print(&json!({ "share": share }), |text| {
@@ -31,14 +31,14 @@ impl Share {
 }
 
 #[derive(Args)]
-pub struct Unshare {
+pub(crate) struct Unshare {
     #[command(flatten)]
     fs: FsArg,
     agent: String,
 }
 
 impl Unshare {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target(&self.fs.fs)?;
         let withdrawn = target.client.call(UnshareFs { fs: target.fs, agent: self.agent.clone() })?;
         app.out.print(&json!({ "withdrawn": withdrawn }), |text| {
@@ -48,7 +48,7 @@ impl Unshare {
     }
 }
 
-pub fn available(app: &App) -> Result<()> {
+pub(crate) fn available(app: &App) -> Result<()> {
     let offers = app.client()?.call(ListOffers)?;
     let rows = offers.iter().map(|offer| {
         let state = if offer.share.accepted_at_ms.is_some() { "accepted" } else { "waiting" };
@@ -65,12 +65,12 @@ pub fn available(app: &App) -> Result<()> {
 }
 
 #[derive(Args)]
-pub struct Accept {
+pub(crate) struct Accept {
     share_id: String,
 }
 
 impl Accept {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let AcceptedShare { offer, binding } =
             app.client()?.call(AcceptShare(self.share_id.trim().parse::<ShareId>()?))?;
         app.out.print(&json!({ "share": offer.share, "fs": offer.fs, "credential_binding": binding }), |text| {

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::app::App;
 use crate::render::commits::short;
 
-pub fn list(app: &App) -> Result<()> {
+pub(crate) fn list(app: &App) -> Result<()> {
     let all = app.client()?.call(ListFs)?;
     let rows = all.iter().map(|fs| {
         [
@@ -30,7 +30,7 @@ pub fn list(app: &App) -> Result<()> {
 }
 
 #[derive(Args)]
-pub struct Status {
+pub(crate) struct Status {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
 }
@@ -64,7 +64,7 @@ fn next_actions(state: &FsState, attached: bool, work: Option<&StatusReport>) ->
 }
 
 impl Status {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let state = target.client.call(GetFsState(target.fs)).map_err(|error| match error.code() {
             Code::GrantDenied => error.with("next_actions", ["request_grant"]),

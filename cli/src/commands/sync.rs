@@ -15,13 +15,13 @@ use crate::args::DirArg;
 use crate::render::working_copy::{describe_conflicts, describe_synced};
 
 #[derive(Args)]
-pub struct Sync {
+pub(crate) struct Sync {
     #[command(flatten)]
     dir: DirArg,
 }
 
 impl Sync {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let synced = app.open(app.copy_at(self.dir.dir.as_deref())?)?.perform(working_copy::Sync)?;
         app.out.print(&synced, |text| describe_synced(text, &synced))
     }
@@ -33,7 +33,7 @@ fn copy_of<'a>(app: &'a App, path: &Path) -> Result<&'a MountRecord> {
 }
 
 #[derive(Args)]
-pub struct Resolve {
+pub(crate) struct Resolve {
     /// A file, or a directory for every conflict in it
     path: PathBuf,
     /// `ours` is the working copy's side, `theirs` the head's, and `edited` the file as it is now
@@ -42,7 +42,7 @@ pub struct Resolve {
 }
 
 impl Resolve {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let copy = copy_of(app, &self.path)?;
         let path = app.path_in(Some(&copy.local_root), &self.path)?;
         let working_copy::Resolved { resolved, conflicts } =
@@ -57,7 +57,7 @@ impl Resolve {
 }
 
 #[derive(Args)]
-pub struct Restore {
+pub(crate) struct Restore {
     /// Files or directories; uncommitted changes to them are overwritten
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -67,7 +67,7 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let copy = copy_of(app, &self.paths[0])?;
         let paths = self.paths.iter().map(|typed| app.path_in(Some(&copy.local_root), typed)).collect::<Result<_>>()?;
         let restored = app.open(copy)?.perform(working_copy::Restore { paths, from: self.from })?;

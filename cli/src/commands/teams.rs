@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::args::FsArg;
 
 #[derive(Args)]
-pub struct Seat {
+pub(crate) struct Seat {
     #[command(flatten)]
     fs: FsArg,
     team: String,
@@ -20,7 +20,7 @@ pub struct Seat {
 
 #[derive(Subcommand)]
 #[command(defer = true)]
-pub enum Command {
+pub(crate) enum Command {
     /// Make a team; its seats can do nothing until `fs grant FS @TEAM` gives it an envelope
     Create {
         #[command(flatten)]
@@ -52,7 +52,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Create { fs, team } => {
                 let target = app.target(&fs.fs)?;
@@ -122,7 +122,7 @@ fn list(app: &App, fs: &FsArg) -> Result<()> {
 }
 
 #[derive(Args)]
-pub struct Delegate {
+pub(crate) struct Delegate {
     #[command(flatten)]
     fs: FsArg,
     agent: String,
@@ -138,7 +138,7 @@ pub struct Delegate {
 }
 
 impl Delegate {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let intent = Intent::Delegate {
             agent: self.agent,
             teams: self.teams,

@@ -18,7 +18,7 @@ use crate::render::commits::short;
 use crate::render::notices::print_notice;
 
 #[derive(Args)]
-pub struct Verify {
+pub(crate) struct Verify {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// Check this backing directory, or a copy of it, with no login and no authority
@@ -62,7 +62,7 @@ impl Verify {
         target.client.call(api::Verify { fs: target.fs, options })
     }
 
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let read = |typed: &str| {
             format!("sha256:{}", typed.trim().to_lowercase().trim_start_matches("sha256:")).parse::<Hash>()
         };

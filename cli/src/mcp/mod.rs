@@ -19,7 +19,7 @@ use self::server::Server;
 use crate::app::App;
 
 #[derive(Args)]
-pub struct Mcp {
+pub(crate) struct Mcp {
     /// A working copy, a governed directory or an FS [default: the one around the current directory]
     dir: Option<String>,
     /// Show and allow only what everyone in this room may see and do
@@ -43,7 +43,7 @@ impl Mcp {
         section_mountd::find_or_create(&target.client, target.fs, app.config_file())
     }
 
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         if let Some(room) = &self.room {
             check_name("room", room)?;
         }

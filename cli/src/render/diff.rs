@@ -34,7 +34,7 @@ fn write_readable(out: &mut dyn Write, patch: &FilePatch, colour: bool) -> io::R
 }
 
 /// Returns the patch for a reader, no further than the file that takes it past `enough` bytes.
-pub fn readable_text(comparison: &Comparison<'_>, enough: usize) -> Result<String> {
+pub(crate) fn readable_text(comparison: &Comparison<'_>, enough: usize) -> Result<String> {
     let mut text = Vec::new();
     for change in &comparison.changes {
         if text.len() > enough {
@@ -48,7 +48,7 @@ pub fn readable_text(comparison: &Comparison<'_>, enough: usize) -> Result<Strin
 }
 
 /// Returns the changed paths for a JSON report, and spares the work when text is wanted.
-pub fn paths_for_report(out: Output, comparison: &Comparison<'_>) -> Value {
+pub(crate) fn paths_for_report(out: Output, comparison: &Comparison<'_>) -> Value {
     if !out.json {
         return Value::Null;
     }
@@ -70,7 +70,7 @@ fn describe_stats(text: &mut Text, files: &[FileStat]) {
 }
 
 /// Prints the heading and then the patch, or with `stat` the counts. For JSON, both are added to `report`.
-pub fn print_comparison(
+pub(crate) fn print_comparison(
     out: Output,
     comparison: &Comparison<'_>,
     stat: bool,

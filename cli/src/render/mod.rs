@@ -1,8 +1,8 @@
 //! The wording that the commands, the MCP server and the web console share. Nothing here changes any state.
 
-pub mod commits;
-pub mod diff;
-pub mod notices;
-pub mod proposals;
-pub mod runs;
-pub mod working_copy;
+pub(crate) mod commits;
+pub(crate) mod diff;
+pub(crate) mod notices;
+pub(crate) mod proposals;
+pub(crate) mod runs;
+pub(crate) mod working_copy;

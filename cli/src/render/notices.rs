@@ -8,7 +8,7 @@ use super::commits::describe_outside_edits;
 use crate::output::Text;
 
 /// This is for commands that do not list all that they left out. A path that cannot be read may be one that is wanted.
-pub fn warn_of_unreadable(left_out: &[LeftOut]) {
+pub(crate) fn warn_of_unreadable(left_out: &[LeftOut]) {
     let paths: Vec<&String> =
         left_out.iter().filter(|it| it.reason == Exclusion::Unreadable).map(|it| &it.path).collect();
     if !paths.is_empty() {
@@ -16,7 +16,7 @@ pub fn warn_of_unreadable(left_out: &[LeftOut]) {
     }
 }
 
-pub fn print_notice(notice: Notice<'_>) {
+pub(crate) fn print_notice(notice: Notice<'_>) {
     let mut text = Text::default();
     match notice {
         Notice::Warning(warning) => tracing::warn!("{warning}"),

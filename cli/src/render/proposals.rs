@@ -9,7 +9,7 @@ use section::records::ProposalState;
 use super::commits::{byline, or_withheld, short};
 use crate::output::Text;
 
-pub fn review_state(it: &ProposalView) -> String {
+pub(crate) fn review_state(it: &ProposalView) -> String {
     match it.state {
         ProposalState::Open if it.waiting_for.is_empty() => "review complete".to_owned(),
         ProposalState::Open => it.waiting_for.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "),
@@ -19,11 +19,11 @@ pub fn review_state(it: &ProposalView) -> String {
     }
 }
 
-pub fn title(it: &ProposalView) -> &str {
+pub(crate) fn title(it: &ProposalView) -> &str {
     or_withheld(&it.summary).lines().next().unwrap_or_default()
 }
 
-pub fn describe_proposed(text: &mut Text, Proposed { proposal, paths }: &Proposed) {
+pub(crate) fn describe_proposed(text: &mut Text, Proposed { proposal, paths }: &Proposed) {
     text.line(format_args!(
         "Proposed {} ({}): {}",
         proposal.proposal_id.short(),
@@ -34,7 +34,7 @@ pub fn describe_proposed(text: &mut Text, Proposed { proposal, paths }: &Propose
     text.line(format_args!("Review: {}", review_state(proposal)));
 }
 
-pub fn describe_proposal(text: &mut Text, it: &ProposalView) {
+pub(crate) fn describe_proposal(text: &mut Text, it: &ProposalView) {
     text.line(format_args!("proposal {}", it.proposal_id));
     text.line(format_args!("Agent: {}", byline(&it.agent_name, &it.actor_name)));
     text.line(format_args!("Date:  {}", time::display(it.created_at_ms)));

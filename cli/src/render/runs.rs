@@ -9,7 +9,7 @@ use super::working_copy::{describe_committed, describe_conflicts};
 use crate::output::Text;
 
 /// Returns what `--json` says of a run and of what it shared.
-pub fn run_report(name: &str, is_kept: bool, shared: Option<&Shared>) -> Value {
+pub(crate) fn run_report(name: &str, is_kept: bool, shared: Option<&Shared>) -> Value {
     let mut report = json!({ "run": { "name": name, "kept": is_kept }, "commit": null, "proposal": null });
     match shared {
         Some(Shared::Committed(done)) => {
@@ -24,7 +24,7 @@ pub fn run_report(name: &str, is_kept: bool, shared: Option<&Shared>) -> Value {
 }
 
 /// Says what the run shared, and then what it still holds.
-pub fn describe_run(text: &mut Text, name: &str, shared: Option<&Shared>, kept: Option<&KeptWork>) {
+pub(crate) fn describe_run(text: &mut Text, name: &str, shared: Option<&Shared>, kept: Option<&KeptWork>) {
     match shared {
         Some(Shared::Committed(done)) => describe_committed(text, done),
         Some(Shared::Proposed(done)) => describe_proposed(text, done),

@@ -8,7 +8,7 @@ use section::{Code, Error};
 use super::commits::{describe_landed, describe_outside_edits, short};
 use crate::output::Text;
 
-pub fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
+pub(crate) fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
     if !conflicts.is_empty() {
         text.line(format_args!(
             "{}; settle each with `section fs resolve PATH --take ours|theirs|edited`:",
@@ -20,7 +20,7 @@ pub fn describe_conflicts(text: &mut Text, conflicts: &[ConflictLine]) {
     }
 }
 
-pub fn describe_committed(text: &mut Text, done: &working_copy::Committed) {
+pub(crate) fn describe_committed(text: &mut Text, done: &working_copy::Committed) {
     describe_landed(text, &done.landed);
     text.some(&done.paths, 20, |text, it| text.change(it.op, it.kind, &it.path));
     describe_conflicts(text, &done.conflicts);
@@ -29,7 +29,7 @@ pub fn describe_committed(text: &mut Text, done: &working_copy::Committed) {
     }
 }
 
-pub fn describe_status(text: &mut Text, fs_name: &str, report: &working_copy::StatusReport) {
+pub(crate) fn describe_status(text: &mut Text, fs_name: &str, report: &working_copy::StatusReport) {
     let behind =
         if report.stale { format!(", behind the head ({})", short(report.head_commit_id)) } else { String::new() };
     text.line(format_args!("{fs_name} at {}{behind}", short(report.base_commit_id)));
@@ -58,7 +58,7 @@ pub fn describe_status(text: &mut Text, fs_name: &str, report: &working_copy::St
     }
 }
 
-pub fn describe_synced(text: &mut Text, synced: &Synced) {
+pub(crate) fn describe_synced(text: &mut Text, synced: &Synced) {
     if synced.from == synced.to {
         text.line(format_args!("Already at the head ({}).", short(synced.to)));
     } else {

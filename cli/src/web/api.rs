@@ -27,14 +27,14 @@ const TEXT_BYTES: usize = 256 << 10;
 /// What a list of changes belongs to.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Subject {
+pub(super) enum Subject {
     Between(Option<CommitId>, Option<CommitId>),
     Run(String),
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Request {
+pub(super) enum Request {
     /// This is answered like `Overview`, once there is an event after this one.
     Wait {
         after: u64,

@@ -42,7 +42,7 @@ fn check(console: &Console, request: &Request) -> Result<()> {
     }
 }
 
-pub async fn authenticate(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+pub(super) async fn authenticate(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let mut response = match check(&console, &request) {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),

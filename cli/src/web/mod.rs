@@ -35,7 +35,7 @@ const SCRIPT: &str =
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
 #[derive(Args)]
-pub struct Web {
+pub(crate) struct Web {
     /// An id, a name or a path [default: the FS around the current directory]
     fs: Option<String>,
     /// The port on 127.0.0.1 [default: any that is free]
@@ -44,7 +44,7 @@ pub struct Web {
 }
 
 impl Web {
-    pub fn run(self, app: &App) -> Result<()> {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
         let target = app.target_or_here(self.fs.as_deref())?;
         let (client, fs) = (target.client.clone(), target.fs);
         let state = client.call(GetFsState(fs))?;

@@ -18,7 +18,7 @@ const MOST_MISSES: u32 = 6;
 
 /// Only the thread that serves requests uses it.
 #[derive(Default)]
-pub struct BusyPoll {
+pub(crate) struct BusyPoll {
     device: OnceLock<OwnedFd>,
     misses: AtomicU32,
     to_skip: AtomicU32,
@@ -26,7 +26,7 @@ pub struct BusyPoll {
 
 impl BusyPoll {
     /// With one core there is nobody to wait for.
-    pub fn start(&self, device: impl AsFd) -> std::io::Result<()> {
+    pub(crate) fn start(&self, device: impl AsFd) -> std::io::Result<()> {
         if std::thread::available_parallelism()?.get() > 1 {
             let _ = self.device.set(device.as_fd().try_clone_to_owned()?);
         }
@@ -34,7 +34,7 @@ impl BusyPoll {
     }
 
     /// This must come after the reply, with no lock held.
-    pub fn poll(&self) {
+    pub(crate) fn poll(&self) {
         let Self { device, misses, to_skip } = self;
         let Some(device) = device.get() else { return };
         if to_skip.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {

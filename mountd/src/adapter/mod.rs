@@ -31,7 +31,7 @@ const FOREVER: Duration = Duration::from_secs(1 << 32);
 /// Inode numbers are never used twice in one mount.
 const GENERATION: Generation = Generation(0);
 
-pub struct Adapter {
+pub(crate) struct Adapter {
     copy: Arc<WorkingCopy>,
     state_dir: PathBuf,
     /// The kernel has written out pages of mapped files this many times.
@@ -42,7 +42,7 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf, mapped_writes: Arc<AtomicU64>) -> Self {
+    pub(crate) fn new(copy: Arc<WorkingCopy>, state_dir: PathBuf, mapped_writes: Arc<AtomicU64>) -> Self {
         let (pending_mapped_writes, workers, busy_poll) = Default::default();
         Self { copy, state_dir, mapped_writes, pending_mapped_writes, workers, busy_poll }
     }

@@ -13,26 +13,26 @@ use section::workcopy::{FsError, FsResult, WorkingCopy};
 
 use crate::marker;
 
-pub struct Operations<'a> {
+pub(super) struct Operations<'a> {
     pub copy: &'a WorkingCopy,
     pub table: &'a mut Table,
 }
 
 /// One entry of a listing.
-pub struct DirEntry<'a> {
+pub(super) struct DirEntry<'a> {
     pub position: u64,
     pub name: &'a [u8],
     pub attr: FileAttr,
 }
 
-pub enum Content {
+pub(super) enum Content {
     Bytes(Vec<u8>),
     /// These bytes are still to be read, without the lock.
     Committed(CommittedFile),
 }
 
 impl Operations<'_> {
-    pub fn attr(&self, ino: Ino) -> FsResult<FileAttr> {
+    pub(crate) fn attr(&self, ino: Ino) -> FsResult<FileAttr> {
         if marker::owns(ino) {
             return Ok(FileAttr { nlink: 1, ..describe(ino, &marker::node(ino, &self.copy.record, self.table)) });
         }
@@ -43,14 +43,14 @@ impl Operations<'_> {
     }
 
     /// The kernel holds the inode from now on. For no inode, this gives a "no such name" that the kernel can cache.
-    pub fn hand_over(&mut self, ino: Option<Ino>) -> FsResult<FileAttr> {
+    pub(crate) fn hand_over(&mut self, ino: Option<Ino>) -> FsResult<FileAttr> {
         let Some(ino) = ino else { return Ok(FileAttr { ino: INodeNo(0), ..self.attr(Ino::ROOT)? }) };
         let attr = self.attr(ino)?;
         self.table.hold(ino);
         Ok(attr)
     }
 
-    pub fn find(&mut self, dir: Ino, name: &[u8]) -> FsResult<Option<Ino>> {
+    pub(super) fn find(&mut self, dir: Ino, name: &[u8]) -> FsResult<Option<Ino>> {
         if let Some(answer) = marker::lookup(dir, name) {
             return Ok(answer);
         }
@@ -69,11 +69,11 @@ impl Operations<'_> {
         }
     }
 
-    pub fn check_read(&self, ino: Ino) -> FsResult<()> {
+    pub(crate) fn check_read(&self, ino: Ino) -> FsResult<()> {
         self.copy.room.check_inode(self.table, ino, Usage::Read)
     }
 
-    pub fn check_change(&self, ino: Ino) -> FsResult<()> {
+    pub(crate) fn check_change(&self, ino: Ino) -> FsResult<()> {
         if marker::owns(ino) { Err(Errno::EROFS.into()) } else { self.check_read(ino) }
     }
 
@@ -92,7 +92,7 @@ impl Operations<'_> {
         }
     }
 
-    pub fn create(&mut self, dir: Ino, name: &[u8], body: Body, perm: u16, owner: (u32, u32)) -> FsResult<Ino> {
+    pub(super) fn create(&mut self, dir: Ino, name: &[u8], body: Body, perm: u16, owner: (u32, u32)) -> FsResult<Ino> {
         let is_dir = matches!(body, Body::Dir(_));
         self.check_name(dir, name, is_dir)?;
         let ino = self.table.create(dir, name, body, perm, owner)?;
@@ -102,18 +102,18 @@ impl Operations<'_> {
         Ok(ino)
     }
 
-    pub fn link(&mut self, ino: Ino, dir: Ino, name: &[u8]) -> FsResult<()> {
+    pub(super) fn link(&mut self, ino: Ino, dir: Ino, name: &[u8]) -> FsResult<()> {
         self.check_change(ino)?;
         self.check_name(dir, name, false)?;
         self.table.link(ino, dir, name)
     }
 
-    pub fn remove(&mut self, dir: Ino, name: &[u8], is_dir: bool) -> FsResult<()> {
+    pub(super) fn remove(&mut self, dir: Ino, name: &[u8], is_dir: bool) -> FsResult<()> {
         self.check_name(dir, name, is_dir)?;
         self.table.remove(dir, name, is_dir)
     }
 
-    pub fn rename(&mut self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> FsResult<()> {
+    pub(super) fn rename(&mut self, from: (Ino, &[u8]), to: (Ino, &[u8]), how: Rename) -> FsResult<()> {
         let moved = self.find(from.0, from.1)?.is_some_and(|ino| self.table.is_dir(ino));
         let replaced = self.find(to.0, to.1)?.map(|ino| self.table.is_dir(ino));
         for (dir, name) in [from, to] {
@@ -125,7 +125,7 @@ impl Operations<'_> {
         self.table.rename(from, to, how)
     }
 
-    pub fn read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Content> {
+    pub(super) fn read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Content> {
         if ino == marker::FILE {
             let bytes = marker::content(&self.copy.record, self.table.base());
             return Ok(Content::Bytes(bytes.into_iter().skip(offset as usize).take(len as usize).collect()));
@@ -148,7 +148,7 @@ impl Operations<'_> {
         }
     }
 
-    pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8], flags: WriteFlags) -> FsResult<()> {
+    pub(super) fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8], flags: WriteFlags) -> FsResult<()> {
         self.check_change(ino)?;
         if flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) && self.table.node(ino)?.attr.perm & 0o6000 != 0 {
             self.table.set_attr(ino, &AttrChange { drop_privileges: true, ..AttrChange::default() })?;
@@ -162,7 +162,12 @@ impl Operations<'_> {
     }
 
     /// Offers the entries after `position` to `add` until that says it is full. Gives the children that went in.
-    pub fn list(&mut self, dir: Ino, position: u64, mut add: impl FnMut(DirEntry<'_>) -> bool) -> FsResult<Vec<Ino>> {
+    pub(super) fn list(
+        &mut self,
+        dir: Ino,
+        position: u64,
+        mut add: impl FnMut(DirEntry<'_>) -> bool,
+    ) -> FsResult<Vec<Ino>> {
         let mut dir_path = None;
         if dir != marker::DIR {
             dir_path = self.copy.room.enter(self.table, dir)?;

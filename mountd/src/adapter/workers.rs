@@ -15,7 +15,7 @@ const IDLE_LIFE: Duration = Duration::from_secs(10);
 type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
-pub struct Workers {
+pub(super) struct Workers {
     pool: Mutex<Pool>,
     job_added: Condvar,
     /// An inode is in here while one of its jobs runs, with those that wait for it.
@@ -30,7 +30,7 @@ struct Pool {
 }
 
 impl Workers {
-    pub fn run(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) {
+    pub(super) fn run(self: &Arc<Self>, job: impl FnOnce() + Send + 'static) {
         let mut pool = self.pool.lock();
         pool.jobs.push_back(Box::new(job));
         if pool.jobs.len() <= pool.idle || pool.threads >= MOST_THREADS {
@@ -53,7 +53,7 @@ impl Workers {
     }
 
     /// One inode's jobs run in turn, so that many requests cause one fetch, and take up one thread.
-    pub fn run_in_turn(self: &Arc<Self>, ino: Ino, job: impl FnOnce() + Send + 'static) {
+    pub(super) fn run_in_turn(self: &Arc<Self>, ino: Ino, job: impl FnOnce() + Send + 'static) {
         match self.by_inode.lock().entry(ino) {
             Entry::Occupied(mut waiting) => return waiting.get_mut().push_back(Box::new(job)),
             Entry::Vacant(free) => free.insert(VecDeque::new()),
@@ -96,26 +96,26 @@ impl Workers {
 
 /// Counts the writes of mapped pages that were handed to a worker and are not done yet.
 #[derive(Default)]
-pub struct PendingWrites {
+pub(super) struct PendingWrites {
     count: Mutex<usize>,
     changed: Condvar,
 }
 
 impl PendingWrites {
-    pub fn begin(&self) {
+    pub(super) fn begin(&self) {
         *self.count.lock() += 1;
     }
 
-    pub fn end(&self) {
+    pub(super) fn end(&self) {
         *self.count.lock() -= 1;
         self.changed.notify_all();
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         *self.count.lock() == 0
     }
 
-    pub fn wait_until_empty(&self) {
+    pub(crate) fn wait_until_empty(&self) {
         self.changed.wait_while(&mut self.count.lock(), |count| *count > 0);
     }
 }

@@ -16,14 +16,14 @@ const SINGLE_FILE_LOCK: &str = "locks/head.json";
 const LIFE: Millis = 30_000;
 const TIMEOUT: Duration = Duration::from_millis(1500);
 
-pub struct HeadLock<'a> {
+pub(super) struct HeadLock<'a> {
     fs: &'a OpenFs,
     key: String,
 }
 
 impl<'a> HeadLock<'a> {
     /// The caller holds the source's fence.
-    pub fn take(fs: &'a OpenFs, owner_agent_id: AgentId) -> Result<Self> {
+    pub(super) fn take(fs: &'a OpenFs, owner_agent_id: AgentId) -> Result<Self> {
         let (now, lock_token, began) = (time::now(), LockToken::random(), Instant::now());
         let (created_at_ms, expires_at_ms) = (now, now + LIFE);
         let own = LockRecord {

@@ -21,7 +21,7 @@ fn unread(staged: &[StagedChange]) -> Vec<Change> {
 
 /// `bytes` holds each new file that is not a copy, one after another in the order of the changes.
 /// The snapshot lasts as long as what is given back.
-pub fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes: impl Read) -> Result<Staging> {
+pub(crate) fn receive(cx: &Context<'_>, submit: &mut Submit, action: Action, mut bytes: impl Read) -> Result<Staging> {
     submit.check_form()?;
     let (fs, ..) = cx.control().read(|tx| submit.authorize(cx, tx, action))?;
     let staging = Staging::create_as(cx.home, submit.fs, submit.commit)?;

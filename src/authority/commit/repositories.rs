@@ -17,7 +17,7 @@ use crate::store::tree::{Child, Node, Tree};
 use crate::{Code, Error, RepoPath, Result};
 
 /// The detail of the refusal that lists the paths to leave out.
-pub const REPOSITORY_PATHS: &str = "repository_paths";
+pub(crate) const REPOSITORY_PATHS: &str = "repository_paths";
 const GIT_PARTS: [&str; 7] = ["head", "objects", "refs", "commondir", "config", "config.worktree", "hooks"];
 const MERCURIAL_SETTINGS: [&str; 3] = ["hgrc", "hgrc-not-shared", "sharedpath"];
 const CONFIG_BYTES: u64 = 1 << 20;

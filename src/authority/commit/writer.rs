@@ -77,7 +77,7 @@ pub(in crate::authority) fn check_not_failed(fs: &OpenFs, access: &Access, head:
 }
 
 impl<'a> FencedWriter<'a> {
-    pub fn acquire(cx: &'a Context<'a>, fs: &'a OpenFs) -> Result<Self> {
+    pub(crate) fn acquire(cx: &'a Context<'a>, fs: &'a OpenFs) -> Result<Self> {
         let timeout = if fs.source.storage.keeps_paused_writers_out() { TIMEOUT } else { LEASE_TIMEOUT };
         let busy = || {
             Error::new(Code::MetadataWriteConflict, format!("another writer has held {} for {timeout:?}", fs.name()))
@@ -89,7 +89,7 @@ impl<'a> FencedWriter<'a> {
     }
 
     /// Runs `work` as the writer. What became of people's files meanwhile comes with its result, or in its error.
-    pub fn run<T>(
+    pub(crate) fn run<T>(
         cx: &'a Context<'a>,
         fs: &'a OpenFs,
         access: &Access,
@@ -114,13 +114,13 @@ impl<'a> FencedWriter<'a> {
         }
     }
 
-    pub fn note(&self, outside: OutsideEdits) {
+    pub(crate) fn note(&self, outside: OutsideEdits) {
         self.outside.lock().extend(outside);
     }
 
     /// The transaction that starts to rely on objects calls this. A collection may have freed them if the fence was
     /// lost.
-    pub fn check_still_held(&self) -> Result<()> {
+    pub(crate) fn check_still_held(&self) -> Result<()> {
         if self.fence.is_held() {
             return Ok(());
         }
@@ -131,12 +131,12 @@ impl<'a> FencedWriter<'a> {
         self.cx.control().read(|tx| tx.head(self.fs.id))
     }
 
-    pub fn changes_of(&self, commit: CommitId) -> Result<Vec<NodeChange>> {
+    pub(crate) fn changes_of(&self, commit: CommitId) -> Result<Vec<NodeChange>> {
         self.cx.control().read(|tx| mirror::changes_of(tx, self.fs, &tx.commit(self.fs.id, commit)?))
     }
 
     /// Gives the head, once the plain files show it. This finishes what a writer that died or was cut off left undone.
-    pub fn settled_head(&self, access: &Access) -> Result<Option<Commit>> {
+    pub(crate) fn settled_head(&self, access: &Access) -> Result<Option<Commit>> {
         mirror::validate(self.cx, self.fs)?;
         let Some(mut head) = self.head()? else { return Ok(None) };
         let (id, control) = (head.commit_id, self.cx.control());
@@ -155,7 +155,7 @@ impl<'a> FencedWriter<'a> {
     }
 
     /// Writes the head's files and records how that went, in `commit` too. An `Err` means it could not be recorded.
-    pub fn materialize(&self, commit: &mut Commit, changes: &[NodeChange], is_retry: bool) -> Result<()> {
+    pub(crate) fn materialize(&self, commit: &mut Commit, changes: &[NodeChange], is_retry: bool) -> Result<()> {
         let (fs, id, outside) = (self.fs, commit.commit_id, Mutex::default());
         let written = mirror::advance_head(fs, commit).and_then(|()| {
             failpoint("materialize.head_advanced");
@@ -247,7 +247,7 @@ impl<'a> FencedWriter<'a> {
     }
 
     /// If another writer has finished the commit meanwhile, its word stands.
-    pub fn record(&self, commit: &mut Commit, failure: Option<Error>, outside: &OutsideEdits) -> Result<()> {
+    pub(crate) fn record(&self, commit: &mut Commit, failure: Option<Error>, outside: &OutsideEdits) -> Result<()> {
         let (fs, id, actor) = (self.fs.id, commit.commit_id, self.cx.caller.agent);
         let code = failure.as_ref().map(Error::code);
         commit.error = failure.map(|error| error.to_string());
@@ -277,7 +277,7 @@ impl<'a> FencedWriter<'a> {
     }
 
     /// Brings the commit's record file up to date.
-    pub fn publish(&self, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
+    pub(crate) fn publish(&self, commit: &Commit, changes: &[NodeChange]) -> Result<()> {
         mirror::write_commit(self.cx, self.fs, commit, changes, Durability::Whole)?;
         let stamp = self.fs.source.storage.record_stamp(&key::commit(commit.commit_id))?;
         failpoint("materialize.published");

@@ -16,7 +16,7 @@ use crate::policy::scope::Scope;
 
 /// One right to change grants, which comes from ownership, a grant of `manage`, or a delegation.
 #[derive(Clone)]
-pub struct AdminRight {
+pub(crate) struct AdminRight {
     pub principal: AgentId,
     pub via: Option<Generation>,
     pub delegation: Option<Generation>,
@@ -26,12 +26,12 @@ pub struct AdminRight {
 
 impl AdminRight {
     /// Gives the authority on which `record` was written, good for nothing but what follows from that record.
-    pub fn of(record: &Record) -> Self {
+    pub(crate) fn of(record: &Record) -> Self {
         let (principal, via, delegation) = (record.principal, record.via, record.delegation);
         Self { principal, via, delegation, reach: Region::union([]), expires_at_ms: None }
     }
 
-    pub fn check(&self, scopes: &[Scope], expires_at_ms: Option<Millis>) -> Result<(), Rule> {
+    pub(crate) fn check(&self, scopes: &[Scope], expires_at_ms: Option<Millis>) -> Result<(), Rule> {
         if !self.covers(scopes) {
             return Err(Rule::OutsideScope);
         }
@@ -39,13 +39,13 @@ impl AdminRight {
         if outlasts { Err(Rule::OutlastsGrantor) } else { Ok(()) }
     }
 
-    pub fn covers(&self, scopes: &[Scope]) -> bool {
+    pub(crate) fn covers(&self, scopes: &[Scope]) -> bool {
         scopes.iter().all(|scope| self.reach.allows(Target::Scope(scope)))
     }
 }
 
 /// Gives the caller's own rights to change grants: the owner's, or one for each grant of `manage`.
-pub fn as_manager(rights: &Rights) -> Result<Vec<AdminRight>, Rule> {
+pub(crate) fn as_manager(rights: &Rights) -> Result<Vec<AdminRight>, Rule> {
     let manage = Action::Manage.needs();
     rights.decide(manage, Target::Anywhere)?;
     let right =
@@ -61,7 +61,7 @@ pub fn as_manager(rights: &Rights) -> Result<Vec<AdminRight>, Rule> {
 }
 
 /// Gives the rights from delegations that list `operation`, and `team` if one is in question.
-pub fn as_delegate(
+pub(crate) fn as_delegate(
     facts: &Facts,
     rights: &Rights,
     operation: Operation,
@@ -90,7 +90,7 @@ pub fn as_delegate(
     if admin_rights.is_empty() { Err(refusal.unwrap_or(Rule::NoGrant)) } else { Ok(admin_rights) }
 }
 
-pub fn may_repair(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<bool> {
+pub(crate) fn may_repair(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<bool> {
     let mut loader = PolicyLoader::open(tx, fs)?;
     let rights = loader.rights(cx.caller.agent, time::now())?;
     Ok(as_delegate(&loader.facts, &rights, Operation::Repair, None).is_ok())

@@ -4,10 +4,10 @@
 //! the first step alone, so it refuses exactly what the write refuses.
 
 pub(super) mod admin_right;
-pub mod listing;
+pub(crate) mod listing;
 mod plan;
-pub mod rooms;
-pub mod teams;
+pub(crate) mod rooms;
+pub(crate) mod teams;
 
 use serde_json::json;
 

@@ -39,7 +39,7 @@ fn allowed(outcome: Result<()>) -> Result<bool> {
 }
 
 impl<'a> Assessment<'a> {
-    pub fn new(tx: &'a Tx<'a>, fs: &'a OpenFs, proposal: &'a Proposal) -> Self {
+    pub(super) fn new(tx: &'a Tx<'a>, fs: &'a OpenFs, proposal: &'a Proposal) -> Self {
         Self { tx, fs, proposal, changes: OnceCell::new() }
     }
 
@@ -67,7 +67,7 @@ impl<'a> Assessment<'a> {
         }
     }
 
-    pub fn check_step(&self, access: &Access, step: Step) -> Result<()> {
+    pub(crate) fn check_step(&self, access: &Access, step: Step) -> Result<()> {
         let (action, must_be_another) = match step {
             Step::Approve => (Action::Review, true),
             Step::Reject => (Action::Review, false),
@@ -81,7 +81,7 @@ impl<'a> Assessment<'a> {
         Ok(())
     }
 
-    pub fn allows(&self, access: &Access, step: Step) -> Result<bool> {
+    pub(super) fn allows(&self, access: &Access, step: Step) -> Result<bool> {
         allowed(self.check_step(access, step))
     }
 
@@ -107,7 +107,7 @@ impl<'a> Assessment<'a> {
     }
 
     /// Gives each verdict, and what is still lacking for a merge onto `head`.
-    pub fn assess(&self, rules: &ReviewRules, head: Option<CommitId>) -> Result<(Vec<Weighed>, Vec<Unmet>)> {
+    pub(crate) fn assess(&self, rules: &ReviewRules, head: Option<CommitId>) -> Result<(Vec<Weighed>, Vec<Unmet>)> {
         let weigh = |stored: StoredVerdict| self.counts(&stored.signed).map(|counts| (stored, counts));
         let verdicts =
             self.tx.verdicts(self.proposal.proposal_id)?.into_iter().map(weigh).collect::<Result<Vec<_>>>()?;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 /// Says where `value` first departs from the schema `root`.
-pub fn validate(root: &Value, value: &Value) -> Result<(), String> {
+pub(super) fn validate(root: &Value, value: &Value) -> Result<(), String> {
     check_whole(root, root, value, "$")
 }
 

@@ -26,7 +26,7 @@ use x509_cert::{Certificate, Version};
 type Algorithms = [&'static dyn SignatureVerificationAlgorithm];
 
 #[derive(Debug)]
-pub struct Verifier {
+pub(super) struct Verifier {
     /// Without them any certificate is taken, though the server must still hold its key.
     pub roots: Option<Roots>,
     pub checks_name: bool,
@@ -35,7 +35,7 @@ pub struct Verifier {
 
 /// What `sslrootcert` and `sslcrl` hold.
 #[derive(Debug)]
-pub struct Roots {
+pub(super) struct Roots {
     self_signed: Vec<(Certificate, TrustAnchor<'static>)>,
     /// These may complete a chain, but as in libpq they cannot end one.
     intermediates: Vec<CertificateDer<'static>>,
@@ -44,7 +44,7 @@ pub struct Roots {
 
 impl Roots {
     /// A certificate that cannot be read vouches for nothing, but does not spoil the rest of a bundle.
-    pub fn new(certificates: Vec<CertificateDer<'static>>, revoked: Vec<CertRevocationList<'static>>) -> Self {
+    pub(super) fn new(certificates: Vec<CertificateDer<'static>>, revoked: Vec<CertRevocationList<'static>>) -> Self {
         let mut roots = Self { self_signed: Vec::new(), intermediates: Vec::new(), revoked };
         for der in certificates {
             let Ok(certificate) = parse(&der) else { continue };

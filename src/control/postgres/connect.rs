@@ -24,7 +24,7 @@ const DEFAULT_PORT: u16 = 5432;
 /// An attempt that timed out keeps its thread until the server answers or hangs up. This bounds those, for each host.
 const MAX_OPEN_ATTEMPTS: usize = 64;
 
-pub struct Connector {
+pub(super) struct Connector {
     parameters: Parameters,
     mode: SslMode,
     /// The settings that all hosts share.
@@ -45,7 +45,7 @@ struct Host {
 }
 
 impl Connector {
-    pub fn new(connection_string: &str) -> Result<Self> {
+    pub(super) fn new(connection_string: &str) -> Result<Self> {
         let variable = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let parameters = Parameters::parse(connection_string, variable)?;
         let mode = tls::mode(&parameters)?;
@@ -61,7 +61,7 @@ impl Connector {
     }
 
     /// A host that is down is passed over. One that refuses the connection ends the search.
-    pub fn connect(&self) -> Result<Client> {
+    pub(super) fn connect(&self) -> Result<Client> {
         let mut hosts: Vec<&Host> = self.hosts.iter().collect();
         if self.shuffles_hosts {
             hosts.sort_by_cached_key(|_| getrandom::u32().unwrap_or_default());
@@ -147,7 +147,7 @@ impl Connector {
 }
 
 /// Tells a server that is down, which is worth waiting for, from one that refuses this configuration.
-pub fn start_up_failure(error: postgres::Error) -> Error {
+pub(crate) fn start_up_failure(error: postgres::Error) -> Error {
     let (cause, may_pass) = if let Some(answer) = error.as_db_error() {
         // These SQLSTATEs are a lost connection, a standby, a conflict, exhausted resources, a lock not granted, a
         // server that is starting or stopping, and a fault of its disk.

@@ -57,7 +57,7 @@ const REFUSED: &[(&str, Option<&str>)] = &[
 /// These change nothing, since Section always speaks UTF-8, never compresses and has no GSSAPI.
 const IGNORED: &[&str] = &["client_encoding", "gssdelegation", "gsslib", "krbsrvname", "sslcompression"];
 
-pub fn invalid(cause: impl Display) -> Error {
+pub(super) fn invalid(cause: impl Display) -> Error {
     Error::new(Code::InvalidConfig, format!("`database` cannot be used: {cause}"))
         .next("correct the connection string, or the PG* variable that completes it")
 }
@@ -67,10 +67,10 @@ fn malformed(cause: &str) -> Error {
 }
 
 /// It has no `Debug`, because it holds the password.
-pub struct Parameters(BTreeMap<String, String>);
+pub(super) struct Parameters(BTreeMap<String, String>);
 
 impl Parameters {
-    pub fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub(super) fn parse(text: &str, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut parameters = Self(BTreeMap::new());
         match text.strip_prefix("postgresql://").or_else(|| text.strip_prefix("postgres://")) {
             Some(url) => parameters.read_url(url)?,
@@ -94,21 +94,21 @@ impl Parameters {
     }
 
     /// An empty value asks for the default.
-    pub fn get(&self, keyword: &str) -> Option<&str> {
+    pub(super) fn get(&self, keyword: &str) -> Option<&str> {
         self.0.get(keyword).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    pub fn list(&self, keyword: &str) -> Vec<&str> {
+    pub(super) fn list(&self, keyword: &str) -> Vec<&str> {
         self.get(keyword).map_or_else(Vec::new, |value| value.split(',').collect())
     }
 
-    pub fn number<T: FromStr>(&self, keyword: &str) -> Result<Option<T>> {
+    pub(super) fn number<T: FromStr>(&self, keyword: &str) -> Result<Option<T>> {
         let Some(value) = self.get(keyword) else { return Ok(None) };
         value.trim().parse().map(Some).map_err(|_| invalid(format!("`{keyword}` must be a whole number")))
     }
 
     /// Gives the meaning of a value that must be one of `choices`.
-    pub fn choice<T: Copy>(&self, keyword: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+    pub(super) fn choice<T: Copy>(&self, keyword: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         let Some(value) = self.0.get(keyword) else { return Ok(None) };
         if let Some((_, meaning)) = choices.iter().find(|(name, _)| name == value) {
             return Ok(Some(*meaning));

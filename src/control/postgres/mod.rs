@@ -44,7 +44,7 @@ const BE_DURABLE: &str =
 
 type Subscribers = Mutex<HashMap<FsId, Vec<Sender<()>>>>;
 
-pub struct Postgres {
+pub(super) struct Postgres {
     server: Server,
     pool: r2d2::Pool<Server>,
     subscribers: Arc<Subscribers>,
@@ -86,7 +86,7 @@ fn failure(error: postgres::Error) -> Error {
 }
 
 impl Postgres {
-    pub fn open(connection_string: &Secret) -> Result<Self> {
+    pub(super) fn open(connection_string: &Secret) -> Result<Self> {
         let server = Server(Arc::new(Connector::new(&connection_string.0)?));
         migrate(&mut server.0.connect()?)?;
         let pool = r2d2::Pool::builder().max_size(CONNECTIONS).min_idle(Some(1)).connection_timeout(TIMEOUT);

@@ -6,7 +6,7 @@ use std::path::Path;
 /// Gives the password of the first line that matches the host, port, database and user.
 ///
 /// A file that cannot be used is passed over, as libpq does, since the server may not ask for a password.
-pub fn find(file: &Path, wanted: [&str; 4]) -> Option<String> {
+pub(super) fn find(file: &Path, wanted: [&str; 4]) -> Option<String> {
     let metadata = std::fs::metadata(file).ok()?;
     if !metadata.is_file() || metadata.mode() & 0o077 != 0 {
         tracing::warn!("passing over {}: a password file must be a plain file of mode 0600", file.display());

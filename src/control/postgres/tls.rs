@@ -25,7 +25,7 @@ use crate::{Error, Result};
 
 /// libpq's `sslmode`, from the weakest to the strongest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum SslMode {
+pub(super) enum SslMode {
     Disable,
     Allow,
     Prefer,
@@ -43,7 +43,7 @@ const MODES: &[(&str, SslMode)] = &[
     ("verify-full", SslMode::VerifyFull),
 ];
 
-pub fn mode(parameters: &Parameters) -> Result<SslMode> {
+pub(super) fn mode(parameters: &Parameters) -> Result<SslMode> {
     let given = parameters.choice("sslmode", MODES)?;
     if parameters.get("sslrootcert") != Some("system") {
         return Ok(given.unwrap_or(SslMode::Prefer));
@@ -56,7 +56,7 @@ pub fn mode(parameters: &Parameters) -> Result<SslMode> {
 }
 
 /// Reads the files afresh, so that a renewed certificate needs no restart.
-pub fn client_config(parameters: &Parameters, mode: SslMode) -> Result<ClientConfig> {
+pub(crate) fn client_config(parameters: &Parameters, mode: SslMode) -> Result<ClientConfig> {
     #[allow(deprecated, reason = "ring is the provider throughout; see `base::net`")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider.clone())

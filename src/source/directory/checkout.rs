@@ -47,7 +47,7 @@ fn top(root: &Path) -> Result<ScanRoot<Dir>> {
 }
 
 /// Stages a tree that is not a backing source, and says what was left out.
-pub fn import(
+pub(crate) fn import(
     root: &Path,
     options: &ScanOptions,
     staging: &Staging,

@@ -15,7 +15,7 @@ use crate::base::path::{KEPT, split};
 use crate::source::{Displaced, Writing};
 
 /// Each attempt at one commit keeps files under the same names, so it finds what an attempt that died had kept.
-pub struct Displacer<'a> {
+pub(super) struct Displacer<'a> {
     pub source: &'a Directory,
     pub writing: &'a Writing<'a>,
 }
@@ -27,7 +27,7 @@ fn numbered(name: &str, number: usize) -> String {
 
 impl Displacer<'_> {
     /// Moves the file at `temporary`, which was taken from `path`, to where it will stay, and reports it.
-    pub fn keep(&self, dir: &Dir, temporary: &str, path: &RepoPath, taken: Taken) -> io::Result<()> {
+    pub(super) fn keep(&self, dir: &Dir, temporary: &str, path: &RepoPath, taken: Taken) -> io::Result<()> {
         let Taken { kind, is_open: open } = taken;
         if kind == SFlag::S_IFDIR && dir.remove_dir(temporary)? {
             return Ok(());
@@ -41,7 +41,7 @@ impl Displacer<'_> {
     }
 
     /// Reports again what earlier attempts kept of this path, since they may have died before they could.
-    pub fn report_earlier(&self, dir: &Dir, path: &RepoPath) -> io::Result<()> {
+    pub(crate) fn report_earlier(&self, dir: &Dir, path: &RepoPath) -> io::Result<()> {
         let key = self.key(path);
         let safe = self.source.in_records(&key, |records| records.dir_if_real(split(&key).0))?;
         let places = [

@@ -10,7 +10,7 @@ use crate::store::Change;
 use crate::store::change::is_dir;
 use crate::{RepoPath, Result};
 
-pub fn drifted(source: &Directory, changes: &[Change]) -> Result<Vec<RepoPath>> {
+pub(super) fn drifted(source: &Directory, changes: &[Change]) -> Result<Vec<RepoPath>> {
     let root = source.root_dir()?;
     let touched: HashSet<&RepoPath> = changes.iter().map(|change| &change.path).collect();
     let is_as_expected = |change: &Change| -> io::Result<bool> {

@@ -33,7 +33,12 @@ pub(crate) struct Taken {
 impl Exchange<'_> {
     /// Swaps the new file at the temporary name with `name`, and disposes of the old one. If `name` has gone, this
     /// disposes of the new file instead and gives `false`.
-    pub fn replace(&self, dir: &Dir, name: &str, keep: impl FnOnce(Taken) -> io::Result<()>) -> io::Result<bool> {
+    pub(crate) fn replace(
+        &self,
+        dir: &Dir,
+        name: &str,
+        keep: impl FnOnce(Taken) -> io::Result<()>,
+    ) -> io::Result<bool> {
         let exchanged = self.scratch.rename(self.temporary, dir, name, RenameFlags::RENAME_EXCHANGE);
         failpoint("materialize.file_exchanged");
         self.dispose(keep)?;
@@ -41,13 +46,13 @@ impl Exchange<'_> {
     }
 
     /// Takes away the file at `name`, if there is one, and disposes of it.
-    pub fn remove(&self, dir: &Dir, name: &str, keep: impl FnOnce(Taken) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn remove(&self, dir: &Dir, name: &str, keep: impl FnOnce(Taken) -> io::Result<()>) -> io::Result<()> {
         if_exists(dir.rename(name, self.scratch, self.temporary, RenameFlags::RENAME_NOREPLACE))?;
         self.dispose(keep)
     }
 
     /// Unlinks the file at the temporary name if it is expected and nobody can add to it. `keep` gets anything else.
-    pub fn dispose(&self, keep: impl FnOnce(Taken) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn dispose(&self, keep: impl FnOnce(Taken) -> io::Result<()>) -> io::Result<()> {
         let Some(stat) = self.scratch.stat(self.temporary.as_bytes())? else { return Ok(()) };
         let kind = file_type(&stat);
         // This is asked first, since a program could write and close the file after its content was read.
@@ -59,7 +64,7 @@ impl Exchange<'_> {
     }
 
     /// A file that cannot be read counts as edited.
-    pub fn holds_expected(&self) -> bool {
+    pub(crate) fn holds_expected(&self) -> bool {
         self.scratch.holds(self.temporary, self.expected).unwrap_or(false)
     }
 }

@@ -41,7 +41,7 @@ const FEW: usize = 64;
 type Step<'a> = (usize, &'a NodeChange);
 
 /// A path that cannot be written does not keep the others from it. The first such failure is returned at the end.
-pub fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
+pub(super) fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
     let (log, is_retry) = match writing.purpose {
         Purpose::Commit { commit, is_retry } => (ProgressLog::open(source, commit, is_retry), is_retry),
         Purpose::Discard(_) => (ProgressLog::default(), false),

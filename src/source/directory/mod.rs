@@ -37,7 +37,7 @@ const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/h
 const FENCE: &str = "locks/writer";
 const PACK_KEPT: Duration = Duration::from_millis(20);
 
-pub struct Directory {
+pub(crate) struct Directory {
     root: PathBuf,
     records_elsewhere: Option<PathBuf>,
     /// The pack that was read last, and when it was opened. A walk reads one pack thousands of times.
@@ -45,7 +45,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn new(root: PathBuf, records_elsewhere: Option<PathBuf>) -> Self {
+    pub(crate) fn new(root: PathBuf, records_elsewhere: Option<PathBuf>) -> Self {
         Self { root, records_elsewhere, open_pack: Mutex::default() }
     }
 

@@ -13,11 +13,11 @@ use crate::base::disk::if_exists;
 use crate::base::ids::CommitId;
 use crate::base::path::split;
 
-pub const KEY: &str = "cache/written";
+pub(crate) const KEY: &str = "cache/written";
 const VERSION: &str = "SECTWRT1";
 
 #[derive(Default)]
-pub struct ProgressLog {
+pub(super) struct ProgressLog {
     file: Option<File>,
     /// These are positions in the commit's list of changes.
     made_earlier: HashSet<usize>,
@@ -25,7 +25,7 @@ pub struct ProgressLog {
 
 impl ProgressLog {
     /// A commit can do without its log, as on a full disk.
-    pub fn open(source: &Directory, commit: CommitId, is_retry: bool) -> Self {
+    pub(super) fn open(source: &Directory, commit: CommitId, is_retry: bool) -> Self {
         let (dir, name) = split(KEY);
         let opened = source.in_records(KEY, |records| Self::open_in(&records.make_dirs(dir)?, name, commit, is_retry));
         opened.inspect_err(|error| tracing::debug!("no log of what is written: {error}")).unwrap_or_default()
@@ -45,11 +45,11 @@ impl ProgressLog {
         Ok(Self { file: Some(file), made_earlier })
     }
 
-    pub fn was_made(&self, position: usize) -> bool {
+    pub(crate) fn was_made(&self, position: usize) -> bool {
         self.made_earlier.contains(&position)
     }
 
-    pub fn note(&self, position: usize) {
+    pub(super) fn note(&self, position: usize) {
         if let Some(mut file) = self.file.as_ref() {
             // A change that is not in the log is judged by its content.
             let _ = file.write_all(&(position as u32).to_le_bytes());

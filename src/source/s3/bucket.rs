@@ -28,22 +28,22 @@ const PART: u64 = 8 << 20;
 const MOST_PARTS: u64 = 9000;
 const PARTS_AT_ONCE: usize = 4;
 
-pub struct Bucket {
+pub(super) struct Bucket {
     store: AmazonS3,
     name: String,
     prefix: String,
     secrets: Vec<String>,
 }
 
-pub type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> Result<()>;
+pub(super) type Fill<'a> = &'a dyn Fn(&mut dyn Write) -> Result<()>;
 
 /// Gives `None` for an object that is sent whole.
-pub fn part_size(size: u64) -> Option<usize> {
+pub(crate) fn part_size(size: u64) -> Option<usize> {
     (size > SINGLE_PUT).then(|| PART.max(size / MOST_PARTS) as usize)
 }
 
 impl Bucket {
-    pub fn open(options: &S3Options, name: &str, prefix: &str) -> Result<Self> {
+    pub(super) fn open(options: &S3Options, name: &str, prefix: &str) -> Result<Self> {
         net::runtime();
         let is_plain = options.endpoint.as_ref().is_some_and(|url| url.starts_with("http://"));
         let client = ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(is_plain);
@@ -84,11 +84,11 @@ impl Bucket {
         })
     }
 
-    pub fn url(&self, key: &str) -> String {
+    pub(super) fn url(&self, key: &str) -> String {
         format!("s3://{}/{}/{key}", self.name, self.prefix).trim_end_matches('/').to_owned()
     }
 
-    pub fn path(&self, key: &str) -> Result<Path> {
+    pub(super) fn path(&self, key: &str) -> Result<Path> {
         let whole = format!("{}/{key}", self.prefix);
         let refuse = |why: &str| {
             Error::new(Code::UnsupportedPath, format!("`{key}` cannot be an S3 key: {why}")).with("path", key)
@@ -130,17 +130,17 @@ impl Bucket {
         self.unless_missing(key, wait(self.store.get_opts(&self.path(key)?, options)))
     }
 
-    pub fn head(&self, key: &str) -> Result<Option<(ObjectMeta, Attributes)>> {
+    pub(super) fn head(&self, key: &str) -> Result<Option<(ObjectMeta, Attributes)>> {
         Ok(self.fetch(key, GetOptions::new().with_head(true))?.map(|found| (found.meta, found.attributes)))
     }
 
     /// A range that runs past the end is cut short.
-    pub fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<(Bytes, ObjectMeta)>> {
+    pub(super) fn get(&self, key: &str, range: Option<Range<u64>>) -> Result<Option<(Bytes, ObjectMeta)>> {
         self.get_if(key, range, |_| Ok(()))
     }
 
     /// `check` is given the object's size before any of it is read.
-    pub fn get_if(
+    pub(crate) fn get_if(
         &self,
         key: &str,
         range: Option<Range<u64>>,
@@ -152,7 +152,7 @@ impl Bucket {
         Ok(self.unless_missing(key, wait(found.bytes()))?.map(|bytes| (bytes, meta)))
     }
 
-    pub fn stream(&self, key: &str) -> Result<Option<impl Read + use<>>> {
+    pub(super) fn stream(&self, key: &str) -> Result<Option<impl Read + use<>>> {
         let cut_off = |_| io::Error::from(Error::new(Code::ServiceUnavailable, "a download from the bucket broke off"));
         let reader = |found: GetResult| {
             SyncIoBridge::new_with_handle(
@@ -164,7 +164,7 @@ impl Bucket {
     }
 
     /// Gives false if the condition failed. Requests are repeated, so that may be the echo of this very write.
-    pub fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition, attributes: Attributes) -> Result<bool> {
+    pub(super) fn put(&self, key: &str, bytes: Vec<u8>, condition: &Condition, attributes: Attributes) -> Result<bool> {
         use object_store::Error::{AlreadyExists, Precondition};
         let mode = match condition {
             Condition::None => PutMode::Overwrite,
@@ -180,7 +180,7 @@ impl Bucket {
     }
 
     /// Works like `put`, for `size` bytes that `fill` writes.
-    pub fn upload(
+    pub(crate) fn upload(
         &self,
         key: &str,
         size: u64,
@@ -196,7 +196,7 @@ impl Bucket {
         self.put(key, bytes, condition, attributes)
     }
 
-    pub fn upload_in_parts(
+    pub(crate) fn upload_in_parts(
         &self,
         key: &str,
         part_size: usize,
@@ -217,7 +217,7 @@ impl Bucket {
     }
 
     /// Works like `upload`, for a key that nobody else writes other bytes to.
-    pub fn store(&self, key: &str, size: u64, fill: Fill<'_>) -> Result<()> {
+    pub(super) fn store(&self, key: &str, size: u64, fill: Fill<'_>) -> Result<()> {
         // A multipart upload whose end is sent twice may be unknown the second time.
         if self.upload(key, size, fill, &Condition::None, Attributes::new())?
             || self.head(key)?.is_some_and(|(meta, _)| meta.size == size)
@@ -228,35 +228,35 @@ impl Bucket {
     }
 
     /// Gives false if the condition failed, or the object was gone.
-    pub fn delete(&self, key: &str, condition: &Condition) -> Result<bool> {
+    pub(super) fn delete(&self, key: &str, condition: &Condition) -> Result<bool> {
         wait(on_condition(condition, self.store.delete(&self.path(key)?))).map_err(|cause| self.failure(key, &cause))
     }
 
     /// Gives the condition that an object is still as `meta` describes it.
-    pub fn unchanged(&self, key: &str, meta: ObjectMeta) -> Result<Condition> {
+    pub(crate) fn unchanged(&self, key: &str, meta: ObjectMeta) -> Result<Condition> {
         let missing = || Error::new(Code::InvalidConfig, format!("the server gives no ETag for {}", self.url(key)));
         meta.e_tag.map(Condition::ETag).ok_or_else(missing)
     }
 
     /// Lists the keys that start with `start`, which need not be a path.
-    pub fn list_from(&self, start: &str, recursive: bool) -> Result<Listing> {
+    pub(crate) fn list_from(&self, start: &str, recursive: bool) -> Result<Listing> {
         let root = format!("{}/", self.prefix);
         wait(listing::list(&self.store, &root, start, recursive)).map_err(|cause| self.failure(start, &cause))
     }
 
     /// Lists every object beneath `dir` whose key is a path.
-    pub fn list(&self, dir: &str) -> Result<Vec<Object>> {
+    pub(super) fn list(&self, dir: &str) -> Result<Vec<Object>> {
         let mut objects =
             self.list_from(&if dir.is_empty() { String::new() } else { format!("{dir}/") }, true)?.objects;
         objects.retain(|object| self.is_path(&object.key));
         Ok(objects)
     }
 
-    pub fn is_path(&self, key: &str) -> bool {
+    pub(crate) fn is_path(&self, key: &str) -> bool {
         !key.is_empty() && !key.ends_with('/') && self.path(key).is_ok()
     }
 
-    pub fn presign(&self, key: &str, life: Duration) -> Result<String> {
+    pub(crate) fn presign(&self, key: &str, life: Duration) -> Result<String> {
         wait(self.store.signed_url(reqwest::Method::GET, &self.path(key)?, life))
             .map(String::from)
             .map_err(|cause| self.failure(key, &cause))

@@ -17,7 +17,7 @@ use crate::source::{Exclusion, Found, LeftOut};
 use crate::store::Entry;
 
 /// Says what an object is. Without labels that count, it has the mode of `expected`, and is known only by its bytes.
-pub fn describe(
+pub(super) fn describe(
     bucket: &Bucket,
     key: &str,
     (meta, metadata): &(ObjectMeta, Attributes),
@@ -38,7 +38,7 @@ pub fn describe(
 /// For each directory, its names: `None` is a subdirectory, and a number is an object's state.
 type Listing = HashMap<String, BTreeMap<String, Option<u128>>>;
 
-pub struct Prefix<'a> {
+pub(super) struct Prefix<'a> {
     bucket: &'a Bucket,
     listing: Arc<Listing>,
     dir: String,
@@ -46,12 +46,12 @@ pub struct Prefix<'a> {
 
 impl<'a> Prefix<'a> {
     /// This serves for reading and examining known paths, which needs no listing.
-    pub fn unlisted(bucket: &'a Bucket) -> Self {
+    pub(super) fn unlisted(bucket: &'a Bucket) -> Self {
         Self { bucket, listing: Arc::default(), dir: String::new() }
     }
 
     /// Lists the bucket, and also gives the keys that no file could be called.
-    pub fn listed(bucket: &'a Bucket) -> Result<(Self, Vec<LeftOut>)> {
+    pub(super) fn listed(bucket: &'a Bucket) -> Result<(Self, Vec<LeftOut>)> {
         let mut top = bucket.list_from("", false)?;
         for dir in top.dirs.iter().filter(|dir| dir.strip_suffix('/') != Some(RESERVED)) {
             top.objects.extend(bucket.list_from(dir, true)?.objects);

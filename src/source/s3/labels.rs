@@ -18,7 +18,7 @@ const MODE: Attribute = Attribute::Metadata(Cow::Borrowed("section-mode"));
 const VERSION: Attribute = Attribute::Metadata(Cow::Borrowed("section-version"));
 const ETAG: Attribute = Attribute::Metadata(Cow::Borrowed("section-etag"));
 
-pub struct Labels {
+pub(super) struct Labels {
     /// The mode is spelled as git spells it.
     pub mode: String,
     pub hash: Hash,
@@ -26,7 +26,7 @@ pub struct Labels {
 
 impl Labels {
     /// Gives `None` unless the labels were written with the bytes that the object has now.
-    pub fn read(metadata: &Attributes, e_tag: Option<&str>) -> Option<Self> {
+    pub(super) fn read(metadata: &Attributes, e_tag: Option<&str>) -> Option<Self> {
         if metadata.get(&ETAG)?.as_ref() != e_tag?.trim_matches('"') {
             return None;
         }
@@ -35,7 +35,7 @@ impl Labels {
 }
 
 /// Labels `entry`, whose bytes `fill` writes.
-pub fn write(entry: &Entry, fill: Fill<'_>) -> Result<Attributes> {
+pub(super) fn write(entry: &Entry, fill: Fill<'_>) -> Result<Attributes> {
     let mut e_tag = ETagHasher { part_size: part_size(entry.size()), filled: 0, part: Md5::new(), parts: Vec::new() };
     fill(&mut e_tag)?;
     let version = entry.version().map(|hash| (VERSION, hash.to_string()));

@@ -8,7 +8,7 @@ use super::transport::{RawListing, generic};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Object {
+pub(super) struct Object {
     pub key: String,
     pub size: u64,
     pub last_modified: String,
@@ -33,7 +33,7 @@ struct CommonPrefix {
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub(super) struct Listing {
     pub objects: Vec<Object>,
     /// Each ends in its slash.
     pub dirs: Vec<String>,
@@ -41,7 +41,7 @@ pub struct Listing {
 
 /// Lists the keys that start with `root` and then `dir`, and gives them without `root`. Unless it is `recursive`, the
 /// keys in each subdirectory are rolled up into it.
-pub async fn list(store: &AmazonS3, root: &str, dir: &str, recursive: bool) -> object_store::Result<Listing> {
+pub(super) async fn list(store: &AmazonS3, root: &str, dir: &str, recursive: bool) -> object_store::Result<Listing> {
     let beneath_root = |key: &str| key.strip_prefix(root).unwrap_or_default().to_owned();
     let (mut listing, mut options) = (Listing::default(), PaginatedListOptions::default());
     options.delimiter = (!recursive).then(|| "/".into());

@@ -28,7 +28,7 @@ use crate::{Code, Error, RepoPath, Result};
 const PARALLEL_BYTES: u64 = 1 << 20;
 const ATTEMPTS: usize = 5;
 
-pub fn drifted(bucket: &Bucket, changes: &[Change]) -> Result<Vec<RepoPath>> {
+pub(super) fn drifted(bucket: &Bucket, changes: &[Change]) -> Result<Vec<RepoPath>> {
     let touched: HashSet<&str> = changes.iter().map(|change| change.path.as_str()).collect();
     let is_new_dir = |change: &&Change| is_dir(&change.new) && !is_dir(&change.old);
     let new_dirs: HashSet<&RepoPath> = changes.iter().filter(is_new_dir).map(|change| &change.path).collect();
@@ -56,7 +56,7 @@ pub fn drifted(bucket: &Bucket, changes: &[Change]) -> Result<Vec<RepoPath>> {
     COMMITS.run(|| changes.par_iter().filter_map(verdict).collect())
 }
 
-pub fn run(bucket: &Bucket, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
+pub(super) fn run(bucket: &Bucket, changes: &[NodeChange], writing: &Writing<'_>) -> Result<()> {
     let is_discarding = matches!(writing.purpose, Purpose::Discard(_));
     let (mut removals, mut small, mut large) = (Vec::new(), Vec::new(), Vec::new());
     for change in changes {

@@ -57,14 +57,14 @@ static BLOCKS: LazyLock<Cache<BlockKey, Bytes, ByLength>> =
 static COMMITS: Pool = Pool::new(24);
 static SCANS: Pool = Pool::new(24);
 
-pub struct S3(Bucket);
+pub(super) struct S3(Bucket);
 
 fn record_key(key: &str) -> String {
     format!("{RECORDS}/{key}")
 }
 
 impl S3 {
-    pub fn open(options: &S3Options, bucket: &str, prefix: &str) -> Result<Self> {
+    pub(super) fn open(options: &S3Options, bucket: &str, prefix: &str) -> Result<Self> {
         Bucket::open(options, bucket, prefix).map(Self)
     }
 

@@ -9,7 +9,7 @@ use crate::base::ids::random_bytes;
 use crate::{Code, Error, Result};
 
 /// Refuses a server on which nothing would be safe, and gives a warning for each race that it leaves open.
-pub fn run(bucket: &Bucket) -> Result<Vec<String>> {
+pub(super) fn run(bucket: &Bucket) -> Result<Vec<String>> {
     let key = record_key(&format!("probe/{}", hex::encode(random_bytes::<8>())));
     let outcome = try_conditions(bucket, &key);
     bucket.delete(&key, &Condition::None)?;

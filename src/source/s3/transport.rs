@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use crate::base::net;
 
 /// A bucket may go on answering SlowDown, or any other server error, for this long.
-pub const BUSY_TIMEOUT: Duration = Duration::from_secs(90);
+pub(crate) const BUSY_TIMEOUT: Duration = Duration::from_secs(90);
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(8);
 /// Failures that lie further apart than this, which is more than the longest back-off, are separate outages.
 const OUTAGE_GAP: Duration = Duration::from_secs(6);
@@ -37,7 +37,7 @@ const SLOWEST_RATE: u64 = 8 << 10;
 
 /// What must be at a key for a write or a removal to go ahead.
 #[derive(Clone)]
-pub enum Condition {
+pub(super) enum Condition {
     None,
     Absent,
     ETag(String),
@@ -54,7 +54,7 @@ tokio::task_local! {
 
 /// Runs a removal, or the end of a multipart upload, under a condition. Gives false if the server refused it for that.
 /// The signature covers only the headers that it names, so one can be added afterwards.
-pub async fn on_condition<T>(
+pub(crate) async fn on_condition<T>(
     condition: &Condition,
     work: impl Future<Output = object_store::Result<T>>,
 ) -> object_store::Result<bool> {
@@ -71,16 +71,16 @@ pub async fn on_condition<T>(
     }
 }
 
-pub fn generic(cause: impl std::error::Error + Send + Sync + 'static) -> object_store::Error {
+pub(crate) fn generic(cause: impl std::error::Error + Send + Sync + 'static) -> object_store::Error {
     object_store::Error::Generic { store: "S3", source: Box::new(cause) }
 }
 
 /// Among a request's extensions, this asks for the listing as it came. The response's then hold it.
 #[derive(Clone, Default)]
-pub struct RawListing(pub Bytes);
+pub(super) struct RawListing(pub Bytes);
 
 #[derive(Debug)]
-pub struct Connector;
+pub(super) struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
@@ -207,7 +207,8 @@ impl HttpService for Transport {
             pieces.extend(part.chunks(PIECE).map(|piece| part.slice_ref(piece)));
         }
         let (is_listing, is_put) = (head.extensions.get::<RawListing>().is_some(), head.method == Method::PUT);
-        let mut response = match CONDITIONAL.try_with(Arc::clone).ok().filter(|_| takes_condition(&head)) {
+        let conditional = if takes_condition(&head) { CONDITIONAL.try_with(Arc::clone).ok() } else { None };
+        let mut response = match conditional {
             Some(conditional) => self.send_on_condition(head, pieces, &conditional).await?,
             None => self.send(&head, pieces).await?,
         };

@@ -22,7 +22,7 @@ pub(super) enum Found<T> {
 
 impl<T> Found<T> {
     /// Tells the errors that a living directory causes from those of a failing system.
-    pub fn of(result: io::Result<T>) -> io::Result<Self> {
+    pub(super) fn of(result: io::Result<T>) -> io::Result<Self> {
         match result {
             Ok(value) => Ok(Self::Is(value)),
             Err(error) => match errno(&error) {
@@ -36,7 +36,7 @@ impl<T> Found<T> {
         }
     }
 
-    pub fn and_then<U, E>(self, next: impl FnOnce(T) -> Result<Found<U>, E>) -> Result<Found<U>, E> {
+    pub(super) fn and_then<U, E>(self, next: impl FnOnce(T) -> Result<Found<U>, E>) -> Result<Found<U>, E> {
         match self {
             Self::Is(value) => next(value),
             Self::Nothing => Ok(Found::Nothing),

@@ -67,7 +67,7 @@ enum PassedOver {
 
 /// What may be work, though the table does not hold it. A directory stands for all that it holds.
 #[derive(Default)]
-pub struct OnlyOnDisk {
+pub(super) struct OnlyOnDisk {
     pub unreadable: Vec<Vec<u8>>,
     pub too_deep: Vec<Vec<u8>>,
     not_utf8: Vec<Vec<u8>>,
@@ -76,12 +76,12 @@ pub struct OnlyOnDisk {
 }
 
 impl OnlyOnDisk {
-    pub fn all(&self) -> Vec<Vec<u8>> {
+    pub(super) fn all(&self) -> Vec<Vec<u8>> {
         [&self.unreadable[..], &self.too_deep, &self.not_utf8, &self.undecided].concat()
     }
 }
 
-pub struct PlainDirectory {
+pub(super) struct PlainDirectory {
     root: PathBuf,
     index_file: PathBuf,
     folders: HashMap<RepoPath, Folder>,
@@ -97,7 +97,7 @@ pub struct PlainDirectory {
 }
 
 impl PlainDirectory {
-    pub fn open(root: &Path, state_dir: &Path) -> Result<Self> {
+    pub(super) fn open(root: &Path, state_dir: &Path) -> Result<Self> {
         let index_file = state_dir.join("index");
         let read = |bytes: Vec<u8>| {
             let body =
@@ -120,7 +120,7 @@ impl PlainDirectory {
     }
 
     /// Makes the table show the directory, ahead of a request.
-    pub fn before(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
+    pub(super) fn before(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
         let root = self.open_root()?;
         let marker = format!("{RESERVED}/{FILLED_MARKER}");
         let is_filled = root.file(&marker).is_ok();
@@ -140,7 +140,7 @@ impl PlainDirectory {
     }
 
     /// Makes the directory show the table.
-    pub fn after(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
+    pub(super) fn after(&mut self, table: &SharedTable, effect: Effect) -> Result<()> {
         let current = Some((table.base(), table.readable()));
         if effect >= Effect::Changes || self.shown != current {
             self.shown = None;
@@ -150,7 +150,7 @@ impl PlainDirectory {
         self.save(table)
     }
 
-    pub fn take_displaced(&mut self) -> Vec<Displaced> {
+    pub(crate) fn take_displaced(&mut self) -> Vec<Displaced> {
         std::mem::take(&mut self.displaced)
     }
 
@@ -191,7 +191,7 @@ impl PlainDirectory {
     }
 
     /// Adds to a scan what only the directory holds.
-    pub fn complete(&self, uncommitted: &mut Uncommitted, tolerance: Tolerance) -> Result<OnlyOnDisk> {
+    pub(super) fn complete(&self, uncommitted: &mut Uncommitted, tolerance: Tolerance) -> Result<OnlyOnDisk> {
         let mut on_disk = OnlyOnDisk::default();
         for left_out in self.left_out.values() {
             uncommitted.ignored.extend_from_slice(&left_out.ignored);

@@ -15,7 +15,7 @@ use crate::base::disk;
 
 const MOST_PATHS: usize = 100_000;
 
-pub struct Watch {
+pub(super) struct Watch {
     /// This is `None` once the system has refused a watch.
     watcher: Option<RecommendedWatcher>,
     /// This is `None` if something may have been missed.
@@ -26,7 +26,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn start(root: &Path, state_dir: &Path) -> Self {
+    pub(super) fn start(root: &Path, state_dir: &Path) -> Self {
         let (heard, (echo, echoes)) =
             (Arc::<Mutex<Option<HashSet<RepoPath>>>>::default(), crossbeam_channel::unbounded());
         let (root, shared) = (root.to_owned(), heard.clone());
@@ -55,7 +55,7 @@ impl Watch {
         watch
     }
 
-    pub fn add(&mut self, dir: &Path) {
+    pub(super) fn add(&mut self, dir: &Path) {
         match self.watcher.as_mut().map(|watcher| watcher.watch(dir, RecursiveMode::NonRecursive)) {
             Some(Err(error)) if matches!(error.kind, notify::ErrorKind::MaxFilesWatch) => {
                 tracing::warn!("each status will scan the whole directory: {error}");
@@ -66,12 +66,12 @@ impl Watch {
         }
     }
 
-    pub fn distrust(&self) {
+    pub(crate) fn distrust(&self) {
         *self.heard.lock() = None;
     }
 
     /// Gives every path that changed since the last call, if that is known.
-    pub fn heard(&self) -> Option<HashSet<RepoPath>> {
+    pub(super) fn heard(&self) -> Option<HashSet<RepoPath>> {
         self.watcher.as_ref()?;
         let deadline = Instant::now() + Duration::from_secs(1);
         let caught_up = tempfile::NamedTempFile::new_in(&self.echo_dir).is_ok_and(|file| {

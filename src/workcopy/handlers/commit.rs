@@ -303,7 +303,10 @@ impl WorkingCopy {
     pub(super) fn finish_submitted(&self) -> Result<Option<CommitId>> {
         let Some(commit) = self.table().submitted() else { return Ok(None) };
         match self.upstream.client.call(GetCommit { fs: self.record.fs_id, name: commit.to_string() }) {
-            Ok(accepted) => self.advance_over_own(commit, accepted.parent_commit_id).map(|()| Some(commit)),
+            Ok(accepted) => {
+                self.advance_over_own(commit, accepted.parent_commit_id)?;
+                Ok(Some(commit))
+            }
             Err(error) if error.code() == Code::UnknownCommit => {
                 self.table.with(|table| table.set_submitted(None))?;
                 Ok(None)

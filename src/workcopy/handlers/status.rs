@@ -26,7 +26,8 @@ impl Work {
             )
             .with("path", path));
         }
-        path.check_committable().map(|()| path)
+        path.check_committable()?;
+        Ok(path)
     }
 
     /// A file that has not been hashed gets a hash that matches nothing.

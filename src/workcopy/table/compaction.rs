@@ -113,12 +113,13 @@ impl Table {
         let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
         let mut journal = Journal::begin(&path)?;
         failpoint("compact.begun");
-        let written = self
-            .write_state(&mut journal, &kept)
-            .at(&path)
-            .inspect(|_| failpoint("compact.written"))
-            .and_then(|moved| journal.install().map(|()| moved));
-        let moved = written.inspect_err(|_| _ = Journal::abandon(&path))?;
+        let mut write = || {
+            let moved = self.write_state(&mut journal, &kept).at(&path)?;
+            failpoint("compact.written");
+            journal.install()?;
+            Ok::<_, crate::Error>(moved)
+        };
+        let moved = write().inspect_err(|_| _ = Journal::abandon(&path))?;
 
         failpoint("compact.installed");
         self.journal = journal;

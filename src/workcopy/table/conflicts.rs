@@ -6,11 +6,11 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::RepoPath;
-pub use crate::store::merge::ConflictKind;
+pub(crate) use crate::store::merge::ConflictKind;
 use crate::workcopy::node::Ino;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Conflict {
+pub(crate) struct Conflict {
     pub kind: ConflictKind,
     /// This is our side, if that is no longer what the path shows.
     pub ours: Option<Ino>,
@@ -26,24 +26,24 @@ pub(super) struct Conflicts {
 }
 
 impl Conflicts {
-    pub fn iter(&self) -> impl Iterator<Item = (&RepoPath, &Conflict)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&RepoPath, &Conflict)> {
         self.by_path.iter().flat_map(|(path, conflicts)| conflicts.iter().map(move |conflict| (path, conflict)))
     }
 
-    pub fn by_path(&self) -> &BTreeMap<RepoPath, Vec<Conflict>> {
+    pub(super) fn by_path(&self) -> &BTreeMap<RepoPath, Vec<Conflict>> {
         &self.by_path
     }
 
     /// Gives the oldest first.
-    pub fn at(&self, path: &RepoPath) -> &[Conflict] {
+    pub(super) fn at(&self, path: &RepoPath) -> &[Conflict] {
         self.by_path.get(path).map_or(&[], Vec::as_slice)
     }
 
-    pub fn keeps(&self, ino: Ino) -> bool {
+    pub(super) fn keeps(&self, ino: Ino) -> bool {
         self.sides.contains_key(&ino)
     }
 
-    pub fn set(&mut self, path: RepoPath, conflicts: Vec<Conflict>) -> Option<()> {
+    pub(super) fn set(&mut self, path: RepoPath, conflicts: Vec<Conflict>) -> Option<()> {
         for ours in conflicts.iter().filter_map(|conflict| conflict.ours) {
             *self.sides.entry(ours).or_default() += 1;
         }
@@ -59,7 +59,7 @@ impl Conflicts {
     }
 
     /// Gives the path that a write to `ino` was meant for, unless that is a conflict already.
-    pub fn new_late_write(&self, ino: Ino) -> Option<&RepoPath> {
+    pub(crate) fn new_late_write(&self, ino: Ino) -> Option<&RepoPath> {
         let path = self.replaced.get(&ino)?;
         let is_noted = self.at(path).iter().any(|it| it.kind == ConflictKind::LateWrite && it.ours == Some(ino));
         if is_noted { None } else { Some(path) }

@@ -24,7 +24,7 @@ use crate::workcopy::upstream::CommittedFile;
 /// Files up to this size, in up to this many pieces, live in the journal.
 const JOURNAL_FILE: u64 = 256 << 10;
 const JOURNAL_EXTENTS: usize = 64;
-pub const CHUNK: u64 = 1 << 20;
+pub(crate) const CHUNK: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Allocation {
@@ -39,7 +39,7 @@ pub(in crate::workcopy) struct Durable {
 }
 
 impl Durable {
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         if let Some(file) = &self.file {
             file.sync()?;
         }

@@ -32,7 +32,7 @@ pub(super) struct Inodes {
 }
 
 impl Inodes {
-    pub fn new(base: Option<CommitId>, defaults: Attr) -> Self {
+    pub(super) fn new(base: Option<CommitId>, defaults: Attr) -> Self {
         Self {
             nodes: HashMap::default(),
             next_ino: Ino::FIRST_FREE.0,
@@ -45,50 +45,50 @@ impl Inodes {
         }
     }
 
-    pub fn add_root(&mut self) {
+    pub(crate) fn add_root(&mut self) {
         self.nodes.insert(Ino::ROOT, Node::new(self.defaults, Body::committed(&Entry::Dir, Anchor::Inherited)).into());
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Ino, &Node)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Ino, &Node)> {
         self.nodes.iter().map(|(ino, node)| (*ino, &**node))
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Ino, &mut Node)> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (Ino, &mut Node)> {
         self.nodes.iter_mut().map(|(ino, node)| (*ino, &mut **node))
     }
 
-    pub fn node(&self, ino: Ino) -> FsResult<&Node> {
+    pub(super) fn node(&self, ino: Ino) -> FsResult<&Node> {
         self.nodes.get(&ino).map(Box::as_ref).ok_or(Errno::ESTALE.into())
     }
 
-    pub fn node_mut(&mut self, ino: Ino) -> FsResult<&mut Node> {
+    pub(crate) fn node_mut(&mut self, ino: Ino) -> FsResult<&mut Node> {
         self.nodes.get_mut(&ino).map(Box::as_mut).ok_or(Errno::ESTALE.into())
     }
 
-    pub fn dir(&self, ino: Ino) -> FsResult<&Dir> {
+    pub(super) fn dir(&self, ino: Ino) -> FsResult<&Dir> {
         self.node(ino)?.dir().ok_or(Errno::ENOTDIR.into())
     }
 
-    pub fn dir_mut(&mut self, ino: Ino) -> FsResult<&mut Dir> {
+    pub(crate) fn dir_mut(&mut self, ino: Ino) -> FsResult<&mut Dir> {
         if let Body::Dir(dir) = &mut self.node_mut(ino)?.body { Ok(dir) } else { Err(Errno::ENOTDIR.into()) }
     }
 
-    pub fn is_dir(&self, ino: Ino) -> bool {
+    pub(super) fn is_dir(&self, ino: Ino) -> bool {
         self.dir(ino).is_ok()
     }
 
     /// Gives the directory and the name of an inode's first link.
-    pub fn first_link(&self, ino: Ino) -> Option<&(Ino, Name)> {
+    pub(crate) fn first_link(&self, ino: Ino) -> Option<&(Ino, Name)> {
         self.nodes.get(&ino)?.links.first()
     }
 
     /// Gives `dir`, and then each directory above it.
-    pub fn way_up(&self, dir: Ino) -> impl Iterator<Item = Ino> {
+    pub(crate) fn way_up(&self, dir: Ino) -> impl Iterator<Item = Ino> {
         std::iter::successors(Some(dir), |dir| Some(self.first_link(*dir)?.0))
     }
 
     /// Says whether each directory has one name at most, and the way up from it ends.
-    pub fn is_a_tree(&self) -> bool {
+    pub(crate) fn is_a_tree(&self) -> bool {
         let mut sound = HashSet::new();
         for (ino, node) in self.iter().filter(|(_, node)| node.dir().is_some()) {
             let unchecked = self.way_up(ino).take_while(|dir| !sound.contains(dir));
@@ -102,7 +102,7 @@ impl Inodes {
     }
 
     /// Gives a number to an inode that the journal does not know yet.
-    pub fn add(&mut self, attr: Attr, body: Body) -> Ino {
+    pub(super) fn add(&mut self, attr: Attr, body: Body) -> Ino {
         let ino = Ino(self.next_ino);
         self.next_ino += 1;
         self.nodes.insert(ino, Node::new(attr, body).into());
@@ -110,12 +110,12 @@ impl Inodes {
     }
 
     /// Adds an inode that was made here and now.
-    pub fn add_local(&mut self, body: Body, perm: u16) -> Ino {
+    pub(crate) fn add_local(&mut self, body: Body, perm: u16) -> Ino {
         let now = Time::now();
         self.add(Attr { perm, atime: now, mtime: now, ctime: now, ..self.defaults }, body)
     }
 
-    pub fn add_committed(&mut self, entry: &Entry, anchor: Anchor, arrived: Option<Time>) -> Ino {
+    pub(crate) fn add_committed(&mut self, entry: &Entry, anchor: Anchor, arrived: Option<Time>) -> Ino {
         let time = arrived.unwrap_or(self.defaults.mtime);
         let perm = match entry {
             Entry::Symlink { .. } => 0o777,
@@ -129,13 +129,13 @@ impl Inodes {
         self.add(Attr { perm, atime: time, mtime: time, ctime: time, ..self.defaults }, body)
     }
 
-    pub fn remove(&mut self, ino: Ino) -> Option<Box<Node>> {
+    pub(super) fn remove(&mut self, ino: Ino) -> Option<Box<Node>> {
         self.hashes.remove(&ino);
         self.nodes.remove(&ino)
     }
 
     /// Says where an inode's committed content is, if it has any.
-    pub fn origin(&self, mut ino: Ino) -> FsResult<Option<Origin>> {
+    pub(super) fn origin(&self, mut ino: Ino) -> FsResult<Option<Origin>> {
         let mut names = Vec::new();
         let mut origin = loop {
             let node = self.node(ino)?;
@@ -156,7 +156,7 @@ impl Inodes {
     }
 
     /// Gives the path of an inode's first link, or `None` once it has none.
-    pub fn path_of(&self, mut ino: Ino) -> Option<Vec<u8>> {
+    pub(super) fn path_of(&self, mut ino: Ino) -> Option<Vec<u8>> {
         let mut names: Vec<&[u8]> = Vec::new();
         while ino != Ino::ROOT {
             let (parent, name) = self.first_link(ino)?;
@@ -168,7 +168,7 @@ impl Inodes {
     }
 
     /// Gives what a commit would record for an inode. That is `None` for a special file, and for bytes not yet hashed.
-    pub fn entry(&self, ino: Ino) -> Option<Entry> {
+    pub(super) fn entry(&self, ino: Ino) -> Option<Entry> {
         let node = self.nodes.get(&ino)?;
         match &node.body {
             Body::Dir(_) => Some(Entry::Dir),
@@ -182,7 +182,7 @@ impl Inodes {
     }
 
     /// Gives `None` if the record makes no sense here. `position` is where its payload lies in the journal.
-    pub fn apply(&mut self, record: Record, position: u64) -> Option<()> {
+    pub(super) fn apply(&mut self, record: Record, position: u64) -> Option<()> {
         match record {
             Record::Base { commit, at } => {
                 (self.base, self.base_moved_at) = (commit, at);
@@ -237,7 +237,7 @@ impl Inodes {
         Some(())
     }
 
-    pub fn link(&mut self, dir: Ino, name: Name, child: Option<Ino>) -> Option<()> {
+    pub(super) fn link(&mut self, dir: Ino, name: Name, child: Option<Ino>) -> Option<()> {
         let old = self.dir_mut(dir).ok()?.set(name.clone(), child);
         let [dirs_gone, dirs_come] = [old, child].map(|ino| u32::from(ino.is_some_and(|ino| self.is_dir(ino))));
         self.layout_version += u64::from(dirs_gone);

@@ -17,16 +17,16 @@ pub enum Invalidation {
 pub(super) struct Invalidations(Vec<Invalidation>);
 
 impl Invalidations {
-    pub fn add_name(&mut self, dir: Ino, name: Name) {
+    pub(crate) fn add_name(&mut self, dir: Ino, name: Name) {
         self.0.extend([Invalidation::Entry(dir, name), Invalidation::Listing(dir)]);
     }
 
-    pub fn add_attr(&mut self, ino: Ino) {
+    pub(crate) fn add_attr(&mut self, ino: Ino) {
         self.0.push(Invalidation::Attr(ino));
     }
 
     /// The kernel takes a failed operation to have changed nothing, so it must forget what these records have changed.
-    pub fn add_unwritten(&mut self, mut records: &[u8]) {
+    pub(crate) fn add_unwritten(&mut self, mut records: &[u8]) {
         while let Ok((record, after)) = postcard::take_from_bytes::<Record>(records) {
             records = after;
             match record {
@@ -43,7 +43,7 @@ impl Invalidations {
     }
 
     /// Gives each once, for the inodes that the kernel knows.
-    pub fn take(&mut self, is_known: impl Fn(Ino) -> bool) -> Vec<Invalidation> {
+    pub(super) fn take(&mut self, is_known: impl Fn(Ino) -> bool) -> Vec<Invalidation> {
         let (mut all, mut seen) = (std::mem::take(&mut self.0), HashSet::new());
         all.retain(|stale| {
             let (Invalidation::Entry(ino, _) | Invalidation::Listing(ino) | Invalidation::Attr(ino)) = stale;

@@ -24,7 +24,8 @@ use std::sync::Arc;
 
 use self::conflicts::Conflicts;
 pub(super) use self::conflicts::{Conflict, ConflictKind};
-pub use self::data::{Allocation, CHUNK};
+pub use self::data::Allocation;
+pub(super) use self::data::CHUNK;
 use self::inodes::Inodes;
 pub use self::invalidations::Invalidation;
 use self::invalidations::Invalidations;

@@ -15,7 +15,7 @@ use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Anchor, Time};
 use crate::{Code, Error, RepoPath};
 
-pub fn in_the_way(obstacle: &RepoPath, path: &RepoPath) -> FsError {
+pub(crate) fn in_the_way(obstacle: &RepoPath, path: &RepoPath) -> FsError {
     Error::new(Code::MergeConflict, format!("`{obstacle}` is uncommitted, and in the way of `{path}`"))
         .next("move it away first")
         .into()

@@ -25,7 +25,7 @@ const SLICE: Duration = Duration::from_millis(2);
 
 /// A path that differs from the base, or that has local bytes which may.
 #[derive(Clone, Debug)]
-pub struct Work {
+pub(crate) struct Work {
     pub path: Vec<u8>,
     pub old: Option<Entry>,
     pub new: Option<Current>,
@@ -52,11 +52,11 @@ impl Current {
 }
 
 impl Work {
-    pub fn op(&self) -> Op {
+    pub(crate) fn op(&self) -> Op {
         Op::between(self.old.is_some(), self.new.is_some())
     }
 
-    pub fn kind(&self) -> Kind {
+    pub(crate) fn kind(&self) -> Kind {
         match (&self.new, &self.old) {
             (Some(Current::Known(entry, _)), _) | (None, Some(entry)) => entry.kind(),
             _ => Kind::File,
@@ -65,7 +65,7 @@ impl Work {
 }
 
 /// Takes out the new paths that are unwanted, unless other work lies beneath them.
-pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
+pub(crate) fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
     for item in std::mem::take(work).into_iter().rev() {
         let holds = |next: &Work| bytes_are_beneath(&next.path, &item.path);
         if item.old.is_some() || work.last().is_some_and(holds) || !is_unwanted(&item) {
@@ -77,7 +77,7 @@ pub fn drop_new(work: &mut Vec<Work>, is_unwanted: impl Fn(&Work) -> bool) {
 
 /// What a scan does about things that it cannot find out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tolerance {
+pub(crate) enum Tolerance {
     /// It fails.
     Strict,
     /// It goes on where the authority refuses or is away, with what is known locally.
@@ -87,7 +87,7 @@ pub enum Tolerance {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Consistency {
+pub(crate) enum Consistency {
     /// Each file is seen as it is when the scan reaches it, and none is missed because it moved.
     PerFile,
     /// All files are seen as they were at one instant.
@@ -95,7 +95,7 @@ pub enum Consistency {
 }
 
 #[derive(Default)]
-pub struct Uncommitted {
+pub(crate) struct Uncommitted {
     /// These are in tree order.
     pub work: Vec<Work>,
     /// A directory stands for all that it holds.
@@ -130,7 +130,7 @@ struct Visit {
 
 /// A working copy can be of any depth, so the scan keeps a stack of its own. That also lets it stop for what it needs,
 /// and go on. No step records anything until it has all that it needs.
-pub struct ChangeScan {
+pub(crate) struct ChangeScan {
     tolerance: Tolerance,
     consistency: Consistency,
     /// The scan is spoiled if the table moves on from one of these versions between two slices.
@@ -141,17 +141,17 @@ pub struct ChangeScan {
 }
 
 impl ChangeScan {
-    pub fn new(tolerance: Tolerance, consistency: Consistency) -> Self {
+    pub(crate) fn new(tolerance: Tolerance, consistency: Consistency) -> Self {
         let stack = vec![(Ino::ROOT, Visit::default())];
         Self { tolerance, consistency, layout_version: None, version: None, stack, found: Uncommitted::default() }
     }
 
-    pub fn finish(self) -> Uncommitted {
+    pub(crate) fn finish(self) -> Uncommitted {
         self.found
     }
 
     /// Gives true at the end, and false if the scan is spoiled and must start again.
-    pub fn go_on(&mut self, table: &mut Table) -> FsResult<bool> {
+    pub(crate) fn go_on(&mut self, table: &mut Table) -> FsResult<bool> {
         // The paths on the stack are wrong once a directory has moved. After any other change the scan goes on, so that
         // the next one finds all that it needs already fetched.
         if *self.layout_version.get_or_insert(table.inodes.layout_version) != table.inodes.layout_version {

@@ -25,7 +25,7 @@ pub(super) struct ShownScope {
 
 impl ShownScope {
     /// Gives the part, unless it is everything or is not known yet.
-    pub fn if_partial(&self) -> Option<&Region> {
+    pub(crate) fn if_partial(&self) -> Option<&Region> {
         self.known.as_ref().map(|(_, readable)| readable).filter(|readable| !readable.is_everything())
     }
 }

@@ -1,5 +1,6 @@
 //! The model's random operations on three working copies of an embedded authority.
 
+#[allow(unreachable_pub, reason = "the black-box tests use it too")]
 #[path = "../../../tests/support/model.rs"]
 mod model;
 

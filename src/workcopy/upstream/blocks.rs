@@ -20,9 +20,9 @@ use crate::store::object;
 const PAGE: u64 = 4096;
 
 /// A file's hash, and the offset of the block in it.
-pub type Key = (Hash, u64);
+pub(super) type Key = (Hash, u64);
 
-pub struct Block {
+pub(super) struct Block {
     file: Arc<File>,
     position: u64,
     span: u64,
@@ -50,14 +50,14 @@ impl Weighter<Key, Arc<Block>> for BySpan {
     }
 }
 
-pub struct Blocks {
+pub(super) struct Blocks {
     file: Arc<File>,
     end: AtomicU64,
     index: Cache<Key, Arc<Block>, BySpan>,
 }
 
 impl Blocks {
-    pub fn new(dir: &Path, bytes: u64) -> Result<Self> {
+    pub(super) fn new(dir: &Path, bytes: u64) -> Result<Self> {
         let file = Arc::new(tempfile::tempfile_in(dir).at(dir)?);
         // One shard, so that the bound is the whole cache's and the largest block always fits.
         let options = OptionsBuilder::new()
@@ -74,7 +74,7 @@ impl Blocks {
         })
     }
 
-    pub fn has(&self, key: &Key) -> bool {
+    pub(super) fn has(&self, key: &Key) -> bool {
         self.index.contains_key(key)
     }
 
@@ -87,23 +87,25 @@ impl Blocks {
             .file
             .write_all_at(bytes, block.position)
             .and_then(|()| self.file.write_all_at(&sums, block.position + size));
-        written.doing("the content cache").map(|()| Arc::new(block))
+        written.doing("the content cache")?;
+        Ok(Arc::new(block))
     }
 
-    pub fn put(&self, key: Key, bytes: &[u8]) -> Result<()> {
+    pub(super) fn put(&self, key: Key, bytes: &[u8]) -> Result<()> {
         self.store(bytes).map(|block| self.index.insert(key, block))
     }
 
     /// Runs `fetch` unless the block is here or on its way.
-    pub fn fill(&self, key: &Key, fetch: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Block>> {
+    pub(super) fn fill(&self, key: &Key, fetch: impl FnOnce() -> Result<Vec<u8>>) -> Result<Arc<Block>> {
         self.index.get_or_insert_with(key, || self.store(&fetch()?))
     }
 
     /// `None` if the block is damaged, in which case it is forgotten.
-    pub fn read(&self, key: &Key, block: &Block, offset: u64, len: u64) -> Option<Vec<u8>> {
+    pub(super) fn read(&self, key: &Key, block: &Block, offset: u64, len: u64) -> Option<Vec<u8>> {
         let fetch = |at, len| {
             let mut bytes = vec![0; len];
-            self.file.read_exact_at(&mut bytes, block.position + at).doing("the content cache").map(|()| bytes)
+            self.file.read_exact_at(&mut bytes, block.position + at).doing("the content cache")?;
+            Ok(bytes)
         };
         object::read(fetch, block.size, offset, len).ok().flatten().or_else(|| self.index.remove(key).and(None))
     }

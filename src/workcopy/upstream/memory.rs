@@ -16,7 +16,7 @@ use crate::{Code, Error, RepoPath, Result};
 
 type Files = BTreeMap<RepoPath, (Entry, Vec<u8>)>;
 
-pub struct MemoryUpstream {
+pub(crate) struct MemoryUpstream {
     commits: Mutex<HashMap<CommitId, Files>>,
     scope: Mutex<(u64, Region)>,
     silence: RwLock<()>,
@@ -26,13 +26,13 @@ pub struct MemoryUpstream {
 }
 
 impl MemoryUpstream {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (commits, silence, waiting, is_down) = Default::default();
         Self { commits, scope: Mutex::new((0, Region::everything())), silence, waiting, is_down }
     }
 
     /// Adds a commit that holds these files, and the directories that lead to them.
-    pub fn add_commit<'a>(&self, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> CommitId {
+    pub(crate) fn add_commit<'a>(&self, files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> CommitId {
         let (id, mut all) = (CommitId::random(), Files::new());
         for (path, bytes) in files {
             let path: RepoPath = path.parse().unwrap();
@@ -44,7 +44,7 @@ impl MemoryUpstream {
         id
     }
 
-    pub fn diff(&self, from: CommitId, to: CommitId) -> Vec<Change> {
+    pub(crate) fn diff(&self, from: CommitId, to: CommitId) -> Vec<Change> {
         let commits = self.commits.lock();
         let paths: std::collections::BTreeSet<_> = commits[&from].keys().chain(commits[&to].keys()).collect();
         let entry = |commit, path| commits[&commit].get(path).map(|(entry, _)| entry.clone());
@@ -53,13 +53,13 @@ impl MemoryUpstream {
         changes.filter(|change| change.old != change.new).collect()
     }
 
-    pub fn set_scope(&self, readable: Region) {
+    pub(crate) fn set_scope(&self, readable: Region) {
         let mut scope = self.scope.lock();
         *scope = (scope.0 + 1, readable);
     }
 
     /// No answer arrives until the guard is dropped.
-    pub fn fall_silent(&self) -> RwLockWriteGuard<'_, ()> {
+    pub(crate) fn fall_silent(&self) -> RwLockWriteGuard<'_, ()> {
         self.silence.write()
     }
 

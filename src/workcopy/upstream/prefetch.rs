@@ -33,7 +33,7 @@ const LISTED_ENTRIES: usize = 200_000;
 /// Well within the life of a signed URL.
 const URL_USE: Duration = Duration::from_secs(30);
 
-pub struct Prefetcher {
+pub(super) struct Prefetcher {
     client: Client,
     fs: FsId,
     blocks: Blocks,
@@ -85,7 +85,7 @@ impl State {
 }
 
 impl Prefetcher {
-    pub fn new(client: Client, fs: FsId, dir: &Path, bytes: u64) -> Result<Arc<Self>> {
+    pub(super) fn new(client: Client, fs: FsId, dir: &Path, bytes: u64) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             client,
             fs,
@@ -96,7 +96,7 @@ impl Prefetcher {
     }
 
     /// An outage changes nothing: what is here stays usable.
-    pub fn note(&self, scope: &Result<ReadScope>) {
+    pub(super) fn note(&self, scope: &Result<ReadScope>) {
         let mut state = self.state.lock();
         let rights = match scope {
             Ok(scope) if state.rights.as_ref().is_some_and(|(known, _)| known.version > scope.stamp.version) => return,
@@ -110,9 +110,11 @@ impl Prefetcher {
         state.rights = rights;
     }
 
-    pub fn list(&self, at: &Origin) -> Result<Listing> {
+    pub(super) fn list(&self, at: &Origin) -> Result<Listing> {
         let mut state = self.state.lock();
-        if let Some(listing) = state.listings.get(at).filter(|_| state.readable().is_some()) {
+        if let Some(listing) = state.listings.get(at)
+            && state.readable().is_some()
+        {
             return Ok(listing.clone());
         }
         let (more, asked_with) = (state.listing_misses.grow(500, 16_000), state.rights.clone());
@@ -147,11 +149,11 @@ impl Prefetcher {
         (offset / BLOCK * BLOCK..(offset + len).min(file.size)).step_by(BLOCK as usize).map(|start| (file.hash, start))
     }
 
-    pub fn has(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {
+    pub(super) fn has(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {
         self.may_serve(file) && Self::keys(file, offset, len).all(|key| self.blocks.has(&key))
     }
 
-    pub fn read(self: &Arc<Self>, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
+    pub(super) fn read(self: &Arc<Self>, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
         let directly = || self.client.read_range(self.fs, file.at.clone(), offset, len);
         if !self.may_serve(file) {
             return directly();
@@ -245,7 +247,10 @@ impl Prefetcher {
         };
         // A neighbour that cannot be had must not stand in the way of the file that is needed.
         let outcome = fetch([file].into_iter().chain(&neighbours).collect()).or_else(|_| fetch(vec![file]));
-        wanted.map_or_else(|| outcome.map(|()| Vec::new()), Ok)
+        if wanted.is_none() {
+            outcome?;
+        }
+        Ok(wanted.unwrap_or_default())
     }
 
     /// Files that are not here yet, nearest first: the same directory, what lies beneath it, and then further out.
@@ -262,10 +267,10 @@ impl Prefetcher {
                     && !self.blocks.has(&(neighbour.hash, 0))
                     && seen.insert(neighbour.hash)
                 {
-                    let Some(left) = budget.checked_sub(neighbour.size).filter(|_| found.len() < FILES_AT_ONCE) else {
+                    if neighbour.size > budget || found.len() == FILES_AT_ONCE {
                         return found;
-                    };
-                    budget = left;
+                    }
+                    budget -= neighbour.size;
                     found.push(neighbour);
                 }
             }

@@ -91,7 +91,7 @@ impl Planner<'_> {
     }
 
     /// Gives the seat whose credentials the caller may stop or resume, and on whose authority.
-    pub fn seat_to_stop(&mut self, team: &str, agent: &str) -> Result<(AgentId, AgentId)> {
+    pub(crate) fn seat_to_stop(&mut self, team: &str, agent: &str) -> Result<(AgentId, AgentId)> {
         // A stop outlasts the seat, so that leaving a team is no way out of one. Only a manager lifts it then.
         let id = self.tx.agent(agent)?.agent_id;
         self.loader.include(Subject::Seat(id))?;

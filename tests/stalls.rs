@@ -28,7 +28,9 @@ fn a_large_file_that_is_being_written_commits_in_a_state_that_it_had() {
           python3 -c 'import itertools, os
 file = os.open("A/large", os.O_WRONLY)
 for n in itertools.count():
-    for offset in 0, 31 << 20: os.pwrite(file, b"%012d" % n, offset)' &
+    for offset in 0, 31 << 20: os.pwrite(file, b"%012d" % n, offset)
+    if n == 1: open("started", "w")' &
+          until test -e started; do sleep 0.1; done
           for round in 1 2 3; do
               sleep 0.3; section commit apply A -m $round
               first=$(head -c 12 home/sources/p/large); last=$(dd if=home/sources/p/large bs=1M skip=31 status=none | tr -d '\0')
@@ -46,9 +48,11 @@ fn a_live_sqlite_database_commits_in_a_state_that_it_had() {
               python3 -c 'import random, sqlite3
 db = sqlite3.connect("A/db")
 db.execute("PRAGMA synchronous = off")
+open("started", "w")
 while True:
     with db:
         for amount in 1, -1: db.execute("UPDATE accounts SET balance = balance + ? WHERE rowid = ?", (amount, random.randint(1, 3000)))' &
+              until test -e started; do sleep 0.1; done
               for round in 1 2 3 4; do
                   sleep 0.3; section commit apply A -m $round; rm -rf copy; cp -r {SOURCE} copy
                   test "$(sqlite3 copy/db 'PRAGMA integrity_check; SELECT sum(balance) FROM accounts' | xargs)" = 'ok 300000'

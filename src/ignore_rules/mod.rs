@@ -13,7 +13,7 @@ use quick_cache::sync::Cache;
 
 use crate::base::hash::Hash;
 use crate::base::limits;
-use crate::base::path::join_bytes;
+use crate::base::path::{is_git_dir, join_bytes};
 use crate::base::text::printable;
 use crate::{Code, Error, Result};
 
@@ -64,6 +64,27 @@ pub(crate) fn read_rule_file(file: impl Read) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
+/// What a walk has found at a path.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum NameKind {
+    Dir,
+    /// A file or a symlink, or nothing any more.
+    Leaf,
+    /// A socket, a FIFO or a device.
+    Special,
+}
+
+/// What a walk is to do with a name.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Selection {
+    Take,
+    /// It is a tracked directory that is ignored, so only what is tracked in it is taken.
+    TakeOnlyTracked,
+    Ignore,
+    /// No commit can hold it, whatever the rules say.
+    KeepLocal,
+}
+
 struct Layer {
     file: Arc<RuleFile>,
     prefix_len: usize,
@@ -109,12 +130,31 @@ impl Rules {
         Ok(Self { innermost: Some(Arc::new(Layer { file, prefix_len, outer: self.innermost })), everything: false })
     }
 
+    /// Every walk decides on a name this way. `ignored_otherwise` is asked about a path that no rule speaks of.
+    pub(crate) fn select(
+        &self,
+        path: &[u8],
+        kind: NameKind,
+        is_tracked: bool,
+        ignored_otherwise: impl FnOnce() -> bool,
+    ) -> Selection {
+        let name = path.rfind_byte(b'/').map_or(path, |slash| &path[slash + 1..]);
+        if is_git_dir(name) || (kind == NameKind::Special && !is_tracked) {
+            return Selection::KeepLocal;
+        }
+        let is_dir = kind == NameKind::Dir;
+        if (is_tracked && !is_dir) || !self.verdict(path, is_dir).unwrap_or_else(ignored_otherwise) {
+            return Selection::Take;
+        }
+        if is_tracked { Selection::TakeOnlyTracked } else { Selection::Ignore }
+    }
+
     pub(crate) fn ignores(&self, path: &[u8], is_dir: bool) -> bool {
         self.verdict(path, is_dir) == Some(true)
     }
 
     /// Says whether the path is ignored, or gives `None` if no rule speaks of it.
-    pub(crate) fn verdict(&self, path: &[u8], is_dir: bool) -> Option<bool> {
+    fn verdict(&self, path: &[u8], is_dir: bool) -> Option<bool> {
         if self.everything {
             return Some(true);
         }

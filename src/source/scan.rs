@@ -16,9 +16,9 @@ use super::{Difference, Exclusion, Found, LeftOut, Progress, Scan, ScanOptions, 
 use crate::base::beneath::errno;
 use crate::base::hash::Hash;
 use crate::base::limits;
-use crate::base::path::{RESERVED, is_git_dir, join_bytes};
+use crate::base::path::{RESERVED, join_bytes};
 use crate::base::text::printable;
-use crate::ignore_rules::{Rules, read_rule_file};
+use crate::ignore_rules::{NameKind, Rules, Selection, read_rule_file};
 use crate::staging::{StagedChange, Staging};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -275,15 +275,20 @@ impl Scanner<'_> {
         let is_dir = probe == Some(Probe::Dir);
         let path = RepoPath::from_bytes(&bytes).ok().filter(|path| path.check_committable().is_ok());
         let is_in = |paths: &[RepoPath]| path.as_ref().is_some_and(|path| paths.binary_search(path).is_ok());
-        let ignored = (old.is_none() || is_dir)
-            && (is_in(&self.options.withhold)
-                || rules.verdict(&bytes, is_dir).unwrap_or_else(|| is_in(&self.options.exclude)));
+        let kind = match probe {
+            Some(Probe::Dir) => NameKind::Dir,
+            Some(Probe::Special) => NameKind::Special,
+            Some(Probe::Leaf(_)) | None => NameKind::Leaf,
+        };
+        let everything = Rules::everything();
+        let deciding = if is_in(&self.options.withhold) { &everything } else { rules };
+        let selection = deciding.select(&bytes, kind, old.is_some(), || is_in(&self.options.exclude));
         let exclusion = match &path {
             _ if old.is_some() => None,
-            _ if probe == Some(Probe::Special) || is_git_dir(name) || bytes == RESERVED.as_bytes() => {
-                Some(Exclusion::Local)
+            _ if selection == Selection::KeepLocal || bytes == RESERVED.as_bytes() => Some(Exclusion::Local),
+            _ if selection == Selection::Ignore && !path.as_ref().is_some_and(|path| self.is_included(path)) => {
+                Some(Exclusion::Ignored)
             }
-            _ if ignored && !path.as_ref().is_some_and(|path| self.is_included(path)) => Some(Exclusion::Ignored),
             None => Some(Exclusion::BadName),
             Some(_) => None,
         };
@@ -307,7 +312,7 @@ impl Scanner<'_> {
         if is_dir || subtree.is_some() {
             let left_out = out.scan.left_out.len();
             // The options can leave out a directory that no rule does.
-            let rules = if ignored { Rules::everything() } else { rules.clone() };
+            let rules = if selection == Selection::Take { rules.clone() } else { everything };
             self.walk(inner.as_ref(), names, &path, subtree, rules, out)?;
             // A new directory that holds only what is left out is no more wanted than its content.
             if old.is_none() && out.scan.differences.len() == own_position + 1 && out.scan.left_out.len() > left_out {

@@ -10,8 +10,8 @@ use super::{Item, LeftOut, PassedOver, PlainDirectory};
 use crate::base::beneath::{self, Dir};
 use crate::base::error::Context;
 use crate::base::limits::PATH_DEPTH;
-use crate::base::path::{RESERVED, is_git_dir, join_bytes};
-use crate::ignore_rules::{RULE_FILES, Rules, UnusableRuleFile, read_rule_file};
+use crate::base::path::{RESERVED, join_bytes};
+use crate::ignore_rules::{NameKind, RULE_FILES, Rules, Selection, UnusableRuleFile, read_rule_file};
 use crate::store::Entry;
 use crate::workcopy::{FsError, SharedTable};
 use crate::{Error, RepoPath, Result};
@@ -154,12 +154,15 @@ impl PlainDirectory {
                 }
             };
             let whole = join_bytes(path.as_str().as_bytes(), &name);
-            let stays_local = is_git_dir(&name) || ![SFlag::S_IFDIR, SFlag::S_IFREG, SFlag::S_IFLNK].contains(&kind);
+            let name_kind = match kind {
+                SFlag::S_IFDIR => NameKind::Dir,
+                SFlag::S_IFREG | SFlag::S_IFLNK => NameKind::Leaf,
+                _ => NameKind::Special,
+            };
+            let selection = rules.unwrap_or(&Rules::default()).select(&whole, name_kind, false, || false);
             match text {
                 Some(text) if kind == SFlag::S_IFREG && RULE_FILES.contains(&text) => _ = names.insert(text.to_owned()),
-                _ if stays_local || rules.is_some_and(|rules| rules.ignores(&whole, kind == SFlag::S_IFDIR)) => {
-                    left_out.ignored.push(whole)
-                }
+                _ if selection != Selection::Take => left_out.ignored.push(whole),
                 _ if rules.is_none() => left_out.undecided.push(whole),
                 Some(text) => _ = names.insert(text.to_owned()),
                 None => left_out.not_utf8.push(whole),

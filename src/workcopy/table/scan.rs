@@ -9,8 +9,8 @@ use nix::errno::Errno;
 
 use super::Table;
 use crate::base::limits::{self, TEXT_BYTES};
-use crate::base::path::{bytes_are_beneath, is_git_dir, join_bytes};
-use crate::ignore_rules::{RULE_FILES, Rules};
+use crate::base::path::{bytes_are_beneath, join_bytes};
+use crate::ignore_rules::{NameKind, RULE_FILES, Rules, Selection};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
 use crate::store::{Entry, Kind, Op};
@@ -250,24 +250,26 @@ impl ChangeScan {
             return Ok(Step::Stayed);
         }
         let child = table.dir(dir)?.get(name);
-        let inner_dir = child.filter(|child| table.is_dir(*child));
-        let is_ignored = child.is_some() && (!mark.is_tracked() || inner_dir.is_some()) && {
-            let is_hidden = visit.ignored_by_hidden_rules.as_ref().is_some_and(|names| names.contains(name));
-            visit.ignoring.rules.verdict(&path, inner_dir.is_some()).unwrap_or(is_hidden)
+        let kind = match child.map(|child| table.node(child)).transpose()?.map(|node| &node.body) {
+            Some(Body::Dir(_)) => NameKind::Dir,
+            Some(Body::Special(_)) => NameKind::Special,
+            _ => NameKind::Leaf,
         };
-        let is_special =
-            child.is_some_and(|child| matches!(table.node(child).map(|it| &it.body), Ok(Body::Special(_))));
-        if is_git_dir(name) || (!mark.is_tracked() && is_ignored) || (is_special && mark.committed.is_none()) {
+        // A special file is work only as the removal of what it replaced.
+        let is_tracked = if kind == NameKind::Special { mark.committed.is_some() } else { mark.is_tracked() };
+        let is_hidden = || visit.ignored_by_hidden_rules.as_ref().is_some_and(|names| names.contains(name));
+        let selection = visit.ignoring.rules.select(&path, kind, is_tracked, is_hidden);
+        if matches!(selection, Selection::Ignore | Selection::KeepLocal) {
             self.found.ignored.push(path);
             return Ok(Step::Stayed);
         }
 
         let new = match child {
-            Some(child) if !is_special => Some(table.current(child)?),
+            Some(child) if kind != NameKind::Special => Some(table.current(child)?),
             _ => None,
         };
         let own = Work { path: path.clone(), old: mark.committed.clone(), new };
-        let Some(inner_dir) = inner_dir else {
+        let (Some(inner_dir), NameKind::Dir) = (child, kind) else {
             let beneath = if is_dir(&mark.committed) { self.unless_denied(removals(table, in_base))? } else { None };
             self.found.work.push(own);
             self.found.work.extend(beneath.into_iter().flatten());
@@ -283,7 +285,7 @@ impl ChangeScan {
             self.found.work.push(own);
         }
         let mut ignoring = visit.ignoring.clone();
-        if is_ignored {
+        if selection == Selection::TakeOnlyTracked {
             (ignoring.rules, ignoring.everything) = (Rules::everything(), true);
         }
         Ok(Step::Entered(inner_dir, Visit { path, ignoring, new_at, ..Visit::default() }.into()))

@@ -1,6 +1,7 @@
 """One agent's commits and logins, while another asks far too much of the same service."""
 
-import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -48,28 +49,32 @@ def run(bench: Bench) -> None:
                 line = bench.edit(f"modest/{tree.files[0]}")
                 seconds.append(bench.time(f"{modest} commit apply modest -m edit --sync"))
                 bench.check_arrived(line, f"sources/shared/{tree.files[0]}")
-            return sorted(seconds)
+            return seconds
 
-        def beside(label: str, words: list[str]) -> None:
+        def beside(label: str, words: list[str], until: str = "") -> None:
             remote.restart()
             bench.sh(f"{greedy} fs list")
             usual = statistics.median(commits())
-            other = remote.spawn(words, stdout=subprocess.PIPE)
+            other = remote.spawn(words, stdout=subprocess.PIPE, start_new_session=True)
             for _ in range(3):
                 output_of(other).readline()
             seconds = commits()
+            while not (bench.dir / until).exists() and other.poll() is None:
+                seconds += commits()
             if other.poll() is not None:
                 raise SystemExit(f"the load of {label} ended early")
-            other.kill()
+            os.killpg(other.pid, signal.SIGKILL)
             assert remote.service
             peak = process_memory(remote.service.pid, "VmHWM")
-            middle, slow = statistics.median(seconds), seconds[COMMITS * 9 // 10]
+            middle, slow = statistics.median(seconds), statistics.quantiles(seconds, n=10)[-1]
             ours = f"{duration(middle)} (90th percentile {duration(slow)}), peak {peak:.0f} MB"
             row(f"a commit beside {label}", ours, f"alone {duration(usual)}", f"{middle / usual:.2f}× the time")
-            print(json.dumps(output_of(other).readlines()[-1].decode()), file=sys.stderr)
 
         for kind in KINDS:
             beside(kind, [*ask_too_much, kind])
         beside("all of those", ask_too_much)
         commit_again = f"echo $((++n)) > greedy/mine; {greedy} commit apply greedy -m again --sync"
         beside("commits to the same FS", ["bash", "-ec", f"while true; do {commit_again} > /dev/null; echo $n; done"])
+        bench.sh("mkdir many; cd many; for d in $(seq 140); do mkdir $d; (cd $d; seq 1000 | split -l 1 -a 3); done")
+        imports = f"echo; echo; echo; while true; do {greedy} fs create many$((++n)) --from many > /dev/null; done"
+        beside("imports of 140,000 files", ["bash", "-ec", imports], until="sources/many2")

@@ -49,7 +49,7 @@ class Requests:
         return self.post("content", {"fs": self.fs, "ranges": [whole] * 100})
 
     def commit(self, paths: int) -> bytes:
-        """It is refused for its signature, which is the last thing to be checked."""
+        """It is parsed and checked in full, and then refused for its signature."""
         changes = [{"change": {"path": f"{n:07}", "old": None, "new": "dir"}, "content": None} for n in range(paths)]
         snapshot = {"manifest_path": "", "manifest_hash": "sha256:" + "0" * 64}
         ids = {"fs": self.fs, "commit": "cmt_" + "0" * 32, "base": self.head}

@@ -55,6 +55,22 @@ pub(super) struct SyncPoint {
 }
 
 impl SyncPoint {
+    pub(super) fn read(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_exact_at(buffer, position)
+    }
+
+    /// Fails if the kernel has dropped pages that it could not write, so that reads no longer give what was written.
+    pub(crate) fn check_intact(&self) -> io::Result<()> {
+        let mut on_disk = self.on_disk.lock();
+        if check_writeback(&self.file).is_err() {
+            on_disk.doubtful_until = u64::MAX;
+        }
+        if on_disk.end < on_disk.doubtful_until {
+            reread(&self.file, on_disk.end..self.end, |_, _| Ok(()))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn sync(&self) -> io::Result<()> {
         let mut on_disk = self.on_disk.lock();
         if on_disk.end < self.end {
@@ -91,10 +107,14 @@ impl Journal {
         Self { path: path.to_owned(), file, end, allocated: end, frame: Vec::new(), on_disk }
     }
 
-    /// An `Err` leaves the old journal in force. The next sync makes the new name durable.
+    /// Makes a journal that was begun whole and durable.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        self.file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0)?;
+        self.sync()
+    }
+
+    /// Gives a finished journal its name. An `Err` leaves the old one in force. The next sync makes the name durable.
     pub(super) fn install(&mut self) -> Result<()> {
-        self.file.write_all_at(&[*MAGIC, [0; 8]].concat(), 0).at(&self.path)?;
-        self.sync().at(&self.path)?;
         std::fs::rename(self.path.with_extension("new"), &self.path).at(&self.path)?;
         self.on_disk.lock().unsynced_dir = self.path.parent().map(Path::to_owned);
         Ok(())
@@ -206,18 +226,6 @@ impl Journal {
     /// The records of the frame that has not been written yet.
     pub(crate) fn unwritten(&self) -> &[u8] {
         self.frame.get(FRAME_HEADER..).unwrap_or_default()
-    }
-
-    /// Fails if the kernel has dropped pages that it could not write, so that reads no longer give what was written.
-    pub(crate) fn check_intact(&self) -> io::Result<()> {
-        let mut on_disk = self.on_disk.lock();
-        if check_writeback(&self.file).is_err() {
-            on_disk.doubtful_until = u64::MAX;
-        }
-        if on_disk.end < on_disk.doubtful_until {
-            reread(&self.file, on_disk.end..self.end, |_, _| Ok(()))?;
-        }
-        Ok(())
     }
 }
 

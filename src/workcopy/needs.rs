@@ -73,8 +73,14 @@ pub(super) enum Answer {
     CopyUp(NewHostFile),
     HiddenRules(Vec<bool>),
     Permitted,
-    /// It comes with the hash of our side.
-    Merge(Hash, Merged),
+    Merge(MergedFile),
+}
+
+pub(super) struct MergedFile {
+    pub our_hash: Hash,
+    pub merged: Merged,
+    /// The bytes of a text merge have been moved to this inode.
+    pub text: Option<Ino>,
 }
 
 /// What has been fetched for one operation. A failure is kept too, since some operations can do without.

@@ -6,12 +6,13 @@ use std::io::Read;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rayon::prelude::*;
 
 use super::error::{FsError, FsResult};
-use super::needs::{Answer, Fetched, FileMerge, Need};
+use super::needs::{Answer, Fetched, FileMerge, MergedFile, Need};
 use super::node::{Attr, Ino};
 use super::snapshot::FileSnapshot;
-use super::table::{CHUNK, ChangeScan, Consistency, Table, Tolerance, Uncommitted};
+use super::table::{CHUNK, ChangeScan, Consistency, Occasion, Table, Tolerance, Uncommitted};
 use super::upstream::{CommittedFile, Upstream};
 use crate::api::ReadScope;
 use crate::base::error::Context;
@@ -37,6 +38,8 @@ struct Operation<'a> {
     shared: &'a SharedTable,
     fetched: Option<Box<Fetched>>,
     resumptions: u32,
+    /// These hold merged text, and have no name until the operation gives them one.
+    held: Vec<Ino>,
 }
 
 impl Operation<'_> {
@@ -57,13 +60,18 @@ impl Operation<'_> {
             self.resumptions += 1;
             self.resume_changes();
         }
-        let fetched = self.fetched.get_or_insert_default();
-        for need in needs {
-            if !fetched.has(&need)
-                && let Some(answer) = self.shared.fetch(&need).transpose()
-            {
-                fetched.insert(need, answer);
+        let (shared, fetched) = (self.shared, self.fetched.get_or_insert_default());
+        let (merges, others): (Vec<_>, Vec<_>) = needs.into_iter().partition(|need| matches!(need, Need::Merge(_)));
+        let fetch = |need: Need| if fetched.has(&need) { None } else { Some((shared.fetch(&need).transpose()?, need)) };
+        let mut answers: Vec<_> = others.into_iter().filter_map(fetch).collect();
+        if !merges.is_empty() {
+            answers.par_extend(merges.into_par_iter().filter_map(fetch));
+        }
+        for (answer, need) in answers {
+            if let Ok(Answer::Merge(MergedFile { text: Some(ino), .. })) = answer {
+                self.held.push(ino);
             }
+            fetched.insert(need, answer);
         }
         if resumes {
             self.pause_changes();
@@ -105,6 +113,9 @@ impl Operation<'_> {
 impl Drop for Operation<'_> {
     fn drop(&mut self) {
         self.resume_changes();
+        for ino in self.held.drain(..) {
+            self.shared.lock().forget(ino, 1);
+        }
     }
 }
 
@@ -119,7 +130,7 @@ impl SharedTable {
     }
 
     fn operation(&self) -> Operation<'_> {
-        Operation { shared: self, fetched: None, resumptions: 0 }
+        Operation { shared: self, fetched: None, resumptions: 0, held: Vec::new() }
     }
 
     /// Runs `work` under the lock, as often as it takes. It must pass [`FsError::Needs`] on.
@@ -190,7 +201,8 @@ impl SharedTable {
             return Ok(None);
         };
         let hash = self.hash(&ours)?;
-        let Some((_, theirs)) = &file.theirs else { return Ok(Some(Answer::Merge(hash, Merged::Unmergeable))) };
+        let answer = |merged, text| Ok(Some(Answer::Merge(MergedFile { our_hash: hash, merged, text })));
+        let Some((_, theirs)) = &file.theirs else { return answer(Merged::Unmergeable, None) };
         let read = |side, _| {
             let version = match side {
                 Side::Ours => return self.read_whole(&ours),
@@ -202,7 +214,23 @@ impl SharedTable {
         };
         let ancestor = file.ancestor.as_ref().map(|(_, entry)| entry);
         let our_entry = Entry::File { hash, size: ours.size, executable: file.executable };
-        Ok(Some(Answer::Merge(hash, merge_file(ancestor, &our_entry, theirs, read)?)))
+        match merge_file(ancestor, &our_entry, theirs, read)? {
+            Merged::Text { bytes, executable, clean } => {
+                answer(Merged::Text { bytes: Vec::new(), executable, clean }, Some(self.journal_text(&bytes)?))
+            }
+            merged => answer(merged, None),
+        }
+    }
+
+    /// Puts merged text in a held inode that has no name. The frame that moves the base then only has to name it.
+    fn journal_text(&self, bytes: &[u8]) -> FsResult<Ino> {
+        let ino = self.lock().add_unnamed_file();
+        for part in bytes.chunks(CHUNK as usize) {
+            let mut table = self.lock();
+            table.append_to_unnamed_file(ino, part).inspect_err(|_| table.forget(ino, 1))?;
+            MutexGuard::unlock_fair(table);
+        }
+        Ok(ino)
     }
 
     /// Reads a file as it was when the snapshot was taken.
@@ -247,10 +275,27 @@ impl SharedTable {
 
     /// Frees the space that is no longer needed.
     pub(super) fn tidy(&self) -> Result<()> {
-        let Some(retired) = self.lock().tidy()? else { return Ok(()) };
+        let occasion = self.lock().occasion_to_compact()?;
+        if let Some(occasion) = occasion {
+            self.compact(occasion)?;
+        }
+        let Some(retired) = self.lock().begin_deleting()? else { return Ok(()) };
         let deleted = retired.delete()?;
         self.lock().forget_deleted(&deleted);
         Ok(())
+    }
+
+    /// A change would spoil the new journal. A quiet one can try again later, but one that grows fast cannot.
+    pub(super) fn compact(&self, occasion: Occasion) -> Result<()> {
+        let mut operation = self.operation();
+        if occasion == Occasion::GrowingFast {
+            operation.pause_changes();
+        }
+        let mut compaction = self.lock().begin_compaction()?;
+        let written = compaction.write();
+        self.lock().end_compaction(&mut compaction, written)?;
+        drop(operation);
+        Ok(self.sync(Ino::ROOT)?)
     }
 
     /// Lists the uncommitted work, a slice at a time.

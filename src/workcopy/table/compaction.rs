@@ -1,6 +1,7 @@
 //! Rewriting the journal to hold only what still matters, so that its size follows the live changes.
 
 use std::collections::HashSet;
+use std::io;
 
 use super::Table;
 use super::data::CHUNK;
@@ -9,7 +10,7 @@ use crate::Result;
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::workcopy::host_files::Retired;
-use crate::workcopy::journal::Journal;
+use crate::workcopy::journal::{Journal, SyncPoint};
 use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
 
 /// A shorter journal is not worth rewriting.
@@ -19,16 +20,66 @@ const MANY_FILES: usize = 16;
 /// About what an inode's records take.
 const BYTES_PER_INODE: u64 = 150;
 
-/// The journal's length at the last call of [`Table::tidy`], and when its waste was last weighed.
+/// The journal's length at the last call of [`Table::occasion_to_compact`], and when its waste was last weighed.
 #[derive(Default)]
 pub(super) struct Schedule {
     seen: u64,
     weighed: u64,
+    /// Only one compaction may use the new journal's name.
+    is_running: bool,
+}
+
+/// A new journal. It is written without the table's lock, and counts only if the old one has not grown meanwhile.
+pub(in crate::workcopy) struct Compaction {
+    old: SyncPoint,
+    old_length: u64,
+    kept: HashSet<Ino>,
+    /// Each write comes with its place among its file's extents, and the position of its bytes.
+    records: Vec<(Record, Option<(usize, u64)>)>,
+    new: Journal,
+}
+
+impl Compaction {
+    /// Afterwards the positions are those in the new journal.
+    pub(in crate::workcopy) fn write(&mut self) -> Result<()> {
+        failpoint("compact.begun");
+        let path = self.new.path().to_owned();
+        self.write_records().at(&path)?;
+        failpoint("compact.written");
+        self.new.finish().at(&path)
+    }
+
+    fn write_records(&mut self) -> io::Result<()> {
+        let (mut bytes, mut flushed) = (Vec::new(), 0);
+        for (record, extent) in &mut self.records {
+            match (&*record, extent) {
+                (Record::Write { len, .. }, Some((_, position))) => {
+                    bytes.resize(*len as usize, 0);
+                    self.old.read(*position, &mut bytes)?;
+                    *position = self.new.append(record, &bytes);
+                }
+                _ => _ = self.new.append(record, &[]),
+            }
+            if self.new.len() > flushed + CHUNK {
+                self.new.flush()?;
+                flushed = self.new.len();
+            }
+        }
+        // Bytes that the old journal has lost must not be given a good checksum in the new one.
+        self.old.check_intact()
+    }
+}
+
+/// Why the journal is to be compacted now.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::workcopy) enum Occasion {
+    Quiet,
+    GrowingFast,
 }
 
 impl Table {
-    /// Compacts the journal if it is mostly waste, and either quiet or growing fast. Gives the files that can go.
-    pub(in crate::workcopy) fn tidy(&mut self) -> Result<Option<Retired>> {
+    /// Says whether the journal is mostly waste, and either quiet or growing fast.
+    pub(in crate::workcopy) fn occasion_to_compact(&mut self) -> Result<Option<Occasion>> {
         if self.journal.flush().is_err() {
             self.host.delete_expendable().at(self.journal.path())?;
             self.journal.flush().at(self.journal.path())?;
@@ -36,15 +87,20 @@ impl Table {
         let length = self.journal.len();
         let is_quiet = std::mem::replace(&mut self.compaction.seen, length) == length;
         if length > WORTH_IT
+            && !self.compaction.is_running
             && length != self.compaction.weighed
             && (is_quiet || length > 2 * self.compaction.weighed + 64 * WORTH_IT)
         {
             self.compaction.weighed = length;
             let weigh = |node: &Node| BYTES_PER_INODE + extents(node).iter().map(|extent| extent.len).sum::<u64>();
             if 2 * self.worth_keeping().iter().filter_map(|ino| self.node(*ino).ok()).map(weigh).sum::<u64>() < length {
-                self.compact()?;
+                return Ok(Some(if is_quiet { Occasion::Quiet } else { Occasion::GrowingFast }));
             }
         }
+        Ok(None)
+    }
+
+    pub(in crate::workcopy) fn begin_deleting(&mut self) -> Result<Option<Retired>> {
         Ok(self.host.begin_deleting(self.journal.sync_point().at(self.journal.path())?))
     }
 
@@ -52,12 +108,21 @@ impl Table {
         self.host.forget(numbers);
     }
 
+    fn tidy(&mut self) -> Result<()> {
+        if self.occasion_to_compact()?.is_some() {
+            self.compact()?;
+        }
+        if let Some(retired) = self.begin_deleting()? {
+            self.host.forget(&retired.delete()?);
+        }
+        Ok(())
+    }
+
     /// Leaves the working copy small and durable, as before the daemon stops. It stays usable.
     pub fn close(&mut self) -> Result<()> {
         self.compaction.seen = self.journal.len();
-        match self.tidy().and_then(|retired| retired.map(Retired::delete).transpose()) {
-            Ok(deleted) => self.host.forget(&deleted.unwrap_or_default()),
-            Err(error) => tracing::warn!("the journal stays as it is: {error}"),
+        if let Err(error) = self.tidy() {
+            tracing::warn!("the journal stays as it is: {error}");
         }
         let is_large = |node: &Node| matches!(node.body, Body::File { data: Data::Host(_), .. });
         let large: Vec<Ino> = self.inodes.iter().filter(|(_, node)| is_large(node)).map(|(ino, _)| ino).collect();
@@ -109,70 +174,75 @@ impl Table {
         kept
     }
 
+    /// Compacts without releasing the lock.
     pub(in crate::workcopy) fn compact(&mut self) -> Result<()> {
-        let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
-        let mut journal = Journal::begin(&path)?;
-        failpoint("compact.begun");
-        let mut write = || {
-            let moved = self.write_state(&mut journal, &kept).at(&path)?;
-            failpoint("compact.written");
-            journal.install()?;
-            Ok::<_, crate::Error>(moved)
-        };
-        let moved = write().inspect_err(|_| _ = Journal::abandon(&path))?;
-
-        failpoint("compact.installed");
-        self.journal = journal;
-        self.compaction.weighed = self.journal.len();
-        for (ino, node) in self.inodes.iter_mut() {
-            node.journaled = kept.contains(&ino);
-        }
-        for (ino, index, position) in moved {
-            if let Ok(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) = self.inodes.node_mut(ino) {
-                extents[index].position = position;
-            }
-        }
-        self.journal.sync().at(&path)
+        let mut compaction = self.begin_compaction()?;
+        let written = compaction.write();
+        self.end_compaction(&mut compaction, written)?;
+        self.journal.sync().at(self.journal.path())
     }
 
-    /// Gives the new position of each extent.
-    fn write_state(&self, journal: &mut Journal, kept: &HashSet<Ino>) -> std::io::Result<Vec<(Ino, usize, u64)>> {
+    pub(in crate::workcopy) fn begin_compaction(&mut self) -> Result<Compaction> {
+        let (path, kept) = (self.journal.path().to_owned(), self.worth_keeping());
+        let (old, new) = (self.journal.sync_point().at(&path)?, Journal::begin(&path)?);
+        self.compaction.is_running = true;
+        Ok(Compaction { old, old_length: self.journal.len(), records: self.state_as_records(&kept), kept, new })
+    }
+
+    /// Puts the new journal in force, if it was `written` and is still right. Then `compaction` holds the old one, and
+    /// dropping that frees its blocks.
+    pub(in crate::workcopy) fn end_compaction(
+        &mut self,
+        compaction: &mut Compaction,
+        written: Result<()>,
+    ) -> Result<()> {
+        self.compaction.is_running = false;
+        let is_current = self.journal.len() == compaction.old_length;
+        let installed = if is_current { written.and_then(|()| compaction.new.install()) } else { written };
+        if installed.is_err() || !is_current {
+            // What is left is replaced by the next compaction.
+            let _ = Journal::abandon(self.journal.path());
+            return installed;
+        }
+        failpoint("compact.installed");
+        std::mem::swap(&mut self.journal, &mut compaction.new);
+        self.compaction.weighed = self.journal.len();
+        for (ino, node) in self.inodes.iter_mut() {
+            node.journaled = compaction.kept.contains(&ino);
+        }
+        for (record, extent) in &compaction.records {
+            if let (Record::Write { ino, .. }, Some((index, position))) = (record, extent)
+                && let Ok(Node { body: Body::File { data: Data::Journal(extents), .. }, .. }) =
+                    self.inodes.node_mut(*ino)
+            {
+                extents[*index].position = *position;
+            }
+        }
+        Ok(())
+    }
+
+    fn state_as_records(&self, kept: &HashSet<Ino>) -> Vec<(Record, Option<(usize, u64)>)> {
         let nodes = || kept.iter().filter_map(|ino| Some((*ino, self.node(*ino).ok()?)));
-        let (mut moved, mut flushed) = (Vec::new(), 0);
-        let mut put = |record: Record, payload: &[u8]| {
-            let position = journal.append(&record, payload);
-            if position > flushed + CHUNK {
-                flushed = position;
-                journal.flush()?;
-            }
-            Ok::<_, std::io::Error>(position)
-        };
-        put(Record::Base { commit: self.inodes.base, at: self.inodes.base_moved_at }, &[])?;
-        put(Record::Submitted(self.inodes.submitted), &[])?;
+        let base = Record::Base { commit: self.inodes.base, at: self.inodes.base_moved_at };
+        let mut records = vec![(base, None), (Record::Submitted(self.inodes.submitted), None)];
         for (ino, node) in nodes() {
-            for record in introduce(ino, node) {
-                put(record, &[])?;
-            }
+            records.extend(introduce(ino, node).map(|record| (record, None)));
             for (index, &Extent { offset, len, position }) in extents(node).iter().enumerate() {
-                let mut bytes = vec![0; len as usize];
-                self.journal.read(position, &mut bytes)?;
-                moved.push((ino, index, put(Record::Write { ino, offset, len }, &bytes)?));
+                records.push((Record::Write { ino, offset, len }, Some((index, position))));
             }
         }
         for (ino, node) in nodes() {
             for (dir, name) in node.links.iter().cloned() {
-                put(Record::Link { dir, name, child: Some(ino) }, &[])?;
+                records.push((Record::Link { dir, name, child: Some(ino) }, None));
             }
             for (name, mark) in node.dir().into_iter().flat_map(|dir| &dir.marks) {
-                put(Record::Mark { dir: ino, name: name.clone(), mark: Some(mark.clone()) }, &[])?;
+                records.push((Record::Mark { dir: ino, name: name.clone(), mark: Some(mark.clone()) }, None));
             }
         }
         for (path, conflicts) in self.conflicts.by_path() {
-            put(Record::Conflicts { path: path.clone(), conflicts: conflicts.clone() }, &[])?;
+            records.push((Record::Conflicts { path: path.clone(), conflicts: conflicts.clone() }, None));
         }
-        // Bytes that the old journal has lost must not be given a good checksum in the new one.
-        self.journal.check_intact()?;
-        Ok(moved)
+        records
     }
 }
 

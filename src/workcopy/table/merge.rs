@@ -15,7 +15,7 @@ use crate::store::change::{Branch, branches, is_dir};
 use crate::store::merge::{Merged, Ours, Resolution, resolve_path};
 use crate::store::{Change, Entry};
 use crate::workcopy::error::{FsError, FsResult};
-use crate::workcopy::needs::{Answer, FileMerge, Need};
+use crate::workcopy::needs::{Answer, FileMerge, MergedFile, Need};
 use crate::workcopy::node::{Anchor, Attr, Body, Ino, Name, Time};
 
 impl Table {
@@ -32,6 +32,23 @@ impl Table {
 
     pub(in crate::workcopy) fn may_hold_work(&self) -> bool {
         self.dir(Ino::ROOT).is_ok_and(|root| !root.marks.is_empty())
+    }
+
+    /// The caller holds the inode. If it never gets a name, it is freed, after a crash too.
+    pub(in crate::workcopy) fn add_unnamed_file(&mut self) -> Ino {
+        let ino = self.inodes.add_local(Body::empty_file(), 0o600);
+        self.hold(ino);
+        ino
+    }
+
+    /// Nobody can see this change, so it need not wait for a pause. The bytes stay in the journal whatever their size, so
+    /// that they are as durable as the frame that names them.
+    pub(in crate::workcopy) fn append_to_unnamed_file(&mut self, ino: Ino, bytes: &[u8]) -> FsResult<()> {
+        let (offset, len) = (self.node(ino)?.size(), bytes.len() as u64);
+        self.journal.reserve(SLACK + len)?;
+        self.journal_inode(ino);
+        self.emit_with(Record::Write { ino, offset, len }, bytes);
+        Ok(self.journal.flush()?)
     }
 
     /// `changes` lead from the base to `commit`, which was made from this working copy.
@@ -64,7 +81,7 @@ impl Table {
             return Err(FsError::Needs(plan.needs));
         }
         failpoint("sync.prepared");
-        let merged = self.edit(SLACK + 256 * changes.len() as u64 + plan.text_bytes(), |table| {
+        let merged = self.edit(SLACK + 256 * changes.len() as u64, |table| {
             table.emit(Record::Base { commit: Some(to), at: plan.now });
             let mut merge = TreeMerge { table, plan: &plan, merged_as_text: Vec::new() };
             merge.merge_dir(Ino::ROOT, &RepoPath::root(), changes)?;
@@ -124,16 +141,11 @@ impl Plan<'_> {
         Origin { commit: self.to, path: path.clone() }
     }
 
-    fn file_merge(&self, path: &RepoPath) -> &Merged {
+    fn file_merge(&self, path: &RepoPath) -> (&Merged, Option<Ino>) {
         match self.file_merges.get(path).map(Arc::as_ref) {
-            Some(Answer::Merge(_, merged)) => merged,
-            _ => &Merged::Unmergeable,
+            Some(Answer::Merge(file)) => (&file.merged, file.text),
+            _ => (&Merged::Unmergeable, None),
         }
-    }
-
-    fn text_bytes(&self) -> u64 {
-        let size = |path| if let Merged::Text { bytes, .. } = self.file_merge(path) { bytes.len() as u64 } else { 0 };
-        self.file_merges.keys().map(size).sum()
     }
 
     /// Notes what is needed, so that one round fetches it for the whole tree. Gives `None` if anything is.
@@ -185,10 +197,10 @@ impl Plan<'_> {
             theirs: change.new.clone().map(|entry| (self.after(&change.path), entry)),
         }));
         if let Some(answer) = self.unless_needed(table.answer(need))? {
-            if let Answer::Merge(hash, _) = *answer
+            if let Answer::Merge(MergedFile { our_hash, .. }) = *answer
                 && table.node(ours)?.has_local_bytes()
             {
-                table.inodes.hashes.insert(ours, hash);
+                table.inodes.hashes.insert(ours, our_hash);
             }
             self.file_merges.insert(change.path.clone(), answer);
         }
@@ -327,22 +339,21 @@ impl TreeMerge<'_> {
     fn merge_files(&mut self, path: &RepoPath, ours: Ino, change: &Change) -> FsResult<Option<Ino>> {
         let (our_attr, now) = (self.table.node(ours)?.attr, self.plan.now);
         match (self.plan.file_merge(path), &change.new) {
-            (Merged::Ours { executable }, _) => {
+            ((Merged::Ours { executable }, _), _) => {
                 self.table.emit(Record::Attr { ino: ours, attr: our_attr.with_executable(*executable) });
                 self.table.invalidations.add_attr(ours);
                 Ok(None)
             }
-            (Merged::Theirs { executable }, Some(theirs)) => {
+            ((Merged::Theirs { executable }, _), Some(theirs)) => {
                 let new = self.add_theirs(theirs, Anchor::Inherited);
                 let node = self.table.inodes.node_mut(new)?;
                 node.attr = node.attr.with_executable(*executable);
                 Ok(Some(new))
             }
-            (Merged::Text { bytes, executable, clean }, _) => {
+            ((Merged::Text { executable, clean, .. }, Some(new)), _) => {
                 let attr = Attr { atime: now, mtime: now, ctime: now, ..our_attr }.with_executable(*executable);
-                let new = self.table.inodes.add(attr, Body::empty_file());
                 self.table.journal_inode(new);
-                self.table.emit_with(Record::Write { ino: new, offset: 0, len: bytes.len() as u64 }, bytes);
+                self.table.emit(Record::Attr { ino: new, attr });
                 if *clean {
                     self.merged_as_text.push(path.clone());
                 } else {

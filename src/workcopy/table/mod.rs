@@ -22,6 +22,7 @@ mod scope;
 
 use std::sync::Arc;
 
+pub(super) use self::compaction::Occasion;
 use self::conflicts::Conflicts;
 pub(super) use self::conflicts::{Conflict, ConflictKind};
 pub use self::data::Allocation;

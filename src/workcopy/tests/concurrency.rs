@@ -9,8 +9,9 @@ use super::TestTable;
 use crate::Code;
 use crate::policy::region::Region;
 use crate::test_support::path;
+use crate::workcopy::SharedTable;
 use crate::workcopy::node::Ino;
-use crate::workcopy::table::{Allocation, Consistency, Current, Tolerance};
+use crate::workcopy::table::{Allocation, Consistency, Current, Occasion, Table, Tolerance};
 use crate::workcopy::upstream::Upstream;
 
 impl TestTable {
@@ -113,7 +114,7 @@ fn snapshots_keep_their_bytes_through_any_later_change() {
                 bytes[offset..offset + len].fill(0);
             }
             3 => {
-                table.lock().compact().unwrap();
+                table.compact(Occasion::Quiet).unwrap();
                 table.tidy().unwrap();
             }
             _ => {
@@ -237,4 +238,17 @@ fn a_copy_up_is_not_begun_again_when_the_base_moves() {
         drop(silence);
     });
     assert!(test.dir.path().join("data/0").exists(), "the first copy was thrown away");
+}
+
+#[test]
+fn a_change_during_a_compaction_is_kept() {
+    let test = TestTable::new([]);
+    test.table.write_whole("before", b"1");
+    let mut compaction = test.table.lock().begin_compaction().unwrap();
+    let written = compaction.write();
+    test.table.write_whole("during", b"2");
+    test.table.lock().end_compaction(&mut compaction, written).unwrap();
+
+    let reopened = SharedTable::new(Table::open(test.dir.path(), None).unwrap(), test.upstream.clone());
+    assert_eq!([reopened.text("before"), reopened.text("during")], ["1", "2"]);
 }

@@ -28,6 +28,9 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 /// Work that takes longer is probably waiting for a disk or a bucket, and lets the account's next piece start.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
 
+/// Even the least work costs the database and the network this much, which no thread here is charged for.
+const OVERHEAD: Duration = Duration::from_micros(150);
+
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 
 fn half_the_cores() -> usize {
@@ -193,7 +196,7 @@ impl Account {
     /// The share is a quarter of the cores, since the database and the network add as much again.
     fn charge(&self, cpu_time: Duration) {
         let (now, mut paid_until) = (Instant::now(), self.paid_until.lock());
-        let cost = cpu_time * 4 / *CORES as u32;
+        let cost = (cpu_time + OVERHEAD) * 4 / *CORES as u32;
         *paid_until = (paid_until.max(now - BURST) + cost).min(now + LONGEST_REST);
     }
 

@@ -7,14 +7,36 @@ use super::Context;
 use super::pages::{Page, PagedHandler};
 use crate::Result;
 use crate::api::{Diff, DirListing, ListDirs, Listing, Lookup};
+use crate::base::ids::FsId;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
+use crate::staging::Origin;
 use crate::store::Change;
 use crate::store::diff::View;
+use crate::store::object::ObjectRef;
 
+/// This is about two thousand entries, which are listed in a millisecond or two.
+const SMALL_TREE_BYTES: u64 = 128 * 1024;
 const MOST_ENTRIES_AHEAD: u64 = 50_000;
 /// Entries that the caller may not see cost time too. They cannot count against `more`, which would tell their number.
 const TIME_AHEAD: Duration = Duration::from_millis(100);
+
+impl Context<'_> {
+    /// Says whether a directory and those above it are small, and the caller's view needs no walk beneath it.
+    pub(crate) fn is_quick_to_list(&self, fs: FsId, dir: &Origin) -> Result<bool> {
+        self.reading(fs, |tx, fs, access| {
+            let is_small = |tree: Option<ObjectRef>| tree.is_none_or(|tree| tree.size <= SMALL_TREE_BYTES);
+            let mut tree = fs.root(tx, Some(dir.commit))?;
+            for name in dir.path.segments() {
+                if !is_small(tree) {
+                    return Ok(false);
+                }
+                tree = fs.store.tree(tree)?.get(name).and_then(|child| child.node.subtree());
+            }
+            Ok(access.reads_everything && is_small(tree))
+        })
+    }
+}
 
 impl PagedHandler for ListDirs {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<Self::Item>) -> Result<()> {

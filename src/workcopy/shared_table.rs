@@ -153,6 +153,7 @@ impl SharedTable {
     fn is_quick(&self, need: &Need) -> bool {
         match need {
             Need::Bytes { file, len } => *len <= CHUNK && self.upstream.is_at_hand(file, 0, *len),
+            Need::Listing { dir, .. } => self.upstream.is_quick_to_list(dir),
             Need::Permission { .. } => self.upstream.is_on_this_machine(),
             _ => false,
         }

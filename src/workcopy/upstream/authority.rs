@@ -111,6 +111,10 @@ impl Upstream for AuthorityUpstream {
         self.is_on_this_machine
     }
 
+    fn is_quick_to_list(&self, dir: &Origin) -> bool {
+        self.client.is_quick_to_list(self.fs, dir)
+    }
+
     fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {
         self.is_on_this_machine || self.prefetcher.as_ref().is_some_and(|prefetcher| prefetcher.has(file, offset, len))
     }

@@ -131,6 +131,10 @@ impl Upstream for MemoryUpstream {
         false
     }
 
+    fn is_quick_to_list(&self, _: &Origin) -> bool {
+        false
+    }
+
     fn is_at_hand(&self, _: &CommittedFile, _offset: u64, _len: u64) -> bool {
         false
     }

@@ -59,6 +59,9 @@ pub trait Upstream: Send + Sync {
     /// Says whether no answer waits on a network.
     fn is_on_this_machine(&self) -> bool;
 
+    /// Says whether a listing is short, and needs no network.
+    fn is_quick_to_list(&self, dir: &Origin) -> bool;
+
     /// Says whether these bytes can be read without waiting on a network.
     fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool;
 }

@@ -305,6 +305,14 @@ fn a_run_restores_from_a_commit_by_name() {
 }
 
 #[test]
+fn a_run_starts_though_a_path_to_hide_is_removed_meanwhile() {
+    let w = World::embedded_in(env!("CARGO_TARGET_TMPDIR")).seeded("echo here > f");
+    w.sh(r#"mkdir other bin; touch other/a; section init other
+            printf '#!/bin/sh\nrm -rf %s/other\nexec %s "$@"\n' "$PWD" "$(command -v bwrap)" > bin/bwrap; chmod +x bin/bwrap"#);
+    assert_eq!(w.sh(r#"PATH=$PWD/bin:$PATH section run p --expose "$PWD" -- cat f; test ! -e other"#), "here");
+}
+
+#[test]
 fn a_run_is_kept_for_ignored_files_that_its_room_cannot_see() {
     let w = World::with_fs("mkdir docs; echo '*.log' > .gitignore; touch docs/a");
     w.sh("section fs grant p bob --role writer; section fs grant p carol --role reader --scope docs/; section room set p r bob

@@ -70,6 +70,15 @@ impl Sandbox {
         timeout: Duration,
         interruption: &Interruption,
     ) -> Result<(Ending, String)> {
+        self.retry_if_view_changed(|| self.capture_once(words, timeout, interruption))
+    }
+
+    fn capture_once(
+        &self,
+        words: &[OsString],
+        timeout: Duration,
+        interruption: &Interruption,
+    ) -> Result<(Ending, String)> {
         let ((output, into), mut command) = (std::io::pipe().doing("making a pipe")?, self.command(words, false));
         command.stdin(Stdio::null()).stdout(into.try_clone().doing("making a pipe")?).stderr(into);
         let reading = std::thread::spawn(move || tail(output));

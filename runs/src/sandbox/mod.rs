@@ -33,6 +33,7 @@ use self::view::View;
 pub(crate) const INSIDE: &str = "/run/section";
 /// The first code inside the sandbox connects to this, to say that the command is starting.
 const READY_SOCKET: &str = "ready";
+const MOST_RETRIES: u32 = 3;
 
 pub(crate) struct Sandbox {
     pub(crate) view: View,
@@ -110,6 +111,24 @@ impl Sandbox {
 
     /// Passes this process's terminal and signals on to the command, and returns its exit status as a shell would.
     pub(crate) fn run(&self, words: &[OsString]) -> Result<u8> {
+        self.retry_if_view_changed(|| self.run_once(words))
+    }
+
+    /// Bubblewrap gives up if a path that it was to hide has just been removed. Nothing has run by then.
+    fn retry_if_view_changed<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        for _ in 0..MOST_RETRIES {
+            let view = self.view.arguments();
+            match attempt() {
+                Err(error) if error.code() == Code::SandboxFailed && self.view.arguments() != view => {}
+                outcome => return outcome,
+            }
+            let ready_socket = self.given(READY_SOCKET);
+            std::fs::remove_file(&ready_socket).at(&ready_socket)?;
+        }
+        attempt()
+    }
+
+    fn run_once(&self, words: &[OsString]) -> Result<u8> {
         let mut signals =
             Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH]).doing("catching signals")?;
         let stop_signals = signals.handle();
@@ -135,7 +154,7 @@ impl Sandbox {
 
     /// This is like `run`, but signals keep their usual effect on this process, and the sandbox dies with it.
     pub(crate) fn run_without_signals(&self, words: &[OsString]) -> Result<u8> {
-        self.start(self.command(words, false), || {}, |_| {})
+        self.retry_if_view_changed(|| self.start(self.command(words, false), || {}, |_| {}))
     }
 
     /// `supervise` is given the command's process group, and must return once `ended` has been called.

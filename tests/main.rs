@@ -23,6 +23,7 @@ mod history;
 mod import;
 mod install;
 mod leaks;
+mod lifecycle;
 mod limits;
 mod materialization;
 mod mcp;

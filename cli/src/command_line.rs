@@ -10,8 +10,8 @@ use section::{Error, Result};
 use crate::app::App;
 use crate::args::{FsArg, Global};
 use crate::commands::{
-    agent, attach, commit, create, doctor, drift, events, export, gate, gc, grants, history, proposals, rooms, rules,
-    run, runs, shares, status, sync, teams, verify,
+    agent, attach, commit, create, doctor, drift, events, export, gate, gc, grants, history, lifecycle, proposals,
+    rooms, rules, run, runs, shares, status, sync, teams, verify,
 };
 use crate::{examples, manual, mcp, web};
 
@@ -128,6 +128,10 @@ pub(crate) enum FsCommand {
     Verify(verify::Verify),
     /// Free finished staging, abandoned uploads, rejected proposals and cache
     Gc(FsArg),
+    /// Rename the directory that `init` governs, or say where you have moved it
+    Move(lifecycle::Move),
+    /// Delete an FS's history, grants, working copies and runs; its plain files stay
+    Remove(lifecycle::Remove),
     /// Print an FS's events
     Events(events::Events),
     /// Give an agent or a team rights
@@ -197,6 +201,8 @@ fn run_fs(app: &App, command: FsCommand) -> Result<()> {
         FsCommand::Drift(args) => args.run(app),
         FsCommand::Verify(args) => args.run(app),
         FsCommand::Gc(args) => gc::run(app, &args.fs),
+        FsCommand::Move(args) => args.run(app),
+        FsCommand::Remove(args) => args.run(app),
         FsCommand::Events(args) => args.run(app),
         FsCommand::Grant(args) => args.run(app),
         FsCommand::Revoke(args) => args.run(app),

@@ -49,14 +49,15 @@ impl<'a> ClaimedRun<'a> {
     }
 
     pub(crate) fn adopt_outside_edits(&self) -> Result<()> {
-        match &self.project {
-            Some(dir) => project::adopt_outside_edits(&self.starter, self.run.fs_id, dir, self.runner.notify),
+        // The project may have been moved while the command ran.
+        match project::directory_of(&self.starter, self.run.fs_id)? {
+            Some(dir) => project::adopt_outside_edits(&self.starter, self.run.fs_id, &dir, self.runner.notify),
             None => Ok(()),
         }
     }
 
     pub(crate) fn private_git(&self) -> PrivateGit {
-        PrivateGit { dir: self.runner.home.run_dir(&self.run.name).join("git") }
+        PrivateGit::of(self.runner.home, &self.run)
     }
 
     /// Opens the work of a run that has ended, by replaying its journal. Returns `None` if it was never attached.
@@ -120,7 +121,7 @@ pub(crate) fn detach(home: &Home, run: &Run) -> Result<Option<MountRecord>> {
 }
 
 /// In copy mode the directory stays as long as the run does, since ignored files are nowhere else.
-fn has_directory(copy: &MountRecord) -> bool {
+pub(crate) fn has_directory(copy: &MountRecord) -> bool {
     copy.mode == Mode::Copy
         && copy.local_root.symlink_metadata().is_ok_and(|it| it.is_dir() && it.uid() == nix::unistd::geteuid().as_raw())
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use section::api::{Backing, FinishCommit, GetFsState, ListBackingDirs, ListFs, NewFs};
+use section::api::{Backing, FinishCommit, GetFsState, ListBackingDirs, ListFs, MoveProject, MovedProject, NewFs};
 use section::base::disk;
 use section::base::error::NOTES;
 use section::base::ids::FsId;
@@ -33,6 +33,10 @@ fn check_ungoverned(client: &Client, dir: &Path) -> Result<()> {
             .with("fs_id", known.fs)
             .next("`section fs drift .` lists what changed there since the last commit"));
     }
+    check_apart(client, dir)
+}
+
+fn check_apart(client: &Client, dir: &Path) -> Result<()> {
     let overlaps = |other: &Path| disk::overlap(dir, other);
     if overlaps(client.home.dir()) || client.home.mounts()?.iter().any(|it| it.attached && overlaps(&it.local_root)) {
         return Err(Error::invalid(format!("{} overlaps a working copy or Section's own state", dir.display()))
@@ -71,6 +75,16 @@ pub fn init(
     }
 }
 
+/// Makes `dir`, which is absolute and has no symlink in it, the project's directory.
+pub fn move_to(client: &Client, fs: FsId, dir: PathBuf, force: bool) -> Result<MovedProject> {
+    if dir.to_str().is_none() {
+        return Err(Error::invalid(format!("{} cannot be used: its path is not UTF-8", dir.display()))
+            .next("name another directory"));
+    }
+    check_apart(client, &dir)?;
+    client.call(MoveProject { fs, to: dir, force })
+}
+
 /// Finishes a commit that was interrupted, if the agent may, and returns the outside edits that this met.
 /// A failure is only reported, since the operation that follows finds out by itself whether it can go on.
 pub fn finish_interrupted_commit(client: &Client, fs: FsId, notify: Notify<'_>) -> OutsideEdits {
@@ -91,8 +105,9 @@ pub fn finish_interrupted_commit(client: &Client, fs: FsId, notify: Notify<'_>) 
 /// Commits the edits that were made directly in the project. An agent that may not commit them works from the head.
 pub(crate) fn adopt_outside_edits(client: &Client, fs: FsId, project: &Path, notify: Notify<'_>) -> Result<()> {
     if !project.is_dir() {
+        let name = client.call(GetFsState(fs)).map_or_else(|_| fs.to_string(), |state| state.summary.record.name);
         return Err(Error::new(Code::IoError, format!("the project is no longer at {}", project.display()))
-            .next("move it back there"));
+            .next(format!("say where it is with `section fs move {name} DIR`, or run `section fs remove {name}`")));
     }
     finish_interrupted_commit(client, fs, notify);
     let options = ScanOptions { withhold: client.last_ignored(fs)?, ..scan_options(project, false)? };

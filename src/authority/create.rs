@@ -14,7 +14,7 @@ use crate::base::text::check_name;
 use crate::base::time::{self, Millis};
 use crate::config::{Creator, Profile, Provider};
 use crate::control::Mode;
-use crate::control::filesystems::{FsDefinition, FsRow, unknown_fs};
+use crate::control::filesystems::{FsDefinition, FsRow, being_removed, unknown_fs};
 use crate::control::leases::Lease;
 use crate::policy::capability::words;
 use crate::policy::signing::{Domain, PrivateKey};
@@ -80,8 +80,8 @@ impl BeginCreate {
     }
 }
 
-/// Creations begin and end one at a time.
-fn take_turn(cx: &Context<'_>) -> Result<Lease> {
+/// Creations begin and end one at a time, and projects move between them.
+pub(super) fn take_turn(cx: &Context<'_>) -> Result<Lease> {
     let turn = cx.control().lease("create".to_owned(), Duration::from_secs(60))?;
     turn.ok_or_else(|| Error::new(Code::MetadataWriteConflict, "another creation is taking long"))
 }
@@ -106,7 +106,7 @@ impl Handler for BeginCreate {
 
         let _turn = take_turn(cx)?;
         let root = definition.location.root();
-        for FsRow { definition: other, ready, .. } in cx.control().read(|tx| tx.filesystems())? {
+        for FsRow { definition: other, ready, is_being_removed, .. } in cx.control().read(|tx| tx.filesystems())? {
             let same_name = other.source_name().eq_ignore_ascii_case(&source_name);
             // A creation that was cut short is its creator's to begin again at once, and anyone's after a day.
             let is_own = other.record.owner_agent_id == owner_agent_id && other.location.root() == root;
@@ -114,6 +114,9 @@ impl Handler for BeginCreate {
                 return Err(Error::invalid("that FS id is taken"));
             } else if same_name && !ready && (is_own || time::now() - other.record.created_at_ms > ABANDONED_AFTER) {
                 undo_unless_in_use(cx, &OpenFs::new(other, signing_key.clone(), &cx.authority.config)?)?;
+            } else if same_name && is_being_removed {
+                let cause = being_removed(&other.record);
+                return Err(Error::new(Code::NameTaken, cause.to_string()).next(cause.next_step()));
             } else if same_name {
                 let name = &definition.record.name;
                 return Err(Error::new(Code::NameTaken, format!("`{name}` is already the name of an FS")));

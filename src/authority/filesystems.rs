@@ -36,6 +36,9 @@ impl FsSummary {
 impl Context<'_> {
     /// Gives `None` if the caller may not read it.
     pub(super) fn summary(&self, tx: &Tx<'_>, row: FsRow) -> Result<Option<FsSummary>> {
+        if row.is_being_removed {
+            return Ok(None);
+        }
         match self.admit(tx, row.definition.record.fs_id, Action::Read) {
             Ok((_, access)) => Ok(Some(FsSummary::new(row, &access))),
             Err(error) if error.code() == Code::GrantDenied => Ok(None),

@@ -14,6 +14,7 @@ pub(crate) mod filesystems;
 pub mod governance;
 pub(crate) mod history;
 pub(crate) mod identity;
+mod lifecycle;
 pub mod methods;
 mod mirror;
 pub(crate) mod pages;
@@ -40,7 +41,7 @@ use crate::api::{Reply, Request};
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 use crate::config::Config;
 use crate::control::commits::unknown_commit;
-use crate::control::filesystems::FsDefinition;
+use crate::control::filesystems::{FsDefinition, no_such_id};
 use crate::control::leases::Lease;
 use crate::control::{Control, Tx};
 use crate::policy::action::Action;
@@ -115,12 +116,13 @@ impl Authority {
         self.control.read(|tx| tx.find_agent("").map(drop))
     }
 
-    /// An unfinished FS is not kept: once it is undone, its id and its place may each become another's.
+    /// An unfinished FS is not kept: once it is undone, its id and its place may each become another's. The row is
+    /// read each time, since another process may have moved or removed the FS.
     fn open_fs(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
-        if let Some(open) = self.open.get(&fs) {
+        let row = tx.fs(fs).inspect_err(|_| _ = self.open.remove(&fs))?;
+        if let Some(open) = self.open.get(&fs).filter(|open| open.is_as(&row.definition)) {
             return Ok(open);
         }
-        let row = tx.fs(fs)?;
         let open = Arc::new(OpenFs::new(row.definition, tx.signing_key(fs)?, &self.config)?);
         if row.ready {
             self.open.insert(fs, open.clone());
@@ -162,6 +164,11 @@ impl OpenFs {
             access: access::new_cache(),
             writers: WriterQueue::default(),
         })
+    }
+
+    /// The seal key tells an FS from a later one that was given its id.
+    fn is_as(&self, current: &FsDefinition) -> bool {
+        self.definition.seal_key == current.seal_key && self.definition.location == current.location
     }
 
     fn name(&self) -> &str {
@@ -216,7 +223,12 @@ impl Context<'_> {
     fn fence(&self, fs: &OpenFs, timeout: Duration) -> Result<Option<Box<dyn Fence>>> {
         let lease =
             || Ok(self.control().lease(fs.id.to_string(), timeout)?.map(|lease| Box::new(lease) as Box<dyn Fence>));
-        fs.source.storage.fence(timeout, &lease)
+        let fence = fs.source.storage.fence(timeout, &lease)?;
+        match self.control().read(|tx| tx.find_fs(fs.id))? {
+            Some(row) if fs.is_as(&row.definition) => Ok(fence),
+            Some(_) => Err(Error::new(Code::MetadataWriteConflict, format!("{} was moved just now", fs.name()))),
+            None => Err(no_such_id(fs.id)),
+        }
     }
 
     /// Checks that the caller's own key made a signature.

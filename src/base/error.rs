@@ -53,6 +53,7 @@ pub enum Code {
     UnknownPath,
     UnknownProposal,
     UnknownShare,
+    UnsavedWork,
     UnsupportedPath,
     VerificationFailed,
 }
@@ -101,6 +102,7 @@ impl Code {
             Code::UnknownFs => "`section fs list` shows the ones you can read",
             Code::UnknownPath => "check the spelling and the commit",
             Code::UnknownShare => "`section fs available` lists your shares",
+            Code::UnsavedWork => "commit, merge or copy out what you want to keep, or pass `--force` to lose it",
             Code::VerificationFailed => {
                 "`commit repair` rewrites records, `fs drift` settles files, and objects need a backup"
             }
@@ -192,7 +194,8 @@ impl Error {
 
     /// Says whether the authority said no, as against not answering.
     pub fn is_denial(&self) -> bool {
-        matches!(self.code(), Code::GrantDenied | Code::AudienceClosed | Code::AudienceDenied | Code::UnknownAgent)
+        use Code::*;
+        matches!(self.code(), GrantDenied | AudienceClosed | AudienceDenied | UnknownAgent | UnknownFs)
     }
 
     /// Gives the message, with the rule that decided if there is one.

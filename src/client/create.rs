@@ -1,6 +1,6 @@
 //! Commits made from files on disk: an import, a directory taken over, and adopted outside edits.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -105,19 +105,15 @@ impl Client {
         paths.sort();
         paths.dedup();
         if paths != before {
-            disk::write_json(&self.ignored_file(fs), &Ignored { schema_version: SchemaVersion, paths })?;
+            disk::write_json(&self.home.ignored_file(fs), &Ignored { schema_version: SchemaVersion, paths })?;
         }
         self.submit_any(Draft { staging, base, summary, changes, rebase: true, adopt: true }, left_out, progress)
-    }
-
-    fn ignored_file(&self, fs: FsId) -> PathBuf {
-        self.home.dir().join(format!("agentfs/ignored/{fs}.json"))
     }
 
     /// Gives what the last adoption ignored. A commit may have changed the rules since, and must not lay a secret open
     /// by that.
     pub fn last_ignored(&self, fs: FsId) -> Result<Vec<RepoPath>> {
-        Ok(disk::read_json(&self.ignored_file(fs))?.map_or_else(Vec::new, |it: Ignored| it.paths))
+        Ok(disk::read_json(&self.home.ignored_file(fs))?.map_or_else(Vec::new, |it: Ignored| it.paths))
     }
 
     fn submit_any(&self, draft: Draft<'_>, left_out: Vec<LeftOut>, progress: Progress<'_>) -> Result<Imported> {

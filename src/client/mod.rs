@@ -1,6 +1,7 @@
 //! An agent's side of the authority: its keys, its local state, and the flows that need its signature.
 
 mod create;
+mod forget;
 pub mod home;
 
 pub mod mounts;

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::records::SchemaVersion;
 
 const COPIES: &str = "agentfs/copies";
-const RECORD: &str = "mount.json";
+pub(super) const RECORD: &str = "mount.json";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::EnumString)]
 #[serde(rename_all = "snake_case")]

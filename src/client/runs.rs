@@ -24,7 +24,7 @@ use crate::records::SchemaVersion;
 use crate::{Code, Error, Result};
 
 const RUNS: &str = "runs";
-const RECORD: &str = "run.json";
+pub(super) const RECORD: &str = "run.json";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Run {

@@ -12,7 +12,7 @@ use crate::records::{CharterRecord, FsRecord};
 use crate::source::Location;
 use crate::{Code, Error, Result};
 
-/// The facts about an FS that never change.
+/// The facts about an FS that never change, but for the location of a project that is moved.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FsDefinition {
     pub record: FsRecord,
@@ -30,11 +30,22 @@ impl FsDefinition {
     }
 }
 
+/// What the `body` column holds.
+#[derive(Serialize, Deserialize)]
+struct Body {
+    #[serde(flatten)]
+    definition: FsDefinition,
+    #[serde(default)]
+    is_being_removed: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct FsRow {
     pub definition: FsDefinition,
     /// This is false until its creation is complete. Until then it is listed nowhere.
     pub ready: bool,
+    /// Its removal has begun. It keeps its name and its place until that ends, and is of no other use.
+    pub is_being_removed: bool,
     pub generation: Generation,
     /// This is 0 until the owner sets review rules.
     pub rules_generation: Generation,
@@ -47,8 +58,10 @@ const SELECT: &str =
     "SELECT body, ready, generation, last_seq, mirrored_seq, head_commit_id, rules_generation FROM filesystems";
 
 fn read(row: &Row) -> Result<FsRow> {
+    let Body { definition, is_being_removed } = row.body()?;
     Ok(FsRow {
-        definition: row.body()?,
+        definition,
+        is_being_removed,
         ready: row.number(1) == 1,
         generation: row.number(2),
         rules_generation: row.number(6),
@@ -62,9 +75,42 @@ pub(crate) fn unknown_fs(word: impl std::fmt::Display) -> Error {
     Error::new(Code::UnknownFs, format!("no FS is called `{word}`"))
 }
 
+/// Whoever asks by id has usually had it from a working copy, which outlives its FS on another machine.
+pub(crate) fn no_such_id(fs: FsId) -> Error {
+    Error::new(Code::UnknownFs, format!("the FS {fs} has been removed, or this authority never had it"))
+        .with("fs_id", fs)
+        .next("in a working copy of it, `section fs export DEST` saves the work, and `section fs detach` ends it")
+}
+
+pub(crate) fn being_removed(record: &FsRecord) -> Error {
+    Error::new(Code::UnknownFs, format!("{} is being removed", record.name))
+        .with("fs_id", record.fs_id)
+        .next(format!("if that was interrupted, its owner finishes it with `section fs remove {}`", record.fs_id))
+}
+
 impl Tx<'_> {
+    /// This fails for an FS that is being removed, and so does any transaction that would change one.
     pub fn fs(&self, fs: FsId) -> Result<FsRow> {
-        self.one(&format!("{SELECT} WHERE fs_id = ?1"), values![fs], read)?.ok_or_else(|| unknown_fs(fs))
+        let row = self.find_fs(fs)?.ok_or_else(|| no_such_id(fs))?;
+        if row.is_being_removed { Err(being_removed(&row.definition.record)) } else { Ok(row) }
+    }
+
+    pub(crate) fn find_fs(&self, fs: FsId) -> Result<Option<FsRow>> {
+        self.one(&format!("{SELECT} WHERE fs_id = ?1"), values![fs], read)
+    }
+
+    pub(crate) fn redefine(&self, definition: &FsDefinition) -> Result<()> {
+        self.change(
+            "UPDATE filesystems SET body = ?2 WHERE fs_id = ?1",
+            values![definition.record.fs_id, Json(definition)],
+        )
+    }
+
+    /// Cached decisions end too, so that a writer which was admitted earlier is refused at acceptance.
+    pub(crate) fn mark_being_removed(&self, definition: &FsDefinition) -> Result<()> {
+        let (fs, body) = (definition.record.fs_id, Body { definition: definition.clone(), is_being_removed: true });
+        self.change("UPDATE filesystems SET body = ?2 WHERE fs_id = ?1", values![fs, Json(body)])?;
+        self.policy_changed(fs)
     }
 
     pub fn filesystems(&self) -> Result<Vec<FsRow>> {
@@ -80,7 +126,7 @@ impl Tx<'_> {
 
     pub(crate) fn signing_key(&self, fs: FsId) -> Result<PrivateKey> {
         self.one("SELECT notary FROM filesystems WHERE fs_id = ?1", values![fs], Row::body)?
-            .ok_or_else(|| unknown_fs(fs))
+            .ok_or_else(|| no_such_id(fs))
     }
 
     pub fn charter(&self, fs: FsId) -> Result<Option<CharterRecord>> {
@@ -99,10 +145,7 @@ impl Tx<'_> {
         if self.0.execute("DELETE FROM filesystems WHERE fs_id = ?1 AND ready = 0", values![fs])? == 0 {
             return Ok(());
         }
-        for table in ["commits", "proposals", "events", "policy_records", "attempts"] {
-            self.change(&format!("DELETE FROM {table} WHERE fs_id = ?1"), values![fs])?;
-        }
-        Ok(())
+        self.delete_fs(fs)
     }
 
     /// A profile gets its id when it is first used.

@@ -12,6 +12,7 @@ pub(crate) mod leases;
 pub mod policy;
 mod postgres;
 pub(crate) mod proposals;
+mod removal;
 pub(crate) mod shares;
 mod sql;
 mod sqlite;
@@ -69,6 +70,11 @@ pub trait Backend: Send + Sync {
 
     /// Moves spooled entries into their table, if they are not there yet.
     fn drain_spool(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Lets go of what it keeps for an FS outside the tables, just before that FS's rows are deleted.
+    fn forget(&self, _fs: FsId) -> Result<()> {
         Ok(())
     }
 }

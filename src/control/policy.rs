@@ -1,6 +1,6 @@
 //! Signed policy records, teams, stops and room rosters. Records come back unverified.
 
-use super::filesystems::unknown_fs;
+use super::filesystems::no_such_id;
 use super::sql::values;
 use super::{Json, Row, Tx, Value};
 use crate::base::ids::{AgentId, FsId, TeamId};
@@ -101,7 +101,7 @@ impl Tx<'_> {
     pub fn policy_version(&self, fs: FsId) -> Result<u64> {
         let version =
             self.one("SELECT policy_version FROM filesystems WHERE fs_id = ?1", values![fs], |row| Ok(row.number(0)));
-        version?.ok_or_else(|| unknown_fs(fs))
+        version?.ok_or_else(|| no_such_id(fs))
     }
 
     pub(crate) fn policy_changed(&self, fs: FsId) -> Result<()> {

@@ -158,6 +158,12 @@ impl Backend for Sqlite {
         if end.at(&self.dir)? > DRAIN_AT { self.drain_spool() } else { Ok(()) }
     }
 
+    fn forget(&self, fs: FsId) -> Result<()> {
+        // Spooled entries would otherwise come into the table after its rows were deleted.
+        self.drain_spool()?;
+        disk::if_exists(std::fs::remove_file(self.wake_file(fs))).map(drop).at(&self.dir)
+    }
+
     fn drain_spool(&self) -> Result<()> {
         let file = self.open_spool().at(&self.dir)?;
         file.lock().at(&self.dir)?;

@@ -77,6 +77,7 @@ impl Lane {
             | "withdraw"
             | wire::REGISTER => Self::Change,
             "begin_create" | "collect" | "discard_drift" | "end_create" | "finish_commit" | "repair" => Self::Commit,
+            "begin_remove" | "end_remove" => Self::Commit,
             "get_proposal" | "list_landed" | "plan_merge" => Self::Review,
             "merge" => Self::Merge,
             "list_drift" | "stage_drift" | "verify" => Self::Scan,

@@ -4,6 +4,7 @@ mod checkout;
 pub(crate) mod directory;
 mod outside_edits;
 mod recheck;
+mod removal;
 mod s3;
 mod scan;
 pub(crate) mod stat_cache;
@@ -16,7 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::printable;
-use crate::config::{Config, Provider};
+use crate::config::{Config, Provider, S3Options};
 use crate::{Code, Error, RepoPath, Result};
 
 pub(crate) use self::checkout::{Checkout, Difference, Found, Purpose, Scan, Writing};
@@ -24,7 +25,7 @@ pub use self::outside_edits::{Displaced, OutsideEdits};
 pub(crate) use self::recheck::{Expected, recheck};
 pub(crate) use self::storage::{Durability, Fence, Storage};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "provider", rename_all = "snake_case")]
 pub enum Location {
     Fs {
@@ -40,13 +41,9 @@ impl Location {
     pub(crate) fn open(&self, config: &Config) -> Result<Source> {
         match self {
             Self::Fs { root, records } => Ok(Source::new(directory::Directory::new(root.clone(), records.clone()))),
-            Self::S3 { profile, bucket, prefix } => match config.profiles.get(profile).map(|it| &it.provider) {
-                Some(Provider::S3(options)) => Ok(Source::new(s3::S3::open(options, bucket, prefix)?)),
-                _ => Err(Error::new(
-                    Code::InvalidConfig,
-                    format!("the S3 source profile `{profile}` is no longer configured"),
-                )),
-            },
+            Self::S3 { profile, bucket, prefix } => {
+                Ok(Source::new(s3::S3::open(s3_options(config, profile)?, bucket, prefix)?))
+            }
         }
     }
 
@@ -60,6 +57,13 @@ impl Location {
 
     pub fn is_taken_over(&self) -> bool {
         matches!(self, Self::Fs { records: Some(_), .. })
+    }
+}
+
+fn s3_options<'a>(config: &'a Config, profile: &str) -> Result<&'a S3Options> {
+    match config.profiles.get(profile).map(|it| &it.provider) {
+        Some(Provider::S3(options)) => Ok(options),
+        _ => Err(Error::new(Code::InvalidConfig, format!("the S3 source profile `{profile}` is no longer configured"))),
     }
 }
 

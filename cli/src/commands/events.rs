@@ -164,9 +164,11 @@ struct Position {
 impl Hook {
     fn open(app: &App, target: &Target, command: String) -> Result<Self> {
         let key = Hash::of(format!("{} {} {command}", target.client.caller().installation, target.fs));
-        let dir = app.home.dir().join("agentfs/watch");
-        let file = dir.join(hex::encode(key.truncated())).with_extension("json");
+        let (dir, name) = (app.home.watch_dir(target.fs), format!("{}.json", hex::encode(key.truncated())));
+        let file = dir.join(&name);
         disk::create_durable_dir(&dir)?;
+        // Earlier releases kept the positions of every FS in one directory.
+        disk::if_exists(std::fs::rename(dir.with_file_name(&name), &file)).at(&file)?;
         let lock = disk::lock(disk::open_private(&file.with_extension("lock"))?, Duration::from_secs(1)).at(&dir)?;
         let running = || {
             Error::new(Code::MetadataWriteConflict, "another `watch` is running this command on this FS")

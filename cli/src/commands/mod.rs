@@ -12,6 +12,7 @@ pub(crate) mod gate;
 pub(crate) mod gc;
 pub(crate) mod grants;
 pub(crate) mod history;
+pub(crate) mod lifecycle;
 pub(crate) mod proposals;
 pub(crate) mod rooms;
 pub(crate) mod rules;

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use section::Result;
 use section::base::error::Context;
+use section::client::home::Home;
+use section::client::runs::Run;
 
 use super::{git, output};
 
@@ -27,6 +29,10 @@ pub(crate) struct PrivateGit {
 }
 
 impl PrivateGit {
+    pub(crate) fn of(home: &Home, run: &Run) -> Self {
+        Self { dir: home.run_dir(&run.name).join("git") }
+    }
+
     pub(crate) fn has_objects(&self) -> bool {
         let names = |dir| fs::read_dir(self.dir.join(dir)).into_iter().flatten().flatten().map(|it| it.file_name());
         names("objects").any(|name| name != "info" && name != "pack") || names("objects/pack").next().is_some()

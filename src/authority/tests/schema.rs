@@ -205,6 +205,18 @@ impl Checker<'_> {
         self.call("repair", json!({ "fs": fs }));
         self.call("collect", json!({ "fs": fs }));
     }
+
+    fn lifecycle(&mut self) {
+        let (fs, parent) = (self.test.fs, tempfile::tempdir().unwrap());
+        let dir = parent.path().join("old");
+        std::fs::create_dir(&dir).unwrap();
+        let backing = api::Backing::TakeOver(dir);
+        let (project, _) = self.test.owner.create("project", backing, None, &Default::default(), NO_PROGRESS).unwrap();
+        self.call("move_project", json!({ "fs": project.definition.record.fs_id, "to": parent.path().join("new") }));
+        assert_eq!(self.call("plan_remove", json!(fs))["unsaved"][0]["kind"], "displaced");
+        self.call("begin_remove", json!({ "fs": fs, "force": true }));
+        self.call("end_remove", json!(fs));
+    }
 }
 
 #[test]
@@ -218,6 +230,7 @@ fn real_requests_and_replies_agree_with_their_schemas() {
     checker.changes(&bob);
     checker.reads(&bob);
     checker.maintenance();
+    checker.lifecycle();
     let unchecked: Vec<_> = checker.schemas.keys().filter(|method| !checker.checked.contains(*method)).collect();
     assert!(unchecked.is_empty(), "no real call was held against the schemas of {unchecked:?}");
 }

@@ -7,6 +7,7 @@ pub(crate) mod exchange;
 mod folder;
 mod materialize;
 mod progress_log;
+mod removal;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

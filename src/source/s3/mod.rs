@@ -6,6 +6,7 @@ mod labels;
 mod listing;
 mod materialize;
 mod probe;
+mod removal;
 mod transport;
 
 use std::path::PathBuf;

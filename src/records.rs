@@ -12,7 +12,7 @@ use crate::policy::capability::{Capabilities, Role};
 use crate::policy::record::{Generation, Record};
 use crate::policy::review::{Party, SignedVerdict};
 use crate::policy::signing::{PublicKey, Signature};
-use crate::store::object::{ObjectRef, Placement};
+use crate::store::object::ObjectRef;
 use crate::store::{Change, Entry, Kind, Op};
 use crate::{Error, RepoPath};
 
@@ -207,8 +207,6 @@ pub struct Proposal {
     pub replaces: Option<ProposalId>,
     /// The base with the changes made.
     pub root_tree: Option<ObjectRef>,
-    /// This is what its packs are named after.
-    pub pack: CommitId,
     pub path_count: usize,
     /// The author's installation signed the proposal's [`Authorship`].
     pub signature: Signature,
@@ -239,11 +237,22 @@ pub struct Review {
     pub verdicts: Vec<SignedVerdict>,
 }
 
-impl Commit {
-    /// Gives what its packs are named after. `None` if it leaves the FS empty, and so has none that matter.
-    pub fn pack(&self) -> Option<CommitId> {
-        if let Placement::Trees { commit, .. } = self.root_tree?.place { Some(commit) } else { None }
-    }
+/// The owner's word that some contents are to be destroyed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Purge {
+    pub fs_id: FsId,
+    pub paths: Vec<RepoPath>,
+    /// The hash of each version, in order.
+    pub contents: Vec<Hash>,
+    pub issued_at_ms: Millis,
+}
+
+/// The data of the event `fs.purged`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SignedPurge {
+    pub purge: Purge,
+    pub signature: Signature,
+    pub signers: Vec<Signer>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -312,6 +321,8 @@ pub enum EventKind {
     FsAttached,
     #[strum(serialize = "fs.error")]
     FsError,
+    #[strum(serialize = "fs.purged")]
+    FsPurged,
     #[strum(serialize = "grant.created")]
     GrantCreated,
     #[strum(serialize = "grant.revoked")]

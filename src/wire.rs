@@ -13,6 +13,7 @@ pub(crate) const RPC: &str = "v1/rpc";
 pub(crate) const CONTENT: &str = "v1/content";
 pub(crate) const COMMIT: &str = "v1/commit";
 pub(crate) const PROPOSE: &str = "v1/propose";
+pub(crate) const SNAPSHOT: &str = "v1/snapshot";
 pub(crate) const EVENTS: &str = "v1/events";
 
 pub(crate) const INSTALLATION: &str = "section-installation";

@@ -12,7 +12,9 @@ use section::client::{Client, Draft};
 use section::config::Config;
 use section::policy::signing::{Domain, PrivateKey};
 use section::source::NO_PROGRESS;
-use section::staging::{Content, Origin, StagedChange, Staging};
+use section::staging::{Content, Origin, Segment, StagedChange, Staging};
+use section::store::block::OpenBlock;
+use section::store::content::{List, Part};
 use section::store::{Change, Entry};
 use section::{Code, RepoPath};
 use serde_json::{Value, json};
@@ -171,8 +173,16 @@ fn naming_a_hash_is_no_proof_of_having_its_content() {
 
     let attempt = |path: RepoPath, content: Option<Content>, adopt: bool| {
         let staging = Staging::create(home.dir(), fs).unwrap();
-        std::fs::write(staging.dir().join("files/pack"), vec![0; secret.len() + 8]).unwrap();
-        std::fs::write(staging.dir().join(format!("files/{}", Hash::of(&secret)).replace(':', "-")), "").unwrap();
+        // The client looks for a file's bytes by its hash, so these are put under the secret's.
+        let mut forged = OpenBlock::default();
+        let zeros = Part { hash: Hash::of("zeros"), size: 1 << 16 };
+        let mut parts = vec![zeros; secret.len() >> 16];
+        parts.push(Part { hash: Hash::of("rest"), size: secret.len() as u64 % zeros.size });
+        forged.add(zeros.hash, &[0; 1 << 16]);
+        forged.add(Hash::of("rest"), &vec![0; secret.len() % (1 << 16)]);
+        forged.add(Hash(Hash::of(&secret).0.map(|byte| !byte)), &List { is_nested: false, parts }.encode());
+        std::fs::write(staging.dir().join("files/pack"), [b"SECTPAK2", forged.close().unwrap().as_bytes()].concat())
+            .unwrap();
         let changes = vec![StagedChange { change: Change { path, old: None, new: Some(claim.clone()) }, content }];
         bob.submit(Draft { staging, base: Some(head), summary: "mine", changes, rebase: false, adopt }, NO_PROGRESS)
             .err()
@@ -183,12 +193,18 @@ fn naming_a_hash_is_no_proof_of_having_its_content() {
         || "docs/stolen".parse().unwrap(),
     );
     assert_eq!(attempt(stolen(), copy("secret"), false), Some(Code::GrantDenied));
-    for content in [copy("docs/a"), Some(Content::Alone), Some(Content::Packed { offset: 8 }), None] {
-        assert_eq!(attempt(stolen(), content, false), Some(Code::InvalidArguments));
+    for content in [
+        copy("docs/a"),
+        Some(Content::Whole),
+        Some(Content::Patch(vec![Segment::Kept { offset: 0, len: secret.len() as u64 }])),
+        None,
+    ] {
+        let code = if matches!(content, Some(Content::Patch(_))) { Code::UnknownPath } else { Code::InvalidArguments };
+        assert_eq!(attempt(stolen(), content, false), Some(code));
     }
-    assert_eq!(attempt(stolen(), Some(Content::Alone), true), Some(Code::MetadataWriteConflict));
+    assert_eq!(attempt(stolen(), Some(Content::Whole), true), Some(Code::MetadataWriteConflict));
     assert_eq!(
-        attempt(RepoPath::root().join("docs/../../out"), Some(Content::Alone), false),
+        attempt(RepoPath::root().join("docs/../../out"), Some(Content::Whole), false),
         Some(Code::InvalidArguments)
     );
     let mine = Entry::File { hash: Hash::of("mine\n"), size: 5, executable: false };

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Request, array_struct};
+use super::{Paged, Request, array_struct};
 use crate::RepoPath;
-use crate::base::ids::{CommitId, FsId};
+use crate::base::ids::{CommitId, Fingerprint, FsId};
 use crate::base::time::Millis;
 use crate::policy::region::Region;
 use crate::staging::Origin;
@@ -26,8 +26,34 @@ pub struct ReadFiles {
     pub ranges: Vec<FileRange>,
 }
 
-/// Gives a short-lived link to one large file in a bucket. A small file has no link, because its pack holds other
-/// files too.
+/// Lists the chunks of a file from `offset` on, so that a commit of its next version can leave them out.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListChunks {
+    pub fs: FsId,
+    #[serde(flatten)]
+    pub at: Origin,
+    #[serde(default)]
+    pub offset: u64,
+}
+
+impl Paged for ListChunks {
+    type Item = Chunk;
+
+    fn skip(&mut self, chunks: &[Chunk]) {
+        self.offset += chunks.iter().map(|chunk| chunk.size).sum::<u64>();
+    }
+}
+
+array_struct! {
+    /// A run of a file's bytes.
+    pub struct Chunk {
+        pub fingerprint: Fingerprint,
+        pub size: u64,
+    }
+}
+
+/// Gives a short-lived link to one large plain file in a bucket, if that is this version. No link leads into the store,
+/// whose packs hold other files too.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PresignFile {
     pub fs: FsId,
@@ -43,7 +69,9 @@ impl Request for PresignFile {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PresignedFile {
     pub url: String,
-    /// The file is `size` bytes from here. Its checksums follow.
+    /// Sent as `If-Match`, this makes sure that the link still reads the same version.
+    pub e_tag: String,
+    /// The file is `size` bytes from here.
     pub offset: u64,
     pub size: u64,
 }
@@ -88,6 +116,9 @@ pub struct ReadScope {
     pub head: Option<CommitId>,
     pub stamp: PolicyStamp,
     pub readable: Region,
+    /// This counts the purges. When it rises, whatever content was cached must go.
+    #[serde(default)]
+    pub purges: u64,
 }
 
 /// Checks one use of a path, committed or not, against the caller's room.

@@ -9,7 +9,7 @@ use crate::base::scratch::Freed;
 use crate::source::ScanOptions;
 use crate::verify::Report;
 
-/// Frees what no commit and no open proposal needs.
+/// Frees what no commit and no held snapshot needs, repacks the rest, and finishes any purge that was cut short.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Collect {
     pub fs: FsId,
@@ -28,8 +28,10 @@ pub struct Collected {
     pub staging: Freed,
     /// These are the files of commits and proposals that were never accepted.
     pub uploads: Freed,
-    /// The files of those that were closed without a merge.
+    /// These are the snapshots that nothing held any more, as those of proposals that were closed without a merge.
     pub proposals: Freed,
+    /// This counts the files of the store that were rewritten, and what that saved beyond the garbage.
+    pub repacked: Freed,
     pub cache: Freed,
 }
 

@@ -1,7 +1,7 @@
 //! The closed list of requests that a service answers by name.
 //!
-//! [`Submit`](super::Submit) and [`Propose`](super::Propose) are not in it. They name content by hash, which proves
-//! nothing, so over a network they come only together with their bytes.
+//! [`Submit`](super::Submit), [`Propose`](super::Propose) and [`TakeSnapshot`](super::TakeSnapshot) are not in it. They
+//! name content by hash, which proves nothing, so over a network they come only together with their bytes.
 
 use super::Request;
 
@@ -16,6 +16,7 @@ macro_rules! every_method {
         $with! {
             "accept_share" => AcceptShare,
             "apply_change" => ApplyChange,
+            "apply_purge" => ApplyPurge,
             "ask_hidden_rules" => AskHiddenRules,
             "attached" => Attached,
             "begin_create" => BeginCreate,
@@ -36,10 +37,12 @@ macro_rules! every_method {
             "get_rules" => GetRules,
             "get_sight" => GetReadScope,
             "guard" => Guard,
+            "hold_snapshot" => HoldSnapshot,
             "judge" => SubmitVerdict,
             "list_agents" => ListAgents,
             "list_audit" => ListAudit,
             "list_backing_dirs" => ListBackingDirs,
+            "list_chunks" => ListChunks,
             "list_dirs" => ListDirs,
             "list_drift" => ListDrift,
             "list_events" => ListEvents,
@@ -49,6 +52,7 @@ macro_rules! every_method {
             "list_offers" => ListOffers,
             "list_proposals" => ListProposals,
             "list_rooms" => ListRooms,
+            "list_snapshots" => ListSnapshots,
             "list_teams" => ListTeams,
             "log" => Log,
             "lookup" => Lookup,
@@ -56,8 +60,10 @@ macro_rules! every_method {
             "move_project" => MoveProject,
             "plan_change" => PlanChange,
             "plan_merge" => PlanMerge,
+            "plan_purge" => PlanPurge,
             "plan_remove" => PlanRemove,
             "prepare_attach" => PrepareAttach,
+            "release_snapshot" => ReleaseSnapshot,
             "renew_run" => RenewRun,
             "repair" => Repair,
             "resolve_fs" => ResolveFs,

@@ -6,7 +6,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 
-use super::{Credential, Propose, Registered, Registration, Request, Submit, every_method};
+use super::{Credential, Propose, Registered, Registration, Request, Submit, TakeSnapshot, every_method};
 
 /// What one method accepts, and what it gives when it succeeds. Each schema holds its own definitions.
 #[derive(Serialize)]
@@ -31,7 +31,7 @@ impl MethodSchema {
     }
 }
 
-/// Describes every method by its name. `commit` and `propose` are the two uploads, which have routes of their own.
+/// Describes every method by its name. `commit`, `propose` and `snapshot` are the uploads, which have routes of their own.
 pub fn schemas() -> BTreeMap<&'static str, MethodSchema> {
     macro_rules! describe {
         ($($name:literal => $request:ident,)*) => {
@@ -41,6 +41,7 @@ pub fn schemas() -> BTreeMap<&'static str, MethodSchema> {
     let mut all = every_method!(describe);
     all.insert("commit", MethodSchema::of::<Submit>());
     all.insert("propose", MethodSchema::of::<Propose>());
+    all.insert("snapshot", MethodSchema::of::<TakeSnapshot>());
     all.insert("register", MethodSchema::new::<Registration, Registered>());
     all.insert("issue_credential", MethodSchema::new::<(), Credential>());
     all

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::access::Access;
+use super::pages::{Page, PagedHandler};
+use super::purge::Purged;
 use super::{Context, Handler, OpenFs};
 use crate::api::{
-    AskHiddenRules, FileRange, GetReadScope, Guard, PolicyStamp, PresignFile, PresignedFile, ReadFiles, ReadScope,
-    Usage,
+    AskHiddenRules, Chunk, FileRange, GetReadScope, Guard, ListChunks, PolicyStamp, PresignFile, PresignedFile,
+    ReadFiles, ReadScope, Usage,
 };
 use crate::base::ids::FsId;
 use crate::base::limits;
@@ -19,21 +21,52 @@ use crate::ignore_rules::Rules;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::rights::Permit;
+use crate::source::Link;
 use crate::staging::Origin;
-use crate::store::object::{ObjectFile, ObjectRef};
+use crate::store::content;
+use crate::store::object::ObjectRef;
 use crate::store::tree::Node;
 use crate::{Error, RepoPath, Result};
 
 /// The most that is read at a time.
 const PART: u64 = 4 << 20;
+/// A smaller file comes sooner through the service than by a link.
+const LINKED_BYTES: u64 = 4 << 20;
 const LINK_LIFE: Duration = Duration::from_secs(60);
 
 /// This is the one way to a file's bytes. The right is checked first, so a refusal says nothing of what is there.
 pub(super) fn locate(tx: &Tx<'_>, fs: &OpenFs, access: &Access, at: &Origin) -> Result<(ObjectRef, Permit)> {
     let permit = access.check(Action::Read, Target::Path(&at.path))?;
     match fs.store.find(fs.root(tx, Some(at.commit))?, &at.path)? {
+        Some(Node::File { content, .. }) if fs.purged_at(tx, access.stamp().version)?.holds(content.hash) => {
+            Err(Purged::refusal(&at.path))
+        }
         Some(Node::File { content, .. }) => Ok((content, permit)),
         _ => Err(at.path.unknown(&at.commit.short())),
+    }
+}
+
+/// Hands `visit` a file's chunks from `offset` on, for as long as that gives `true`. A file that version 1 of the store
+/// wrote has none until it is converted.
+pub(super) fn each_chunk(
+    fs: &OpenFs,
+    file: &ObjectRef,
+    offset: u64,
+    visit: &mut dyn FnMut(Chunk) -> bool,
+) -> Result<()> {
+    if file.place.is_some() && !fs.store.is_converted(file)? {
+        return Ok(());
+    }
+    content::each_chunk(&fs.store, file, offset..u64::MAX, &mut |_, chunk| {
+        Ok(visit(Chunk { fingerprint: chunk.hash.fingerprint(), size: chunk.size }))
+    })
+}
+
+impl PagedHandler for ListChunks {
+    fn fill(&self, cx: &Context<'_>, page: &mut Page<Chunk>) -> Result<()> {
+        cx.reading(self.fs, |tx, fs, access| {
+            each_chunk(fs, &locate(tx, fs, access, &self.at)?.0, self.offset, &mut |chunk| page.push(chunk))
+        })
     }
 }
 
@@ -110,9 +143,11 @@ impl Handler for PresignFile {
         cx.reading_audited(self.fs, |tx, fs, access, audit| {
             access.check(Action::Broker, Target::Path(&self.at.path))?;
             let (object, permit) = locate(tx, fs, access, &self.at)?;
-            let (file @ ObjectFile::Alone(_), offset) = object.location() else { return Ok(None) };
-            let link =
-                fs.source.storage.presign(file, LINK_LIFE)?.map(|url| PresignedFile { url, offset, size: object.size });
+            if object.size <= LINKED_BYTES {
+                return Ok(None);
+            }
+            let link = fs.source.checkout.presign(&self.at.path, object.hash, LINK_LIFE)?;
+            let link = link.map(|Link { url, e_tag }| PresignedFile { url, e_tag, offset: 0, size: object.size });
             if link.is_some() {
                 audit.extend(access.audit_read(&self.at.path, &permit, Some(self.at.commit)));
             }
@@ -130,6 +165,10 @@ impl Handler for AskHiddenRules {
                 let Some(Node::File { content, .. }) = fs.store.find(root, &file)? else { return Ok(None) };
                 if access.readable.allows(Target::Path(&file)) {
                     return Ok(None);
+                }
+                if fs.purged_at(tx, access.stamp().version)?.holds(content.hash) {
+                    return Err(Error::new(crate::Code::ContentPurged, "an ignore file outside the scope was purged")
+                        .next("ask the owner to remove or replace it"));
                 }
                 bytes += content.size as usize;
                 limits::check("bytes in the ignore files outside the scope", bytes, limits::HIDDEN_RULE_BYTES)?;
@@ -158,7 +197,13 @@ impl Handler for AskHiddenRules {
 impl Handler for GetReadScope {
     fn run(self, cx: &Context<'_>) -> Result<ReadScope> {
         cx.reading(self.0, |tx, fs, access| {
-            Ok(ReadScope { head: tx.fs(fs.id)?.head, stamp: access.stamp(), readable: access.readable.clone() })
+            let (head, stamp) = (tx.fs(fs.id)?.head, access.stamp());
+            Ok(ReadScope {
+                head,
+                stamp,
+                readable: access.readable.clone(),
+                purges: fs.purged_at(tx, stamp.version)?.count,
+            })
         })
     }
 }

@@ -15,8 +15,10 @@ use crate::ignore_rules::RULE_FILES;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::records::{Commit, EventKind, Materialization};
-use crate::source::{Difference, Expected, Found, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck};
-use crate::staging::Staging;
+use crate::source::{
+    Difference, Exclusion, Expected, Found, LeftOut, OutsideEdits, Purpose, Scan, ScanOptions, Writing, recheck,
+};
+use crate::staging::{StagedChange, Staging};
 use crate::store::change::Outline;
 use crate::store::diff::NodeChange;
 use crate::store::{Entry, Kind, Op};
@@ -66,6 +68,8 @@ fn scan(cx: &Context<'_>, fs: &OpenFs, access: &Access, options: &ScanOptions) -
     let (head, scanned) = head_now(cx, fs)?;
     let mut scan = fs.source.checkout.scan(&fs.store, scanned.tree, options)?;
     recheck(&*fs.source.checkout, &fs.store, &mut scan, scanned, || Ok(head_now(cx, fs)?.1))?;
+    let purged = cx.control().read(|tx| fs.purged(tx))?;
+    scan.differences.retain(|it| !(it.found.is_none() && purged.holds_entry(&it.expected)));
     if !access.reads_everything {
         let mut seen: Vec<Difference> = Vec::new();
         for difference in scan.differences.into_iter().rev() {
@@ -103,7 +107,7 @@ impl Handler for StageDrift {
             let stop = Error::new(Code::MetadataWriteConflict, "an interrupted commit had to be finished first");
             return Err(outside.add_to_error(stop));
         }
-        let (head, Scan { differences, left_out }) = scan(cx, &fs, &access, &self.options)?;
+        let (head, Scan { differences, mut left_out }) = scan(cx, &fs, &access, &self.options)?;
         if let Some(head) = &head {
             check_not_failed(&fs, &access, head)?;
         }
@@ -113,7 +117,12 @@ impl Handler for StageDrift {
         } else {
             Staging::join(cx.home, fs.id, self.commit)?
         };
-        let changes = fs.source.checkout.stage(differences, &staging, cx.progress)?;
+        let mut changes = fs.source.checkout.stage(differences, &staging, cx.progress)?;
+        staging.flush()?;
+        let purged = cx.control().read(|tx| fs.purged(tx))?;
+        for StagedChange { change, .. } in changes.extract_if(.., |it| purged.holds_entry(&it.change.new)) {
+            left_out.push(LeftOut::new(change.path.as_str().as_bytes(), false, Exclusion::Purged));
+        }
         Ok(StagedDrift { base: head.map(|head| head.commit_id), changes, left_out })
     }
 }
@@ -139,6 +148,9 @@ impl DiscardDrift {
     fn discard(&self, cx: &Context<'_>, fs: &OpenFs, access: &Access, writer: &FencedWriter<'_>) -> Result<Vec<Drift>> {
         writer.settled_head(access)?;
         let (head, Scan { mut differences, .. }) = scan(cx, fs, access, &self.options)?;
+        // There is nothing to put back in place of these.
+        let purged = cx.control().read(|tx| fs.purged(tx))?;
+        differences.retain(|it| !purged.holds_entry(&it.expected));
         if differences.is_empty() {
             return Ok(Vec::new());
         }

@@ -6,7 +6,7 @@ use super::access::Access;
 use super::pages::{Page, PagedHandler, ROWS_AT_ONCE};
 use super::{Context, Handler, OpenFs, mirror};
 use crate::api::{CommitView, GetCommit, Log, ReviewView, SetTag};
-use crate::base::ids::{CommitId, FsId, ProposalId};
+use crate::base::ids::{CommitId, FsId};
 use crate::base::text::check_name;
 use crate::control::commits::unknown_commit;
 use crate::control::{Mode, Tx};
@@ -128,10 +128,11 @@ impl Log {
     /// Gives the next commit from `height` down that changed the path. It jumps there, however many others lie between,
     /// and moves `height` below it.
     fn next_by_path(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, height: &mut u64) -> Result<Option<Commit>> {
-        let at = |height| Ok::<_, Error>(tx.commits_from(fs.id, height, None, 1)?.pop());
-        while let Some(newer) = at(*height)? {
-            let changed_at = fs.store.nearest(newer.root_tree, &self.path)?.0.map_or(*height, |child| child.changed_at);
-            let Some(commit) = (if changed_at < *height { at(changed_at)? } else { Some(newer) }) else { break };
+        // Until a store of version 1 is converted, any commit may be the one.
+        let is_indexed = tx.is_store_current(fs.id)?;
+        loop {
+            let candidate = if is_indexed { tx.last_path_change(fs.id, &self.path, *height)? } else { *height };
+            let Some(commit) = tx.commits_from(fs.id, candidate, None, 1)?.pop() else { return Ok(None) };
             *height = commit.height - 1;
             let before = fs.root(tx, commit.parent_commit_id)?;
             let is_unchanged =
@@ -140,12 +141,10 @@ impl Log {
                 return Ok(Some(commit));
             }
         }
-        Ok(None)
     }
 
-    fn top_height(&self, tx: &Tx<'_>) -> Result<u64> {
-        let proposal = self.from.map(|id| tx.find_proposal(self.fs, ProposalId(id.0))).transpose()?.flatten();
-        let top = match proposal.map_or(self.from, |row| row.proposal.base_commit_id) {
+    fn top_height(&self, tx: &Tx<'_>, fs: &OpenFs) -> Result<u64> {
+        let top = match fs.commit_under(tx, self.from)? {
             Some(id) => Some(tx.commit(self.fs, id)?),
             None if self.from.is_some() => None,
             None => tx.head(self.fs)?,
@@ -158,7 +157,7 @@ impl PagedHandler for Log {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<CommitView>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let by = self.agent.as_deref().map(|word| tx.agent(word)).transpose()?.map(|agent| agent.agent_id);
-            let (mut height, mut is_known_path) = (self.top_height(tx)?, self.path.is_root() || self.limit == 0);
+            let (mut height, mut is_known_path) = (self.top_height(tx, fs)?, self.path.is_root() || self.limit == 0);
             while page.len() < self.limit {
                 let commits = if self.path.is_root() {
                     tx.commits_from(fs.id, height, by, ROWS_AT_ONCE.min(self.limit - page.len()))?

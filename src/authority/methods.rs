@@ -25,7 +25,7 @@ fn check_open_to(caller: &Caller, method: &str) -> Result<()> {
 }
 
 /// These are all that a working copy needs. None of them governs.
-const FOR_RUNS: [&str; 17] = [
+const FOR_RUNS: [&str; 20] = [
     "ask_hidden_rules",
     "attached",
     "broker_file",
@@ -35,13 +35,16 @@ const FOR_RUNS: [&str; 17] = [
     "get_fs_state",
     "get_sight",
     "guard",
+    "hold_snapshot",
     "list_backing_dirs",
+    "list_chunks",
     "list_dirs",
     "list_events",
     "list_landed",
     "log",
     "lookup",
     "prepare_attach",
+    "release_snapshot",
     "repair",
 ];
 

@@ -32,7 +32,7 @@ pub(super) fn write(fs: &OpenFs, key: &str, record: &impl Serialize, durability:
     fs.source.storage.write_record(key, &sealed(fs, key, record)?, durability)
 }
 
-fn signers(tx: &Tx<'_>, installations: impl IntoIterator<Item = InstallationId>) -> Result<Vec<Signer>> {
+pub(super) fn signers(tx: &Tx<'_>, installations: impl IntoIterator<Item = InstallationId>) -> Result<Vec<Signer>> {
     let found =
         installations.into_iter().collect::<BTreeSet<_>>().into_iter().filter_map(|id| tx.installation(id).transpose());
     found

@@ -17,12 +17,15 @@ pub(crate) mod identity;
 mod lifecycle;
 pub mod methods;
 mod mirror;
+mod objects;
 pub(crate) mod pages;
 mod policy_loader;
 pub(crate) mod proposals;
+pub(crate) mod purge;
 pub(crate) mod replay;
 pub mod runs;
 pub(crate) mod shares;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 pub(crate) mod trees;
@@ -32,11 +35,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use serde::Serialize;
 
 use self::access::{Access, AccessCache};
 use self::commit::WriterQueue;
+use self::pages::ROWS_AT_ONCE;
+use self::purge::Purged;
 use crate::api::{Reply, Request};
 use crate::base::ids::{AgentId, CommitId, FsId, InstallationId, ProposalId};
 use crate::config::Config;
@@ -48,6 +54,7 @@ use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::review::Party;
 use crate::policy::signing::{Domain, PrivateKey, Signature};
+use crate::records::Commit;
 use crate::source::{Fence, Progress, Source};
 use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
@@ -144,8 +151,10 @@ pub(crate) struct OpenFs {
     signing_key: PrivateKey,
     source: Source,
     store: Store,
-    /// Each root comes with whether it is a commit's, and not a proposal's.
-    roots: Cache<CommitId, (Option<ObjectRef>, bool)>,
+    /// A snapshot may have been freed since its root was put here.
+    roots: Cache<CommitId, Option<ObjectRef>>,
+    /// This comes with the policy's version.
+    purged: Mutex<Option<(u64, Arc<Purged>)>>,
     access: AccessCache,
     writers: WriterQueue,
 }
@@ -161,6 +170,7 @@ impl OpenFs {
             source,
             store,
             roots: Cache::new(256),
+            purged: Mutex::default(),
             access: access::new_cache(),
             writers: WriterQueue::default(),
         })
@@ -175,30 +185,33 @@ impl OpenFs {
         &self.definition.record.name
     }
 
-    fn find_root(&self, tx: &Tx<'_>, id: CommitId) -> Result<(Option<ObjectRef>, bool)> {
-        self.roots.get_or_insert_with(&id, || {
-            if let Some(commit) = tx.find_commit(self.id, id)? {
-                return Ok((commit.root_tree, true));
-            }
-            match tx.find_proposal(self.id, ProposalId(id.0))? {
-                Some(row) if row.is_freed => Err(Error::new(
-                    Code::ProposalClosed,
-                    format!("{} was closed, and its files have been freed", row.proposal.proposal_id.short()),
-                )),
-                row => Ok((row.ok_or_else(|| unknown_commit(id))?.proposal.root_tree, false)),
-            }
-        })
+    fn find_root(&self, tx: &Tx<'_>, id: CommitId) -> Result<Option<ObjectRef>> {
+        if let Some(commit) = tx.find_commit(self.id, id)? {
+            return Ok(commit.root_tree);
+        }
+        if let Some(snapshot) = tx.find_snapshot(self.id, id)? {
+            return Ok(snapshot.root_tree);
+        }
+        let closed = tx.find_proposal(self.id, ProposalId(id.0))?.ok_or_else(|| unknown_commit(id))?;
+        let message = format!("{} was closed, and its files have been freed", closed.proposal.proposal_id.short());
+        Err(Error::new(Code::ProposalClosed, message))
     }
 
-    /// Gives the root tree of a commit, or of a proposal's snapshot. `None` stands for the empty state before the first
-    /// commit.
+    /// Gives the root tree of a commit or a snapshot. `None` stands for the empty state before the first commit.
     fn root(&self, tx: &Tx<'_>, commit: Option<CommitId>) -> Result<Option<ObjectRef>> {
-        commit.map_or(Ok(None), |id| Ok(self.find_root(tx, id)?.0))
+        commit.map_or(Ok(None), |id| self.roots.get_or_insert_with(&id, || self.find_root(tx, id)))
     }
 
-    /// Nothing may be built on a proposal, whose files are freed if it is rejected.
-    fn check_accepted(&self, tx: &Tx<'_>, id: CommitId) -> Result<()> {
-        if self.find_root(tx, id)?.1 { Ok(()) } else { Err(unknown_commit(id)) }
+    /// Fails unless `id` is a commit, or a snapshot that has not been freed.
+    fn check_exists(&self, tx: &Tx<'_>, id: CommitId) -> Result<()> {
+        self.find_root(tx, id).map(drop)
+    }
+
+    /// Commits, snapshots and proposals share one set of ids.
+    fn knows_id(&self, tx: &Tx<'_>, id: CommitId) -> Result<bool> {
+        Ok(tx.find_commit(self.id, id)?.is_some()
+            || tx.find_snapshot(self.id, id)?.is_some()
+            || tx.find_proposal(self.id, ProposalId(id.0))?.is_some())
     }
 }
 
@@ -228,6 +241,18 @@ impl Context<'_> {
             Some(row) if fs.is_as(&row.definition) => Ok(fence),
             Some(_) => Err(Error::new(Code::MetadataWriteConflict, format!("{} was moved just now", fs.name()))),
             None => Err(no_such_id(fs.id)),
+        }
+    }
+
+    /// Hands `visit` each commit above `height`, oldest first.
+    fn each_commit(&self, fs: &OpenFs, mut height: u64, visit: &mut dyn FnMut(&Commit) -> Result<()>) -> Result<()> {
+        loop {
+            let mut page =
+                self.control().read(|tx| tx.commits_from(fs.id, height + ROWS_AT_ONCE, None, ROWS_AT_ONCE))?;
+            page.retain(|commit| commit.height > height);
+            let Some(newest) = page.first() else { return Ok(()) };
+            height = newest.height;
+            page.iter().rev().try_for_each(&mut *visit)?;
         }
     }
 

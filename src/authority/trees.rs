@@ -31,7 +31,7 @@ impl Context<'_> {
                 if !is_small(tree) {
                     return Ok(false);
                 }
-                tree = fs.store.tree(tree)?.get(name).and_then(|child| child.node.subtree());
+                tree = fs.store.child(tree, name)?.and_then(|node| node.subtree());
             }
             Ok(access.reads_everything && is_small(tree))
         })

@@ -36,9 +36,13 @@ impl Handler for Verify {
         if audit.report.events < row.mirrored_seq || audit.report.commits < height {
             audit.find(ProblemKind::Record, "events", "end before those of the control store");
         }
-        for open in cx.control().read(|tx| tx.proposals_before(fs.id, u64::MAX, true, u64::MAX))? {
-            let base = cx.control().read(|tx| fs.root(tx, open.proposal.base_commit_id))?;
-            audit.check_content(base, open.proposal.root_tree)?;
+        for (base, root) in cx.control().read(|tx| {
+            tx.snapshots(fs.id)?
+                .iter()
+                .map(|(_, it)| Ok((fs.root(tx, it.base_commit_id)?, it.root_tree)))
+                .collect::<Result<Vec<_>>>()
+        })? {
+            audit.check_content(base, root)?;
         }
         audit.finish(self.options)
     }

@@ -106,6 +106,11 @@ impl Dir {
         Ok(unistd::linkat(fcntl::AT_FDCWD, file, &self.0, name, AtFlags::empty())?)
     }
 
+    /// A symlink is linked itself, and not followed.
+    pub(crate) fn link(&self, name: &str, to: &Self, new_name: &str) -> io::Result<()> {
+        Ok(unistd::linkat(&self.0, name, &to.0, new_name, AtFlags::empty())?)
+    }
+
     pub fn stat(&self, name: &[u8]) -> io::Result<Option<FileStat>> {
         if_exists(stat::fstatat(&self.0, name, AtFlags::AT_SYMLINK_NOFOLLOW))
     }

@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Read, Write};
 
 use sha2::{Digest, Sha256};
 
+use super::ids::Fingerprint;
 pub use super::ids::Hash;
 
 impl Hash {
@@ -19,6 +20,10 @@ impl Hash {
         buffered.flush()?;
         drop(buffered);
         Ok((hasher.finish().0, size))
+    }
+
+    pub(crate) fn fingerprint(self) -> Fingerprint {
+        Fingerprint(std::array::from_fn(|index| self.0[index]))
     }
 
     /// Gives the first half of the digest, for deriving an id.

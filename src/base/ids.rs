@@ -89,8 +89,10 @@ ids! {
     CredentialId "cred_",
     FsId "fs_",
     GrantId "grt_",
+    IndexId "idx_",
     InstallationId "ins_",
     LockToken "lck_",
+    PackId "pak_",
     ProfileId "srcp_",
     ProposalId "prp_",
     ShareId "shr_",
@@ -100,6 +102,11 @@ ids! {
 hex_value!(
     /// A SHA-256 digest.
     Hash, "sha256:", 32
+);
+
+hex_value!(
+    /// The start of a chunk's hash, which is enough to tell it from the other chunks of one file.
+    Fingerprint, "", 8
 );
 
 hex_value!(

@@ -14,6 +14,11 @@ pub(crate) const REQUIRED_APPROVALS: usize = 100;
 pub(crate) const REQUIRED_CHECKS: usize = 64;
 /// One proposal takes this many approvals and check results.
 pub(crate) const VERDICTS: usize = 1024;
+/// One login may hold this many snapshots of an FS.
+pub(crate) const SNAPSHOTS: usize = 10_000;
+pub(crate) const PURGED_PATHS: usize = 1000;
+/// A purge's record names each version.
+pub(crate) const PURGED_VERSIONS: usize = 100_000;
 /// This much of the end of a check's output is kept.
 pub const CHECK_OUTPUT_BYTES: usize = 16 << 10;
 /// This is the limit for one ignore file.

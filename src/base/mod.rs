@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares.
 
 pub mod beneath;
+pub mod checksums;
 pub mod disk;
 pub mod error;
 pub(crate) mod failpoint;
@@ -12,5 +13,6 @@ pub mod net;
 pub mod path;
 pub(crate) mod pool;
 pub(crate) mod scratch;
+pub(crate) mod sparse;
 pub mod text;
 pub mod time;

@@ -6,11 +6,12 @@ pub mod home;
 
 pub mod mounts;
 mod proposals;
+mod purge;
 mod remote;
 mod revert;
 pub mod runs;
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{BufRead, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +19,8 @@ use std::time::Duration;
 use self::home::{Home, Login};
 use self::remote::Remote;
 use crate::api::{
-    ApplyChange, Cursor, EVENTS_PER_PAGE, FileRange, Intent, Landed, ListAgents, ListEvents, Method, Plan, PlanChange,
-    ReadFiles, Request, Submit,
+    ApplyChange, Cursor, EVENTS_PER_PAGE, FileRange, Intent, Landed, ListAgents, ListChunks, ListEvents, Method, Plan,
+    PlanChange, PresignedFile, ReadFiles, Request, Submit,
 };
 use crate::authority::replay::Ask;
 use crate::authority::{Authority, Caller, Context, Handler, access};
@@ -31,7 +32,8 @@ use crate::config::{Config, Provider};
 use crate::policy::signing::Domain;
 use crate::records::{Authorship, Event, changes_hash};
 use crate::source::{NO_PROGRESS, Progress};
-use crate::staging::{Origin, StagedChange, Staging};
+use crate::staging::{Origin, Patcher, StagedChange, Staging};
+use crate::store::Change;
 use crate::wire::{self, Answer, Follow, Rpc};
 use crate::{Code, Error, Result};
 
@@ -242,10 +244,20 @@ impl Client {
         Ok(())
     }
 
+    /// Gives what finds the chunks that a change keeps of the file in `base`. If that cannot be listed, all is sent.
+    pub(crate) fn patcher(&self, fs: FsId, base: Option<CommitId>, change: &Change) -> Patcher {
+        /// Sending a smaller file costs less than asking.
+        const LEAST_BYTES: u64 = 512 << 10;
+        let commit = base.filter(|_| change.old.as_ref().is_some_and(|old| old.size() >= LEAST_BYTES));
+        let list =
+            |commit| self.call(ListChunks { fs, at: Origin { commit, path: change.path.clone() }, offset: 0 }).ok();
+        Patcher::new(commit.and_then(list).into_iter().flatten().map(|chunk| (chunk.fingerprint, chunk.size)))
+    }
+
     /// Gives a range of a URL that the authority has signed.
-    pub(crate) fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+    pub(crate) fn download(&self, link: &PresignedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
         match &self.route {
-            Route::Remote(remote) => remote.download(url, offset, len),
+            Route::Remote(remote) => remote.download(link, offset, len),
             Route::Embedded(_) => Err(Error::invalid("the embedded authority reads the bucket itself")),
         }
     }
@@ -347,13 +359,17 @@ impl Client {
     ) -> Result<C::Reply> {
         let description = Arc::new(remote::encode(call)?);
         let body = || -> remote::WriteBody {
-            let (description, mut files) =
+            let (description, files) =
                 (description.clone(), staging.contents(if submit.adopt { &[] } else { &submit.changes }));
             Box::new(move |out| {
                 out.write_all(&description).and_then(|()| out.write_all(b"\n"))?;
-                files.try_for_each(|file| {
-                    io::copy(&mut io::BufReader::with_capacity(128 << 10, file?).by_ref(), out).map(drop)
-                })
+                let mut buffer = vec![0; 256 << 10];
+                for mut file in files? {
+                    while let count @ 1.. = file.read(&mut buffer)? {
+                        out.write_all(&buffer[..count])?;
+                    }
+                }
+                Ok(())
             })
         };
         let send = || remote.upload(route, &self.caller, &body)?.answer();

@@ -1,9 +1,9 @@
-//! The steps of a review that need this agent's signature.
+//! Taking a snapshot, and the steps of a review, which all need this agent's signature.
 
 use super::{Client, Draft, Route};
 use crate::api::{
-    Landed, ListProposals, Merge, MergePlan, PlanMerge, ProposalView, Propose, SubmitVerdict, check_open,
-    proposal_outside_scope,
+    Landed, ListProposals, Merge, MergePlan, NamedSnapshot, PlanMerge, ProposalView, Propose, Submit, SubmitVerdict,
+    TakeSnapshot, check_open, proposal_outside_scope,
 };
 use crate::authority::Handler;
 use crate::base::ids::{CommitId, FsId};
@@ -11,6 +11,7 @@ use crate::policy::review::{Finding, SignedVerdict, Verdict};
 use crate::policy::signing::Domain;
 use crate::records::Authorship;
 use crate::source::NO_PROGRESS;
+use crate::staging::Staging;
 use crate::{Code, Result, wire};
 
 /// Each further attempt follows a commit that changed one of the proposal's files in the meantime.
@@ -19,12 +20,24 @@ const MERGE_ATTEMPTS: usize = 64;
 impl Client {
     pub fn propose(&self, draft: Draft<'_>, replaces: Option<String>) -> Result<ProposalView> {
         let (submit, staging) = self.sign(draft, Domain::Proposal)?;
-        let propose = Propose { submit, replaces };
+        self.send_staged(wire::PROPOSE, Propose { submit, replaces }, |propose| &propose.submit, &staging)
+    }
+
+    pub fn take_snapshot(&self, draft: Draft<'_>, name: String) -> Result<NamedSnapshot> {
+        let (submit, staging) = self.sign(draft, Domain::Snapshot)?;
+        self.send_staged(wire::SNAPSHOT, TakeSnapshot { submit, name }, |take| &take.submit, &staging)
+    }
+
+    fn send_staged<C: Handler>(
+        &self,
+        route: &str,
+        call: C,
+        submit_of: fn(&C) -> &Submit,
+        staging: &Staging,
+    ) -> Result<C::Reply> {
         match &self.route {
-            Route::Remote(remote) => {
-                self.ask(remote, || self.upload(remote, wire::PROPOSE, &propose, &propose.submit, &staging))
-            }
-            Route::Embedded(authority) => propose.run(&self.context(authority, NO_PROGRESS)),
+            Route::Remote(remote) => self.ask(remote, || self.upload(remote, route, &call, submit_of(&call), staging)),
+            Route::Embedded(authority) => call.run(&self.context(authority, NO_PROGRESS)),
         }
     }
 

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::home::Login;
-use crate::api::{Credential, Reply};
+use crate::api::{Credential, PresignedFile, Reply};
 use crate::authority::Caller;
 use crate::base::error::Context;
 use crate::base::time::{self, Millis};
@@ -274,14 +274,15 @@ impl Remote {
     }
 
     /// Reads a range of a presigned URL. The service's credential is not sent there.
-    pub(crate) fn download(&self, url: &str, offset: u64, len: usize) -> Result<Vec<u8>> {
+    pub(crate) fn download(&self, link: &PresignedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
         let direct =
             Http { client: self.http.client.clone(), url: self.http.url.clone(), stalled: AtomicBool::new(false) };
         let request = direct
             .client
-            .get(url)
-            .header(reqwest::header::RANGE, format!("bytes={offset}-{}", offset + len as u64 - 1));
-        direct.send(request, &AtomicU64::new(0))?.exactly(len as u64)
+            .get(&link.url)
+            .header(reqwest::header::IF_MATCH, &link.e_tag)
+            .header(reqwest::header::RANGE, format!("bytes={offset}-{}", offset + len - 1));
+        direct.send(request, &AtomicU64::new(0))?.exactly(len)
     }
 }
 

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::objects::STORE_VERSION;
 use super::sql::values;
 use super::{Json, Row, Tx};
 use crate::base::ids::{CommitId, FsId, ProfileId};
@@ -119,8 +120,14 @@ impl Tx<'_> {
 
     pub(crate) fn insert_fs(&self, definition: &FsDefinition, signing_key: &PrivateKey) -> Result<()> {
         self.change(
-            "INSERT INTO filesystems (fs_id, source_name, notary, body) VALUES (?1, ?2, ?3, ?4)",
-            values![definition.record.fs_id, definition.source_name(), Json(signing_key), Json(definition)],
+            "INSERT INTO filesystems (fs_id, source_name, notary, body, store_version) VALUES (?1, ?2, ?3, ?4, ?5)",
+            values![
+                definition.record.fs_id,
+                definition.source_name(),
+                Json(signing_key),
+                Json(definition),
+                STORE_VERSION
+            ],
         )
     }
 

@@ -9,11 +9,14 @@ pub(crate) mod commits;
 pub(crate) mod events;
 pub(crate) mod filesystems;
 pub(crate) mod leases;
+pub(crate) mod objects;
+mod path_changes;
 pub mod policy;
 mod postgres;
 pub(crate) mod proposals;
 mod removal;
 pub(crate) mod shares;
+pub(crate) mod snapshots;
 mod sql;
 mod sqlite;
 
@@ -29,7 +32,7 @@ use crate::config::Config;
 use crate::{Error, Result};
 
 /// Each entry takes a store from the version at its index to the next. Released entries never change.
-const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 
 fn pending_migrations(version: usize) -> Result<&'static [&'static str]> {
     let newer =

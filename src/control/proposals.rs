@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::snapshots::Holder;
 use super::sql::values;
 use super::{Json, Row, Tx, Value};
 use crate::base::ids::{FsId, InstallationId, ProposalId};
@@ -9,6 +10,9 @@ use crate::base::time::Millis;
 use crate::policy::review::{Finding, SignedVerdict};
 use crate::records::{Proposal, ProposalState};
 use crate::{Code, Error, Result};
+
+/// A proposal holds its own snapshot under this name, while it is open and once it is merged.
+const FILES: &str = "files";
 
 #[derive(Clone, Debug)]
 pub struct ProposalRow {
@@ -31,12 +35,13 @@ pub(crate) fn unknown_proposal(word: impl std::fmt::Display) -> Error {
 }
 
 fn read(row: &Row) -> Result<ProposalRow> {
-    Ok(ProposalRow { proposal: row.body()?, state: row.json(1)?, seq: row.number(2), is_freed: row.number(3) == 1 })
+    Ok(ProposalRow { proposal: row.body()?, state: row.json(1)?, seq: row.number(2), is_freed: row.number(3) == 0 })
 }
 
 impl Tx<'_> {
     fn proposals(&self, filter: &str, values: &[Value]) -> Result<Vec<ProposalRow>> {
-        self.all(&format!("SELECT body, state, seq, is_freed FROM proposals WHERE {filter}"), values, read)
+        let snapshots = "SELECT count(*) FROM snapshots WHERE snapshot_id = 'cmt_' || substr(proposal_id, 5)";
+        self.all(&format!("SELECT body, state, seq, ({snapshots}) FROM proposals WHERE {filter}"), values, read)
     }
 
     pub(crate) fn find_proposal(&self, fs: FsId, id: ProposalId) -> Result<Option<ProposalRow>> {
@@ -79,31 +84,38 @@ impl Tx<'_> {
         Ok(merged)
     }
 
-    /// The event that announces it must be the FS's last.
+    /// The event that announces it must be the FS's last, and its snapshot must be there.
     pub(crate) fn insert_proposal(&self, it: &Proposal) -> Result<()> {
-        let (seq, by) = (self.fs(it.fs_id)?.last_seq, it.author.installation_id);
+        let (seq, by, holder) =
+            (self.fs(it.fs_id)?.last_seq, it.author.installation_id, Holder::Proposal(it.proposal_id));
+        self.hold_snapshot(it.fs_id, holder, FILES, it.proposal_id.snapshot())?;
+        // Its changes are its difference from its base, so a base that is a snapshot lasts as long as its own.
+        if let Some(base) = it.base_commit_id
+            && self.find_snapshot(it.fs_id, base)?.is_some()
+        {
+            self.hold_snapshot(it.fs_id, holder, "base", base)?;
+        }
         self.change(
-            "INSERT INTO proposals VALUES (?1, ?2, ?3, ?4, 1, NULL, 0, ?5, ?6)",
+            "INSERT INTO proposals VALUES (?1, ?2, ?3, ?4, 1, NULL, ?5, ?6)",
             values![it.proposal_id, it.fs_id, seq, by, Json(ProposalState::Open), Json(it)],
         )
     }
 
-    pub(crate) fn close_proposal(&self, id: ProposalId, state: ProposalState, height: Option<u64>) -> Result<()> {
+    /// `height` is that of the commit that merged it.
+    pub(crate) fn close_proposal(
+        &self,
+        fs: FsId,
+        id: ProposalId,
+        state: ProposalState,
+        height: Option<u64>,
+    ) -> Result<()> {
+        if height.is_none() {
+            self.release_snapshot(fs, Holder::Proposal(id), FILES)?;
+        }
         self.change(
             "UPDATE proposals SET is_open = 0, state = ?2, height = ?3 WHERE proposal_id = ?1",
             values![id, Json(state), height],
         )
-    }
-
-    /// Marks as freed those that were closed without a merge.
-    pub(crate) fn free_proposals(&self, fs: FsId, spared: &[ProposalId]) -> Result<Vec<ProposalRow>> {
-        let mut closed =
-            self.proposals("fs_id = ?1 AND is_open = 0 AND height IS NULL AND is_freed = 0", values![fs])?;
-        closed.retain(|row| !spared.contains(&row.proposal.proposal_id));
-        for row in &closed {
-            self.change("UPDATE proposals SET is_freed = 1 WHERE proposal_id = ?1", values![row.proposal.proposal_id])?;
-        }
-        Ok(closed)
     }
 
     /// Lists a proposal's verdicts, oldest first.

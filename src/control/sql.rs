@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::base::ids::{
-    AgentId, CommitId, CredentialId, FsId, Hash, InstallationId, LockToken, ProfileId, ProposalId, ShareId, TeamId,
+    AgentId, CommitId, CredentialId, FsId, Hash, InstallationId, LockToken, PackId, ProfileId, ProposalId, ShareId,
+    TeamId,
 };
 use crate::{Code, Error, Result};
 
@@ -129,6 +130,7 @@ text_values!(
     Hash,
     InstallationId,
     LockToken,
+    PackId,
     ProfileId,
     ProposalId,
     ShareId,

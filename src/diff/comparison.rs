@@ -102,8 +102,10 @@ impl<'a> Comparison<'a> {
 
     /// Reads both sides of one of the changes.
     pub fn patches(&self, change: &Change) -> Result<Vec<FilePatch>> {
-        FilePatch::from_change(change, |side, size| {
-            (self.read)(if side == Side::Old { self.from } else { self.to }, &change.path, size)
+        FilePatch::from_change(change, |side, size| match if side == Side::Old { self.from } else { self.to } {
+            // A working copy would give the whole file.
+            None if size == 0 => Ok(Vec::new()),
+            commit => (self.read)(commit, &change.path, size),
         })
     }
 

@@ -10,7 +10,7 @@ use super::binary::{blob_id, write_literal};
 use crate::base::limits::TEXT_BYTES;
 use crate::store::merge::is_binary;
 use crate::store::{Change, Entry, Kind, Op};
-use crate::{RepoPath, Result};
+use crate::{Code, RepoPath, Result};
 
 /// After this long a diff is still right, but no longer the shortest.
 const DIFF_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,8 +24,9 @@ pub(super) enum Side {
 /// One side of a file's change.
 struct Version {
     mode: &'static str,
-    /// This is `None` if the file is too large to load.
+    /// This is `None` if the file is too large to load, or was purged.
     bytes: Option<Vec<u8>>,
+    is_purged: bool,
 }
 
 pub struct FilePatch {
@@ -39,6 +40,7 @@ pub struct FileStat {
     pub path: RepoPath,
     pub op: Op,
     pub binary: bool,
+    pub purged: bool,
     pub added: usize,
     pub removed: usize,
 }
@@ -95,15 +97,24 @@ impl FilePatch {
         let same_bytes = old.zip(new).is_some_and(|(old, new)| {
             old.kind() == Kind::File && new.kind() == Kind::File && old.version() == new.version()
         });
-        let load = |side, entry: Option<&Entry>| -> Result<Option<Version>> {
-            let Some(entry) = entry else { return Ok(None) };
+        let load_bytes = |side, entry: &Entry| -> Result<Option<Vec<u8>>> {
             let bytes = match entry {
                 Entry::Symlink { target } => Some(target.to_vec()),
                 _ if same_bytes => Some(Vec::new()),
-                _ if entry.size() > TEXT_BYTES => None,
+                // Reading none of it still tells whether it was purged.
+                _ if entry.size() > TEXT_BYTES => read(side, 0).map(|_| None)?,
                 _ => Some(read(side, entry.size())?),
             };
-            Ok(Some(Version { mode: entry.mode(), bytes }))
+            Ok(bytes)
+        };
+        let load = |side, entry: Option<&Entry>| {
+            let Some(entry) = entry else { return Ok(None) };
+            match load_bytes(side, entry) {
+                Err(error) if error.code() == Code::ContentPurged => {
+                    Ok(Some(Version { mode: entry.mode(), bytes: None, is_purged: true }))
+                }
+                bytes => bytes.map(|bytes| Some(Version { mode: entry.mode(), bytes, is_purged: false })),
+            }
         };
         let (before, after) = (load(Side::Old, old)?, load(Side::New, new)?);
         let patch = |old, new| Self { path: change.path.clone(), old, new };
@@ -146,6 +157,11 @@ impl FilePatch {
         self.text().is_none()
     }
 
+    /// Says whether either side's content was purged. Such a file counts as binary too.
+    pub fn is_purged(&self) -> bool {
+        self.old.iter().chain(&self.new).any(|version| version.is_purged)
+    }
+
     pub fn stat(&self) -> FileStat {
         let (old, new) = self.text().map(|(old, new)| (lines(old), lines(new))).unwrap_or_default();
         let diff = TextDiff::configure().timeout(DIFF_TIMEOUT).diff_slices(&old, &new);
@@ -154,6 +170,7 @@ impl FilePatch {
             path: self.path.clone(),
             op: Op::between(self.old.is_some(), self.new.is_some()),
             binary: self.is_binary(),
+            purged: self.is_purged(),
             added: count(ChangeTag::Insert),
             removed: count(ChangeTag::Delete),
         }
@@ -185,6 +202,7 @@ impl FilePatch {
         match self.text() {
             Some((old, new)) if old == new => {}
             Some(_) => header.extend([format!("--- {a}{}", end(&a)), format!("+++ {b}{}", end(&b))]),
+            None if self.is_purged() => header.push(format!("Purged: files {a} and {b} cannot be compared")),
             None => header.push(format!("Binary files {a} and {b} differ")),
         }
         header
@@ -237,7 +255,7 @@ mod tests {
     use super::*;
 
     fn patch(old: Option<&[u8]>, new: Option<&[u8]>) -> FilePatch {
-        let version = |bytes: &[u8]| Version { mode: "100644", bytes: Some(bytes.to_vec()) };
+        let version = |bytes: &[u8]| Version { mode: "100644", bytes: Some(bytes.to_vec()), is_purged: false };
         FilePatch { path: "a b".parse().unwrap(), old: old.map(version), new: new.map(version) }
     }
 

@@ -66,7 +66,9 @@ impl Lane {
             | "apply_change"
             | "attached"
             | "create_team"
+            | "hold_snapshot"
             | "judge"
+            | "release_snapshot"
             | "renew_run"
             | "set_room"
             | "set_tag"
@@ -76,11 +78,12 @@ impl Lane {
             | "unshare_fs"
             | "withdraw"
             | wire::REGISTER => Self::Change,
-            "begin_create" | "collect" | "discard_drift" | "end_create" | "finish_commit" | "repair" => Self::Commit,
+            "apply_purge" | "begin_create" | "collect" | "discard_drift" | "end_create" | "finish_commit"
+            | "repair" => Self::Commit,
             "begin_remove" | "end_remove" => Self::Commit,
             "get_proposal" | "list_landed" | "plan_merge" => Self::Review,
             "merge" => Self::Merge,
-            "list_drift" | "stage_drift" | "verify" => Self::Scan,
+            "list_drift" | "plan_purge" | "stage_drift" | "verify" => Self::Scan,
             _ => Self::Read,
         }
     }

@@ -19,7 +19,7 @@ use super::admission::{REFUSAL_PAUSE, Visitor};
 use super::job::Job;
 use super::reply::{self, when_ready};
 use super::request::{self, parse, read_description, read_whole};
-use crate::api::{Propose, Submit};
+use crate::api::{Propose, Submit, TakeSnapshot};
 use crate::authority::identity::not_logged_in;
 use crate::authority::{Handler, commit, methods};
 use crate::base::error::Context;
@@ -123,7 +123,7 @@ pub(super) async fn commit(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    upload::<Submit>(service, visitor, headers, body, Action::Commit, |submit| submit).await
+    upload::<Submit>(service, visitor, headers, body, "commit", Action::Commit, |submit| submit).await
 }
 
 pub(super) async fn propose(
@@ -132,7 +132,16 @@ pub(super) async fn propose(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    upload::<Propose>(service, visitor, headers, body, Action::Propose, |propose| &mut propose.submit).await
+    upload::<Propose>(service, visitor, headers, body, "propose", Action::Propose, |propose| &mut propose.submit).await
+}
+
+pub(super) async fn snapshot(
+    State(service): Shared,
+    visitor: Visitor,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    upload::<TakeSnapshot>(service, visitor, headers, body, "snapshot", Action::Propose, |take| &mut take.submit).await
 }
 
 /// A call on one line, and then the bytes of the files that it names.
@@ -141,10 +150,10 @@ async fn upload<C: Handler + 'static>(
     visitor: Visitor,
     headers: HeaderMap,
     body: Body,
+    method: &str,
     action: Action,
     submit_of: fn(&mut C) -> &mut Submit,
 ) -> Result<Response> {
-    let method = if action == Action::Commit { "commit" } else { "propose" };
     let mut job = Job::new(&service, &visitor.into_member(&service, &headers, method).await?, method, LONG_WAIT);
     let answer = async move {
         let outcome = receive(&service, &mut job, body, action, submit_of).await;

@@ -41,7 +41,7 @@ impl Default for Metrics {
 impl Metrics {
     /// Only known words become labels, so that no client can make the metrics grow.
     pub(crate) fn observe<T>(&self, method: &str, caller: Option<&Caller>, began: Instant, outcome: &Result<T>) {
-        let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "content", "events"];
+        let others = [wire::REGISTER, wire::ISSUE_CREDENTIAL, "commit", "propose", "snapshot", "content", "events"];
         let method = METHOD_NAMES.iter().copied().chain(others).find(|name| *name == method).unwrap_or("unknown");
         let (code, seconds) = (
             outcome.as_ref().map_or_else(|error| error.code().to_string(), |_| "ok".to_owned()),

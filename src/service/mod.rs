@@ -85,6 +85,7 @@ pub fn serve(authority: Authority, home: &Path, listen: Listen) -> Result<()> {
         .route(&path(wire::CONTENT), post(downloads::content))
         .route(&path(wire::COMMIT), post(handlers::commit))
         .route(&path(wire::PROPOSE), post(handlers::propose))
+        .route(&path(wire::SNAPSHOT), post(handlers::snapshot))
         .route(&path(wire::EVENTS), post(watchers::follow))
         .route("/healthz", get(handlers::health))
         .route("/metrics", get(metrics::render))

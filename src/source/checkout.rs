@@ -1,5 +1,7 @@
 //! The half of a backing source that shows the head as plain files, which people may edit.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 
 use super::{LeftOut, OutsideEdits, Progress, ScanOptions};
@@ -32,10 +34,20 @@ pub(crate) trait Checkout: Send + Sync {
         Ok(())
     }
 
+    /// Gives a link that reads one plain file, if the source has such links and the file is known to have this content.
+    fn presign(&self, _path: &RepoPath, _content: Hash, _life: Duration) -> Result<Option<Link>> {
+        Ok(None)
+    }
+
     /// Compares all the plain files with a tree.
     fn scan(&self, store: &Store, tree: Option<ObjectRef>, options: &ScanOptions) -> Result<Scan>;
     /// Copies what a scan found into a snapshot.
     fn stage(&self, found: Vec<Difference>, staging: &Staging, progress: Progress<'_>) -> Result<Vec<StagedChange>>;
+}
+
+pub(crate) struct Link {
+    pub url: String,
+    pub e_tag: String,
 }
 
 /// What it takes to write plain files.

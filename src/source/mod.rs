@@ -20,9 +20,10 @@ use crate::base::text::printable;
 use crate::config::{Config, Provider, S3Options};
 use crate::{Code, Error, RepoPath, Result};
 
-pub(crate) use self::checkout::{Checkout, Difference, Found, Purpose, Scan, Writing};
+pub(crate) use self::checkout::{Checkout, Difference, Found, Link, Purpose, Scan, Writing};
 pub use self::outside_edits::{Displaced, OutsideEdits};
 pub(crate) use self::recheck::{Expected, recheck};
+pub(crate) use self::removal::DISPLACED;
 pub(crate) use self::storage::{Durability, Fence, Storage};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -102,6 +103,8 @@ pub enum Exclusion {
     Unreadable,
     #[strum(to_string = "changed during the scan")]
     Changing,
+    #[strum(to_string = "its content was purged")]
+    Purged,
     /// A key in a bucket, such as one with `//` in it.
     #[strum(to_string = "is not a path")]
     NotAPath,

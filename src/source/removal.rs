@@ -5,7 +5,7 @@ use crate::Result;
 use crate::config::Config;
 
 /// This directory among the records keeps the files that were moved aside.
-pub(super) const DISPLACED: &str = "displaced";
+pub(crate) const DISPLACED: &str = "displaced";
 
 /// Both calls work on a source that is partly or wholly gone.
 pub(crate) trait Removal {

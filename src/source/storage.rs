@@ -1,11 +1,12 @@
 //! The half of a backing source that stores history: records, objects, and the fence that keeps writers apart.
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::Result;
 use crate::base::scratch::Freed;
-use crate::store::object::{ObjectFile, ObjectFiles};
+use crate::store::files::{ObjectFile, ObjectFiles};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Durability {
@@ -42,7 +43,8 @@ pub(crate) trait Storage: ObjectFiles {
     fn read_record(&self, key: &str) -> Result<Option<Vec<u8>>>;
     /// Gives a value that changes whenever the record does.
     fn record_stamp(&self, key: &str) -> Result<Option<String>>;
-    fn record_size(&self, key: &str) -> Result<Option<u64>>;
+    /// Reads a file of any size. Gives `None` if it is absent or no regular file.
+    fn open_record(&self, key: &str) -> Result<Option<Box<dyn Read>>>;
     fn write_record(&self, key: &str, bytes: &[u8], durability: Durability) -> Result<()>;
     /// Writes only if the key is absent, and says whether it did.
     fn create_record(&self, key: &str, bytes: &[u8]) -> Result<bool>;
@@ -51,8 +53,12 @@ pub(crate) trait Storage: ObjectFiles {
         self.write_record(key, bytes, Durability::Whole)
     }
     fn delete_record(&self, key: &str) -> Result<()>;
-    /// Lists the keys directly under `dir`.
-    fn list_records(&self, dir: &str) -> Result<Vec<String>>;
+    /// Lists the keys at any depth under `dir`, in order.
+    fn list_beneath(&self, dir: &str) -> Result<Vec<String>>;
+    /// Makes sure that power loss brings back nothing that was deleted.
+    fn sync_deletions(&self) -> Result<()> {
+        Ok(())
+    }
     /// Makes objects, and records that were written lazily, survive power loss.
     fn sync_records(&self, _keys: &[String]) -> Result<()> {
         Ok(())
@@ -62,12 +68,8 @@ pub(crate) trait Storage: ObjectFiles {
         Ok(Freed::default())
     }
 
-    /// Stores staged files, replacing any of the same name. They are durable after `sync_records`.
-    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()>;
-    /// Gives a URL that reads one file of the store and nothing else, if the source has such URLs.
-    fn presign(&self, _file: ObjectFile, _life: Duration) -> Result<Option<String>> {
-        Ok(None)
-    }
+    /// Stores a file of this machine, which must not change afterwards. It is durable after `sync_records`.
+    fn put_object(&self, file: ObjectFile, staged: &Path) -> Result<()>;
     /// Makes the next reads come from the source itself.
     fn forget_cached(&self) {}
 }

@@ -6,7 +6,7 @@ use super::reader::Store;
 use super::tree::Node;
 use crate::{RepoPath, Result};
 
-/// A change, with the place of each side's content.
+/// A change, with each side as the store has it.
 #[derive(Clone, Debug)]
 pub struct NodeChange {
     pub path: RepoPath,
@@ -93,7 +93,7 @@ impl Walk<'_> {
         if old == new {
             return Ok(true);
         }
-        let (old, new) = (self.store.tree(old)?, self.store.tree(new)?);
+        let [old, new] = self.store.unshared_children([old, new])?;
         let (mut old, mut new) = (old.0.iter().peekable(), new.0.iter().peekable());
         while let Some(name) = old.peek().into_iter().chain(new.peek()).map(|&child| &child.name).min() {
             let before = old.next_if(|child| child.name == *name).map(|child| &child.node);

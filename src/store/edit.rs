@@ -1,21 +1,19 @@
-//! Applies changes to a tree, and writes the trees that result into one pack.
+//! Applies changes to a tree, and makes the pieces that change with it.
 //!
 //! Each change says what it replaces. That one check is also the rebase: changes made on an older commit apply to
 //! the head exactly when nobody has touched their paths since.
 
 use super::change::{Branch, branches};
-use super::object::{self, HEADER, ObjectRef, Placement};
+use super::object::ObjectRef;
 use super::reader::Store;
-use super::tree::{Child, Node, Tree};
+use super::split::{NewPieces, UNSPLIT};
+use super::tree::{Child, Node, Slice, slice_for};
 use super::{Change, Entry};
-use crate::base::ids::CommitId;
 use crate::base::limits;
 use crate::{Code, Error, RepoPath, Result};
 
 pub(crate) struct Edit {
     pub change: Change,
-    /// This is where the new bytes are, when the change leaves a file.
-    pub content: Option<ObjectRef>,
     /// Lets a directory stay when it still has children, as those outside the author's scope.
     pub only_if_empty: bool,
 }
@@ -28,27 +26,39 @@ impl AsRef<Change> for Edit {
 
 pub(crate) struct Edited {
     pub root: Option<ObjectRef>,
-    pub pack: Vec<u8>,
+    pub pieces: NewPieces,
 }
 
-/// `edits` must be in tree order, with each path once.
-pub(crate) fn apply(
-    store: &Store,
-    root: Option<ObjectRef>,
-    edits: &[Edit],
-    commit: CommitId,
-    height: u64,
-) -> Result<Edited> {
-    let mut editor = Editor { store, commit, height, pack: HEADER.to_vec() };
+/// `edits` must be in tree order, with each path once. The caller sees to it that the store has each new file's content.
+pub(crate) fn apply(store: &Store, root: Option<ObjectRef>, edits: &[Edit]) -> Result<Edited> {
+    let mut editor = Editor { store, pieces: NewPieces::default() };
     let root = editor.edit_dir(root, edits, 0)?;
-    Ok(Edited { root, pack: editor.pack })
+    Ok(Edited { root, pieces: editor.pieces })
 }
 
 struct Editor<'a> {
     store: &'a Store,
-    commit: CommitId,
-    height: u64,
-    pack: Vec<u8>,
+    pieces: NewPieces,
+}
+
+/// Neighbouring leaves of a directory, after an edit.
+enum Stretch<'a> {
+    Untouched(&'a [Slice]),
+    Edited(Vec<Child>),
+}
+
+/// Says which leaves must be read. One whose first name may go joins the one before, and a small directory is not cut.
+fn touched(leaves: &[Slice], branches: &[Branch<'_, Edit>]) -> Vec<bool> {
+    let may_be_small = leaves.iter().map(|leaf| leaf.children as usize).sum::<usize>() <= UNSPLIT + branches.len();
+    let mut is_touched = vec![may_be_small; leaves.len()];
+    for branch in branches.iter().filter(|_| !may_be_small) {
+        let position = slice_for(leaves, branch.name);
+        is_touched[position] = true;
+        if leaves[position].first == branch.name {
+            is_touched[position.saturating_sub(1)] = true;
+        }
+    }
+    is_touched
 }
 
 fn overtaken(path: &RepoPath) -> Error {
@@ -60,31 +70,53 @@ impl Editor<'_> {
         if edits.is_empty() {
             return Ok(dir);
         }
-        let before = self.store.tree(dir)?;
-        let mut rest = before.0.iter().peekable();
-        let mut children = Vec::with_capacity(before.0.len());
-        for branch in branches(edits, depth) {
-            children.extend(std::iter::from_fn(|| rest.next_if(|child| child.name.as_str() < branch.name)).cloned());
-            let old = rest.next_if(|child| child.name == branch.name);
-            let node = self.edit_child(old.map(|child| &child.node), &branch, depth)?;
-            children.extend(node.map(|node| match old {
-                Some(old) if old.node == node => old.clone(),
-                _ => Child { name: branch.name.to_owned(), node, changed_at: self.height },
-            }));
+        let (leaves, branches) = (self.store.leaves(dir)?, branches(edits, depth).collect::<Vec<_>>());
+        let is_touched = if leaves.is_empty() { vec![true] } else { touched(&leaves, &branches) };
+        let (mut stretches, mut count, mut is_changed) = (Vec::new(), 0, false);
+        let (mut later_leaves, mut later_branches) = (leaves.as_slice(), branches.as_slice());
+        for flags in is_touched.chunk_by(|a, b| a == b) {
+            let own_leaves = later_leaves.split_off(..flags.len()).unwrap_or_default();
+            if !flags[0] {
+                count += own_leaves.iter().map(|leaf| leaf.children as usize).sum::<usize>();
+                stretches.push(Stretch::Untouched(own_leaves));
+                continue;
+            }
+            let is_own = |branch: &Branch<'_, Edit>| later_leaves.first().is_none_or(|next| branch.name < &*next.first);
+            let own_branches = later_branches.split_off(..later_branches.partition_point(is_own)).unwrap_or_default();
+            let before = self.store.children_of(own_leaves)?;
+            let children = self.edit_children(&before.0, own_branches, depth)?;
+            is_changed |= children != before.0;
+            count += children.len();
+            stretches.push(Stretch::Edited(children));
         }
-        children.extend(rest.cloned());
-        if children == before.0 {
+        if !is_changed {
             return Ok(dir);
         }
-        limits::check("entries in one directory", children.len(), limits::DIRECTORY_ENTRIES)?;
-        if children.is_empty() {
-            return Ok(None);
+        limits::check("entries in one directory", count, limits::DIRECTORY_ENTRIES)?;
+
+        let mut leaves = Vec::new();
+        for stretch in stretches {
+            match stretch {
+                Stretch::Untouched(kept) => leaves.extend_from_slice(kept),
+                Stretch::Edited(children) if (1..=UNSPLIT).contains(&count) => {
+                    leaves.push(self.pieces.add_leaf(&children)?)
+                }
+                Stretch::Edited(children) => leaves.extend(self.pieces.add_leaves(&children)?),
+            }
         }
-        let mut bytes = Tree(children).encode()?;
-        let (size, offset) = (bytes.len() as u64, self.pack.len() as u64);
-        let hash = object::seal(&mut bytes);
-        self.pack.extend(bytes);
-        Ok(Some(ObjectRef { hash, size, place: Placement::Trees { commit: self.commit, offset } }))
+        self.pieces.join(leaves)
+    }
+
+    fn edit_children(&mut self, before: &[Child], branches: &[Branch<'_, Edit>], depth: usize) -> Result<Vec<Child>> {
+        let (mut rest, mut children) = (before.iter().peekable(), Vec::with_capacity(before.len()));
+        for branch in branches {
+            children.extend(std::iter::from_fn(|| rest.next_if(|child| child.name.as_str() < branch.name)).cloned());
+            let old = rest.next_if(|child| child.name == branch.name);
+            let node = self.edit_child(old.map(|child| &child.node), branch, depth)?;
+            children.extend(node.map(|node| Child { name: branch.name.to_owned(), node }));
+        }
+        children.extend(rest.cloned());
+        Ok(children)
     }
 
     fn edit_child(&mut self, old: Option<&Node>, branch: &Branch<'_, Edit>, depth: usize) -> Result<Option<Node>> {
@@ -99,16 +131,14 @@ impl Editor<'_> {
             None => &found,
         };
         let Some(first) = branch.own.or(branch.beneath.first()) else { return Ok(old.cloned()) };
-        match (wanted, branch.own.and_then(|edit| edit.content)) {
-            (Some(Entry::Dir), _) => Ok(Some(Node::Dir(subtree))),
+        match wanted {
+            Some(Entry::Dir) => Ok(Some(Node::Dir(subtree))),
             _ if subtree.is_some() => Err(overtaken(&first.change.path)),
-            _ if *wanted == found => Ok(old.cloned()),
-            (None, _) => Ok(None),
-            (Some(Entry::Symlink { target }), _) => Ok(Some(Node::Symlink(target.clone()))),
-            (Some(Entry::File { executable, .. }), Some(content)) => {
-                Ok(Some(Node::File { content, executable: *executable }))
+            None => Ok(None),
+            Some(Entry::Symlink { target }) => Ok(Some(Node::Symlink(target.clone()))),
+            Some(Entry::File { hash, size, executable }) => {
+                Ok(Some(Node::File { content: ObjectRef::new(*hash, *size), executable: *executable }))
             }
-            (Some(Entry::File { .. }), None) => Err(Error::invalid(format!("`{}` has no content", first.change.path))),
         }
     }
 }

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::text_merge::merge_text;
-use crate::Result;
 use crate::base::hash::Hash;
 use crate::base::limits::TEXT_BYTES;
 use crate::store::{Change, Entry};
+use crate::{Code, Result};
 
 /// This is part of the journal's format: add variants at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema, strum::Display)]
@@ -133,11 +133,14 @@ pub(crate) fn merge_file(
     if [&ours, &theirs].into_iter().chain(&ancestor).any(|side| side.size > TEXT_BYTES) {
         return Ok(Merged::Unmergeable);
     }
-    let old_text = match &ancestor {
-        Some(ancestor) => read(Side::Ancestor, ancestor.size)?,
-        None => Vec::new(),
+    let mut read_all = || -> Result<_> {
+        let old_text = ancestor.as_ref().map_or(Ok(Vec::new()), |ancestor| read(Side::Ancestor, ancestor.size))?;
+        Ok((old_text, read(Side::Ours, ours.size)?, read(Side::Theirs, theirs.size)?))
     };
-    let (our_text, their_text) = (read(Side::Ours, ours.size)?, read(Side::Theirs, theirs.size)?);
+    let (old_text, our_text, their_text) = match read_all() {
+        Err(error) if error.code() == Code::ContentPurged => return Ok(Merged::Unmergeable),
+        texts => texts?,
+    };
     if [&old_text, &our_text, &their_text].iter().any(|text| is_binary(text))
         || old_hash.is_some_and(|hash| hash != Hash::of(&old_text))
     {

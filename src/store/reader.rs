@@ -1,83 +1,217 @@
 //! Checked reads from the store.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
+use bytes::Bytes;
+use quick_cache::sync::{Cache, DefaultLifecycle};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
-use super::object::{self, BLOCK, ObjectFiles, ObjectRef};
-use super::tree::{Child, Node, Tree};
+use super::block::{Block, StoredBlock};
+use super::content;
+use super::files::{ObjectFile, ObjectFiles, is_damage, unless_damaged};
+use super::index::{BlockRef, Index};
+use super::object::{self, ObjectRef, Objects};
+use super::tree::{Node, Piece, Slice, Tree, slice_for};
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::{RepoPath, Result};
+use crate::{Error, RepoPath, Result};
 
 /// All the cached trees together hold this many children.
 const CACHED_CHILDREN: u64 = 16_000;
+const CACHED_BLOCK_BYTES: u64 = 12 << 20;
 
 #[derive(Clone)]
-struct ByChildren;
+struct BySize;
 
-impl Weighter<Hash, Arc<Tree>> for ByChildren {
+impl Weighter<Hash, Piece> for BySize {
     /// The weight is capped, so that even a huge directory fits and is not decoded again for each of its files.
-    fn weight(&self, _: &Hash, tree: &Arc<Tree>) -> u64 {
-        (tree.0.len() as u64 + 1).min(CACHED_CHILDREN / 8)
+    fn weight(&self, _: &Hash, piece: &Piece) -> u64 {
+        let len = match piece {
+            Piece::Leaf(tree) => tree.0.len(),
+            Piece::Branch { slices, .. } => slices.len(),
+        };
+        (len as u64 + 1).min(CACHED_CHILDREN / 8)
+    }
+}
+
+impl Weighter<BlockRef, Arc<Block>> for BySize {
+    fn weight(&self, _: &BlockRef, block: &Arc<Block>) -> u64 {
+        block.memory()
     }
 }
 
 pub struct Store {
     files: Arc<dyn ObjectFiles>,
-    trees: Cache<Hash, Arc<Tree>, ByChildren>,
+    pub(crate) index: Index,
+    blocks: Cache<BlockRef, Arc<Block>, BySize>,
+    /// A large directory that has been listed is here as one leaf.
+    listed: Cache<Hash, Piece, BySize>,
+    pieces: Cache<Hash, Piece, BySize>,
+}
+
+impl Objects for Store {
+    /// What is not where this process last knew it to be may have been stored or repacked since, or lost its index.
+    fn get(&self, key: Hash) -> Result<Bytes> {
+        let mut failure = object::lost();
+        for attempt in 0..4 {
+            match attempt {
+                0 => {}
+                1 => self.index.refresh()?,
+                _ => _ = self.index.recover()?,
+            }
+            for block in self.index.find(key)? {
+                match self.read_from(block, key) {
+                    Err(error) if is_damage(&error) => failure = error,
+                    outcome => return outcome,
+                }
+            }
+        }
+        Err(failure)
+    }
 }
 
 impl Store {
     pub fn new(files: Arc<dyn ObjectFiles>) -> Self {
-        Self { files, trees: Cache::with_weighter(32, CACHED_CHILDREN, ByChildren) }
+        // One shard, since a shard's share of the bytes would hold only a few blocks.
+        let options =
+            OptionsBuilder::new().shards(1).estimated_items_capacity(256).weight_capacity(CACHED_BLOCK_BYTES).build();
+        let blocks = match options {
+            Ok(options) => {
+                Cache::with_options(options, BySize, DefaultHashBuilder::default(), DefaultLifecycle::default())
+            }
+            Err(_) => Cache::with_weighter(32, CACHED_BLOCK_BYTES, BySize),
+        };
+        let trees = || Cache::with_weighter(32, CACHED_CHILDREN, BySize);
+        Self { index: Index::new(files.clone()), files, blocks, listed: trees(), pieces: trees() }
     }
 
-    pub fn tree(&self, tree: Option<ObjectRef>) -> Result<Arc<Tree>> {
-        let Some(object) = tree else { return Ok(Arc::default()) };
-        self.trees.get_or_insert_with(&object.hash, || {
-            let bytes = self.read(&object, 0, object.size)?;
-            let tree = if Hash::of(&bytes) == object.hash { Tree::decode(&bytes) } else { None };
-            tree.map(Arc::new).ok_or_else(|| object.location().0.damaged())
-        })
+    pub(crate) fn forget_content(&self) {
+        self.blocks.clear();
     }
 
-    /// Gives the deepest child on the way to `path`, and whether it is `path` itself.
-    pub fn nearest(&self, root: Option<ObjectRef>, path: &RepoPath) -> Result<(Option<Child>, bool)> {
-        let (mut dir, mut found) = (root, None);
-        for name in path.segments() {
-            let tree = self.tree(dir)?;
-            let Some(child) = tree.get(name) else { return Ok((found, false)) };
-            dir = child.node.subtree();
-            found = Some(child.clone());
+    pub(crate) fn stored_block(&self, BlockRef { pack, span }: BlockRef) -> Result<StoredBlock> {
+        let file = ObjectFile::Pack(pack);
+        StoredBlock::parse(self.files.read_range(file, span.offset, span.len as usize)?).ok_or_else(|| file.damaged())
+    }
+
+    fn read_from(&self, block: BlockRef, key: Hash) -> Result<Bytes> {
+        let damaged = || ObjectFile::Pack(block.pack).damaged();
+        let expand = || self.stored_block(block)?.expand().map(Arc::new).ok_or_else(damaged);
+        self.blocks.get_or_insert_with(&block, expand)?.get(key).ok_or_else(damaged)
+    }
+
+    /// Says whether a file that version 1 wrote is in a pack too.
+    pub(crate) fn is_converted(&self, file: &ObjectRef) -> Result<bool> {
+        content::key_of(file).map_or(Ok(false), |key| Ok(!self.index.find(key)?.is_empty()))
+    }
+
+    /// An object that version 1 wrote may be where that put it, in a pack, or both. The likelier is tried first.
+    fn read_either(
+        &self,
+        object: &ObjectRef,
+        key: Hash,
+        (offset, len): (u64, u64),
+        from_pack: &dyn Fn() -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let Some(place) = object.place else { return from_pack() };
+        let from_place: &dyn Fn() -> Result<Vec<u8>> = &|| place.read(&*self.files, object, offset, len);
+        let (first, second) =
+            if self.index.find(key)?.is_empty() { (from_place, from_pack) } else { (from_pack, from_place) };
+        match first() {
+            Err(error) if is_damage(&error) => unless_damaged(second())?.ok_or(error),
+            outcome => outcome,
         }
-        Ok((found, true))
+    }
+
+    /// Reads `len` bytes from `offset` of a file, or fewer at its end.
+    pub fn read(&self, file: &ObjectRef, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let Some(key) = content::key_of(file) else { return Ok(Vec::new()) };
+        self.read_either(file, key, (offset, len), &|| content::read(self, file, offset, len))
+    }
+
+    pub(crate) fn copy_to(&self, file: &ObjectRef, out: &mut dyn Write) -> Result<()> {
+        const STEP: u64 = 1 << 20;
+        for offset in (0..file.size).step_by(STEP as usize) {
+            out.write_all(&self.read(file, offset, STEP)?).doing("writing a file")?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn piece_bytes(&self, tree: &ObjectRef) -> Result<Vec<u8>> {
+        let bytes = self.read_either(tree, tree.hash, (0, tree.size), &|| Ok(self.get(tree.hash)?.to_vec()))?;
+        if Hash::of(&bytes) == tree.hash { Ok(bytes) } else { Err(object::malformed()) }
+    }
+
+    pub(super) fn piece(&self, tree: &ObjectRef) -> Result<Piece> {
+        let decode = || Piece::decode(&self.piece_bytes(tree)?).ok_or_else(object::malformed);
+        self.pieces.get_or_insert_with(&tree.hash, decode)
+    }
+
+    /// Lists a directory's leaves, without reading those of a large one.
+    pub(super) fn leaves(&self, tree: Option<ObjectRef>) -> Result<Vec<Slice>> {
+        let Some(tree) = tree else { return Ok(Vec::new()) };
+        match self.piece(&tree)? {
+            Piece::Leaf(leaf) => Ok(vec![Slice { first: leaf.0[0].name.clone(), tree, children: leaf.0.len() as u64 }]),
+            Piece::Branch { level: 1, slices } => Ok(slices.to_vec()),
+            Piece::Branch { slices, .. } => {
+                Ok(slices.iter().map(|slice| self.leaves(Some(slice.tree))).collect::<Result<Vec<_>>>()?.concat())
+            }
+        }
+    }
+
+    /// Gives the children of some leaves of one directory.
+    pub(super) fn children_of(&self, leaves: &[Slice]) -> Result<Arc<Tree>> {
+        let mut all = Tree::default();
+        for slice in leaves {
+            let Piece::Leaf(leaf) = self.piece(&slice.tree)? else { return Err(object::malformed()) };
+            if leaves.len() == 1 {
+                return Ok(leaf);
+            }
+            all.0.extend_from_slice(&leaf.0);
+        }
+        if all.is_in_order() { Ok(Arc::new(all)) } else { Err(object::malformed()) }
+    }
+
+    /// Lists a whole directory.
+    pub fn tree(&self, tree: Option<ObjectRef>) -> Result<Arc<Tree>> {
+        let Some(root) = tree else { return Ok(Arc::default()) };
+        let list = || Ok::<_, Error>(Piece::Leaf(self.children_of(&self.leaves(tree)?)?));
+        let mut piece = self.piece(&root)?;
+        if matches!(piece, Piece::Branch { .. }) {
+            piece = self.listed.get_or_insert_with(&root.hash, list)?;
+        }
+        if let Piece::Leaf(whole) = piece { Ok(whole) } else { Err(object::malformed()) }
+    }
+
+    /// Lists two versions of a directory, but for the leaves that they share.
+    pub(super) fn unshared_children(&self, trees: [Option<ObjectRef>; 2]) -> Result<[Arc<Tree>; 2]> {
+        let (old, new) = (self.leaves(trees[0])?, self.leaves(trees[1])?);
+        let unshared = |tree, own: &[Slice], other: &[Slice]| {
+            let shared: HashSet<Hash> = other.iter().map(|leaf| leaf.tree.hash).collect();
+            let rest: Vec<Slice> = own.iter().filter(|leaf| !shared.contains(&leaf.tree.hash)).cloned().collect();
+            if rest.len() == own.len() { self.tree(tree) } else { self.children_of(&rest) }
+        };
+        Ok([unshared(trees[0], &old, &new)?, unshared(trees[1], &new, &old)?])
+    }
+
+    /// Reads only the pieces on the way to `name`.
+    pub(crate) fn child(&self, dir: Option<ObjectRef>, name: &str) -> Result<Option<Node>> {
+        let Some(mut tree) = dir else { return Ok(None) };
+        loop {
+            match self.piece(&tree)? {
+                Piece::Leaf(leaf) => return Ok(leaf.get(name).map(|child| child.node.clone())),
+                Piece::Branch { slices, .. } => tree = slices[slice_for(&slices, name)].tree,
+            }
+        }
     }
 
     pub fn find(&self, root: Option<ObjectRef>, path: &RepoPath) -> Result<Option<Node>> {
-        let (child, exact) = self.nearest(root, path)?;
-        Ok(exact.then(|| child.map_or(Node::Dir(root), |child| child.node)))
-    }
-
-    /// Reads `len` bytes from `offset`, or fewer at the end of the object.
-    pub fn read(&self, object: &ObjectRef, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let (file, start) = object.location();
-        let fetch = |at, len| self.files.read_range(file, start + at, len);
-        object::read(fetch, object.size, offset, len)?.ok_or_else(|| file.damaged())
-    }
-
-    /// Gives the same store, with some of its files read from nearer by.
-    pub fn through(&self, nearer: impl FnOnce(Arc<dyn ObjectFiles>) -> Arc<dyn ObjectFiles>) -> Self {
-        Self::new(nearer(self.files.clone()))
-    }
-
-    pub(crate) fn copy_to(&self, object: &ObjectRef, out: &mut dyn Write) -> Result<()> {
-        const STEP: u64 = 16 * BLOCK;
-        for offset in (0..object.size).step_by(STEP as usize) {
-            out.write_all(&self.read(object, offset, STEP)?).doing("writing a file")?;
+        let mut found = Some(Node::Dir(root));
+        for name in path.segments() {
+            found = self.child(found.and_then(|dir| dir.subtree()), name)?;
         }
-        Ok(())
+        Ok(found)
     }
 }

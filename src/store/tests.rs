@@ -1,46 +1,74 @@
 //! The store against a map of paths, on files in memory.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::block::{OpenBlock, StoredBlock};
+use super::content::{self, Part};
 use super::diff::{Everything, NodeChange};
 use super::edit::{self, Edit};
-use super::object::{self, BLOCK, HEADER, ObjectFile, ObjectFiles, ObjectRef, Placement};
+use super::files::{INDEXES, ObjectFile, ObjectFiles, PACKS, is_damage};
+use super::object::ObjectRef;
+use super::pack::{Contents, PackWriter};
 use super::reader::Store;
 use super::tree::Node;
 use super::{Change, Entry};
 use crate::base::hash::Hash;
-use crate::base::ids::CommitId;
+use crate::base::ids::PackId;
 use crate::test_support::path;
 use crate::{Code, RepoPath, Result};
 
 type Model = BTreeMap<RepoPath, Entry>;
 
 #[derive(Default)]
-struct MemoryFiles(Mutex<HashMap<ObjectFile, Vec<u8>>>);
+struct MemoryFiles(Mutex<BTreeMap<String, Vec<u8>>>);
 
 impl ObjectFiles for MemoryFiles {
     fn read_range(&self, file: ObjectFile, offset: u64, len: usize) -> Result<Vec<u8>> {
         let files = self.0.lock();
-        let bytes = files.get(&file).ok_or_else(|| file.missing())?;
+        let bytes = files.get(&file.key()).ok_or_else(|| file.missing())?;
         Ok(bytes.get(offset as usize..offset as usize + len).ok_or_else(|| file.damaged())?.to_vec())
     }
-}
 
-impl MemoryFiles {
-    fn put(&self, mut bytes: Vec<u8>) -> ObjectRef {
-        let size = bytes.len() as u64;
-        let hash = object::seal(&mut bytes);
-        self.0.lock().insert(ObjectFile::Alone(hash), [HEADER, &bytes[..]].concat());
-        ObjectRef { hash, size, place: Placement::Alone }
+    fn record_size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.0.lock().get(key).map(|bytes| bytes.len() as u64))
+    }
+
+    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
+        Ok(self.0.lock().keys().filter(|key| key.starts_with(dir)).cloned().collect())
     }
 }
 
 fn new_store() -> (Store, Arc<MemoryFiles>) {
     let files = Arc::new(MemoryFiles::default());
     (Store::new(files.clone()), files)
+}
+
+/// Stores a pack, and an index file for it, as a writer does.
+fn put_pack<T>((store, files): &(Store, Arc<MemoryFiles>), fill: impl FnOnce(&PackWriter) -> T) -> T {
+    let (file, id) = (tempfile::NamedTempFile::new().unwrap(), PackId::random());
+    let pack = PackWriter::new(file.reopen().unwrap()).unwrap();
+    let outcome = fill(&pack);
+    store.index.add_pack(id, Contents { objects: pack.flush().unwrap(), is_damaged: false }).unwrap();
+    files.0.lock().insert(ObjectFile::Pack(id).key(), std::fs::read(file).unwrap());
+    let merged = store.index.merge(&[id], None).unwrap();
+    files.0.lock().retain(|key, _| !merged.replaces.iter().any(|old| ObjectFile::Index(*old).key() == *key));
+    let bytes = merged.table.encode().unwrap();
+    files.0.lock().insert(ObjectFile::Index(merged.id).key(), bytes);
+    store.index.note_saved(merged).unwrap();
+    outcome
+}
+
+fn put_file(both: &(Store, Arc<MemoryFiles>), bytes: &[u8]) -> ObjectRef {
+    put_pack(both, |pack| content::write(pack, bytes, bytes.len() as u64, |_| true).unwrap())
+}
+
+fn random_bytes(seed: u64, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
 }
 
 fn file_entry(text: &str) -> Entry {
@@ -56,22 +84,17 @@ fn changes_between(old: &Model, new: &Model) -> Vec<Change> {
     paths.into_iter().map(change).filter(|change| change.old != change.new).collect()
 }
 
-fn apply(
-    (store, files): &(Store, Arc<MemoryFiles>),
-    root: Option<ObjectRef>,
-    changes: Vec<Change>,
-    height: u64,
-) -> Result<Option<ObjectRef>> {
-    let edit = |change: Change| {
-        let content = match change.new {
-            Some(Entry::File { hash, size, .. }) => Some(ObjectRef { hash, size, place: Placement::Alone }),
-            _ => None,
-        };
-        Edit { change, content, only_if_empty: false }
-    };
-    let (edits, commit) = (changes.into_iter().map(edit).collect::<Vec<_>>(), CommitId::random());
-    let edited = edit::apply(store, root, &edits, commit, height)?;
-    files.0.lock().insert(ObjectFile::Trees(commit), edited.pack);
+fn edit(store: &Store, root: Option<ObjectRef>, changes: Vec<Change>) -> Result<edit::Edited> {
+    edit::apply(
+        store,
+        root,
+        &changes.into_iter().map(|change| Edit { change, only_if_empty: false }).collect::<Vec<_>>(),
+    )
+}
+
+fn apply(both: &(Store, Arc<MemoryFiles>), root: Option<ObjectRef>, changes: Vec<Change>) -> Result<Option<ObjectRef>> {
+    let edited = edit(&both.0, root, changes)?;
+    put_pack(both, |pack| edited.pieces.0.iter().for_each(|(hash, bytes)| pack.add_metadata(*hash, bytes).unwrap()));
     Ok(edited.root)
 }
 
@@ -99,7 +122,7 @@ fn random_edits_give_the_trees_and_the_differences_that_a_map_does() {
     for seed in 0..20 {
         let (both, mut random) = (new_store(), fastrand::Rng::with_seed(seed));
         let store = &both.0;
-        let (mut history, mut changed_at) = (vec![(None, Model::new())], HashMap::new());
+        let mut history = vec![(None, Model::new())];
         for height in 1..=25 {
             let step = format!("seed {seed}, commit {height}");
             let (parent, before) = history.last().unwrap().clone();
@@ -108,15 +131,12 @@ fn random_edits_give_the_trees_and_the_differences_that_a_map_does() {
                 change_at_random(&mut model, &mut random);
             }
             let changes = changes_between(&before, &model);
-            for change in &changes {
-                changed_at.extend(change.path.ancestors().chain([change.path.clone()]).map(|path| (path, height)));
-            }
-            let root = apply(&both, parent, changes, height).unwrap_or_else(|error| panic!("{step}: {error}"));
+            let root = apply(&both, parent, changes).unwrap_or_else(|error| panic!("{step}: {error}"));
+            let at_once = edit(store, None, changes_between(&Model::new(), &model)).unwrap().root;
+            assert_eq!(root, at_once, "{step}: a tree's hash does not depend on its history");
 
             for (path, entry) in &model {
-                let child = store.nearest(root, path).unwrap().0.unwrap();
-                assert_eq!(child.node.entry(), *entry, "{step}: the entry of `{path}`");
-                assert_eq!(child.changed_at, changed_at[path], "{step}: the last change to `{path}`");
+                assert_eq!(store.find(root, path).unwrap().unwrap().entry(), *entry, "{step}: the entry of `{path}`");
             }
             let probe = random_path(&mut random);
             let found = store.find(root, &probe).unwrap();
@@ -148,13 +168,13 @@ fn an_edit_applies_to_a_later_tree_only_if_its_path_is_untouched() {
         old: old.map(file_entry),
         new: new.map(file_entry),
     };
-    let base = apply(&both, None, vec![change("a", None, Some("1")), change("b", None, Some("1"))], 1).unwrap();
-    let head = apply(&both, base, vec![change("a", Some("1"), Some("2"))], 2).unwrap();
+    let base = apply(&both, None, vec![change("a", None, Some("1")), change("b", None, Some("1"))]).unwrap();
+    let head = apply(&both, base, vec![change("a", Some("1"), Some("2"))]).unwrap();
 
-    let rebased = apply(&both, head, vec![change("b", Some("1"), None)], 3).expect("another path rebases");
+    let rebased = apply(&both, head, vec![change("b", Some("1"), None)]).expect("another path rebases");
     assert_eq!(both.0.find(rebased, &path("b")).unwrap(), None, "the rebased removal is made");
     assert_eq!(
-        apply(&both, head, vec![change("a", Some("1"), Some("2"))], 3).unwrap(),
+        apply(&both, head, vec![change("a", Some("1"), Some("2"))]).unwrap(),
         head,
         "an equal edit is no change"
     );
@@ -163,30 +183,147 @@ fn an_edit_applies_to_a_later_tree_only_if_its_path_is_untouched() {
         ("a removal", change("a", Some("1"), None)),
         ("a file beneath a file", change("a/c", None, Some("1"))),
     ] {
-        let code = apply(&both, head, vec![stale], 3).err().map(|error| error.code());
+        let code = apply(&both, head, vec![stale]).err().map(|error| error.code());
         assert_eq!(code, Some(Code::StaleBase), "{what} of the changed path");
     }
 }
 
 #[test]
-fn a_ranged_read_gives_the_right_bytes_or_names_the_damage() {
-    let ((store, files), mut random) = (new_store(), fastrand::Rng::with_seed(1));
-    for size in [0, 1, BLOCK - 1, BLOCK, BLOCK + 1, 3 * BLOCK + 7] {
-        let mut bytes = vec![0; size as usize];
-        random.fill(&mut bytes);
-        let object = files.put(bytes.clone());
-        for _ in 0..20 {
-            let (offset, len) = (random.u64(..=size), random.u64(..=size + 1));
-            let expected = &bytes[offset as usize..(offset + len).min(size) as usize];
-            assert!(store.read(&object, offset, len).unwrap() == expected, "{len} bytes from {offset} of {size}");
+fn a_large_directory_is_the_same_however_it_came_about() {
+    let (both, mut random) = (new_store(), fastrand::Rng::with_seed(3));
+    let (store, mut root, mut model) = (&both.0, None, Model::new());
+    // It grows and shrinks across the sizes at which leaves and branches are cut.
+    for (round, wanted) in [200, 257, 256, 300, 2000, 1990, 20_000, 19_999, 20_003, 900, 255, 0].into_iter().enumerate()
+    {
+        let before = model.clone();
+        let surplus = before.len().saturating_sub(wanted);
+        for gone in random.choose_multiple(before.keys(), surplus) {
+            model.remove(gone);
+        }
+        while model.len() < wanted {
+            model.insert(path(&format!("n{}", random.u32(..))), file_entry(&round.to_string()));
+        }
+        let (old_root, changes) = (root, changes_between(&before, &model));
+        root = apply(&both, root, changes.clone()).unwrap();
+
+        assert_eq!(root, edit(store, None, changes_between(&Model::new(), &model)).unwrap().root, "{wanted} at once");
+        let diff = store.diff(&Everything, old_root, root, &RepoPath::root()).unwrap();
+        assert!(diff.iter().map(NodeChange::change).eq(changes), "the diff on the way to {wanted}");
+        assert!(store.tree(root).unwrap().0.iter().map(|it| it.name.as_str()).eq(model.keys().map(RepoPath::as_str)));
+        for (name, entry) in model.iter().step_by(97) {
+            assert_eq!(store.find(root, name).unwrap().unwrap().entry(), *entry, "`{name}` among {wanted}");
         }
     }
+}
 
-    let object = files.put(vec![7; 3 * BLOCK as usize]);
-    files.0.lock().get_mut(&object.location().0).unwrap()[HEADER.len() + BLOCK as usize] ^= 1;
-    let code = |offset| store.read(&object, offset, 10).err().map(|error| error.code());
-    assert_eq!(code(0), None, "reading a sound block of a damaged file");
-    assert_eq!(code(BLOCK + 100), Some(Code::MalformedSharedMetadata), "reading the damaged block");
-    files.0.lock().clear();
-    assert_eq!(code(0), Some(Code::MissingCommitSnapshot), "reading a missing file");
+#[test]
+fn removing_the_name_that_starts_a_leaf_joins_it_to_the_one_before() {
+    let both = new_store();
+    let mut model: Model = (0..1500).map(|number| (path(&format!("n{number}")), file_entry("x"))).collect();
+    let mut root = apply(&both, None, changes_between(&Model::new(), &model)).unwrap();
+    for stride in [3, 1] {
+        let before = model.clone();
+        for leaf in both.0.leaves(root).unwrap().iter().step_by(stride) {
+            model.remove(&path(&leaf.first));
+        }
+        root = apply(&both, root, changes_between(&before, &model)).unwrap();
+        assert_eq!(root, edit(&both.0, None, changes_between(&Model::new(), &model)).unwrap().root);
+    }
+}
+
+#[test]
+fn a_ranged_read_gives_the_right_bytes() {
+    let (both, mut random) = (new_store(), fastrand::Rng::with_seed(1));
+    for size in [0, 1, 65_535, 65_536, 65_537, 131_073, (4 << 20) - 1, 4 << 20, (4 << 20) + 1, 30_000_000] {
+        let mut bytes = random_bytes(size, size as usize);
+        bytes[size as usize / 2..size as usize / 4 * 3 + size as usize % 4 / 2].fill(0);
+        let file = put_file(&both, &bytes);
+        assert_eq!((file.hash, file.size), (Hash::of(&bytes), size));
+        for _ in 0..20 {
+            let (offset, len) = (random.u64(..=size), random.u64(..=size.min(400_000) + 1));
+            let expected = &bytes[offset as usize..(offset + len).min(size) as usize];
+            assert!(both.0.read(&file, offset, len).unwrap() == expected, "{len} bytes from {offset} of {size}");
+        }
+    }
+}
+
+fn chunks_of(bytes: &[u8], size_hint: u64) -> Vec<Part> {
+    let mut chunks = Vec::new();
+    let note = |chunk| {
+        chunks.push(chunk);
+        false
+    };
+    put_pack(&new_store(), |pack| content::write(pack, bytes, size_hint, note).unwrap());
+    chunks
+}
+
+#[test]
+fn the_cuts_follow_the_content_and_never_change() {
+    let bytes: Vec<u8> = (0..300_000u32).flat_map(|number| Hash::of(number.to_le_bytes()).0).collect();
+    let chunks = chunks_of(&bytes, bytes.len() as u64);
+    let sizes: Vec<u64> = chunks.iter().map(|chunk| chunk.size).collect();
+    assert_eq!((sizes.len(), &sizes[..4]), (0, &[0u64; 4][..]), "stored lists rely on these cuts");
+    assert_eq!(chunks_of(&bytes, 10), chunks, "the expected size makes no difference");
+
+    let edited = [&bytes[..1_000_000], b"inserted", &bytes[1_000_000..]].concat();
+    let known: HashSet<Hash> = chunks.iter().map(|chunk| chunk.hash).collect();
+    let new = chunks_of(&edited, edited.len() as u64).iter().filter(|chunk| !known.contains(&chunk.hash)).count();
+    assert!((1..=3).contains(&new), "an insertion made {new} new chunks");
+}
+
+#[test]
+fn damage_anywhere_gives_an_error_or_the_right_bytes_and_an_index_is_never_needed() {
+    let (both, mut random) = (new_store(), fastrand::Rng::with_seed(2));
+    let mut contents: Vec<Vec<u8>> = (0..1500).map(|number| format!("file {number}").into_bytes()).collect();
+    contents.push(random_bytes(1, 700_000));
+    let write_all = |pack: &PackWriter| {
+        contents.iter().map(|it| content::write(pack, &it[..], it.len() as u64, |_| true).unwrap()).collect()
+    };
+    let stored: Vec<ObjectRef> = put_pack(&both, write_all);
+    let sound = both.1.0.lock().clone();
+    for (round, (key, bytes)) in sound.iter().cycle().take(60).enumerate() {
+        let (mut damaged, files) = (bytes.clone(), Arc::new(MemoryFiles(Mutex::new(sound.clone()))));
+        let at = if round % 3 == 0 { random.usize(8..64) } else { random.usize(8..bytes.len()) };
+        if round % 5 == 0 {
+            damaged.truncate(at)
+        } else {
+            damaged[at] ^= 1 << random.u8(..8)
+        }
+        files.0.lock().insert(key.clone(), damaged);
+        let (store, mut failures) = (Store::new(files), 0);
+        for (file, content) in stored.iter().zip(&contents).step_by(if key.starts_with(PACKS) { 100 } else { 5 }) {
+            match store.read(file, 0, file.size) {
+                Ok(read) => assert!(read == *content, "wrong bytes after damage at {at} of {key}"),
+                Err(error) => failures += u32::from(is_damage(&error)),
+            }
+        }
+        assert_eq!(failures > 0, key.starts_with(PACKS), "{failures} reads failed after damage at {at} of {key}");
+    }
+}
+
+#[test]
+fn index_files_stay_few() {
+    let both = new_store();
+    for round in 0..300u32 {
+        put_pack(&both, |pack| {
+            (0..40u32).for_each(|number| pack.add(Hash::of(format!("{round} {number}")), b"x").unwrap())
+        });
+    }
+    assert!(both.1.list_records(INDEXES).unwrap().len() <= 6);
+    let fresh = Store::new(both.1.clone());
+    assert!((0..300).all(|round| fresh.index.find(Hash::of(format!("{round} 7"))).unwrap().len() == 1));
+}
+
+#[test]
+fn a_block_that_expands_to_another_size_than_it_states_is_refused() {
+    let mut open = OpenBlock::default();
+    open.add(Hash::of("key"), &[0; 100_000]);
+    let stored = open.close().unwrap().as_bytes().to_vec();
+    for (stated, is_taken) in [(100_000u32, true), (99_999, false), (10, false), (100_001, false), (u32::MAX, false)] {
+        let mut bytes = stored.clone();
+        bytes[44..48].copy_from_slice(&stated.to_le_bytes());
+        let checksum = crc32fast::hash(&bytes[8..]);
+        bytes[4..8].copy_from_slice(&checksum.to_le_bytes());
+        assert_eq!(StoredBlock::parse(bytes).unwrap().expand().is_some(), is_taken, "a stated size of {stated}");
+    }
 }

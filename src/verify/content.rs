@@ -7,17 +7,19 @@ use crate::base::hash::Hashing;
 use crate::base::ids::CommitId;
 use crate::records::{Commit, CommitRecord, HeadRecord, Materialization, key};
 use crate::source::{Exclusion, Expected, LeftOut, ScanOptions, recheck};
-use crate::store::Change;
 use crate::store::diff::{Everything, NodeChange};
-use crate::store::object::{HEADER, ObjectRef};
+use crate::store::files::{ObjectFile, is_damage};
+use crate::store::object::{self, ObjectRef};
+use crate::store::pack::HEADER;
 use crate::store::tree::Node;
+use crate::store::{Change, Entry};
 use crate::{Code, RepoPath, Result};
 
 impl Audit {
     /// Damage is a finding. Not being able to look is an error.
     fn unless_damaged<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
-            Err(error) if matches!(error.code(), Code::MalformedSharedMetadata | Code::MissingCommitSnapshot) => {
+            Err(error) if is_damage(&error) => {
                 let said = error.to_string();
                 let (file, fault) = said.split_once(' ').unwrap_or_default();
                 self.find(ProblemKind::Object, file, fault);
@@ -30,7 +32,7 @@ impl Audit {
     fn check_object(&self, object: &ObjectRef) -> Result<()> {
         let mut hashing = Hashing::new(std::io::sink());
         self.store.copy_to(object, &mut hashing)?;
-        if hashing.finish().0 == object.hash { Ok(()) } else { Err(object.location().0.damaged()) }
+        if hashing.finish().0 == object.hash { Ok(()) } else { Err(object::malformed()) }
     }
 
     /// Checks all that `to` has beyond `from`, and gives the changes unless a tree is damaged.
@@ -45,21 +47,30 @@ impl Audit {
             .iter()
             .filter_map(|change| if let Some(Node::File { content, .. }) = change.new { Some(content) } else { None })
             .collect();
-        objects.retain(|object| self.seen_objects.insert(*object));
+        objects.retain(|object| !self.purged.contains(&object.hash) && self.seen_objects.insert(object.hash));
         self.report.objects += objects.len() as u64;
         self.report.bytes += objects.iter().map(|object| object.size).sum::<u64>();
 
-        let mut faults: Vec<_> = objects.par_iter().filter_map(|object| self.check_object(object).err()).collect();
-        for (file, _) in
-            objects.iter().chain(&to).map(ObjectRef::location).filter(|(file, _)| self.seen_files.insert(*file))
-        {
-            let header = self.source.storage.read_range(file, 0, HEADER.len());
-            faults.extend(header.and_then(|found| if found == HEADER { Ok(()) } else { Err(file.damaged()) }).err());
-        }
+        let faults: Vec<_> = objects.par_iter().filter_map(|object| self.check_object(object).err()).collect();
         for fault in faults {
             self.unless_damaged::<()>(Err(fault))?;
         }
         Ok(Some(changes.iter().map(NodeChange::change).collect()))
+    }
+
+    /// No read of an object passes over these bytes.
+    pub(super) fn check_pack_versions(&mut self) -> Result<()> {
+        for file in self.store.index.saved_packs()?.into_iter().map(ObjectFile::Pack) {
+            match self.source.storage.read_range(file, 0, HEADER.len()) {
+                // If anything needed it, that has been reported.
+                Err(error) if error.code() == Code::MissingCommitSnapshot => {}
+                found => {
+                    _ = self
+                        .unless_damaged(found.and_then(|it| if it == HEADER { Ok(()) } else { Err(file.damaged()) }))?
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Gives what the scan left out.
@@ -69,6 +80,9 @@ impl Audit {
         let mut scan = self.unless_damaged(scanned)?.unwrap_or_default();
         let audited = Expected::settled(self.report.commits, tree);
         recheck(&*self.source.checkout, &self.store, &mut scan, audited, || Ok(self.later_head()?.unwrap_or(audited)))?;
+        let is_purged =
+            |entry: &Option<Entry>| entry.as_ref().and_then(Entry::version).is_some_and(|it| self.purged.contains(&it));
+        scan.differences.retain(|it| !(it.found.is_none() && is_purged(&it.expected)));
         for difference in scan.differences {
             let fault = if difference.expected.is_some() {
                 "is missing, or is not what the head has"

@@ -3,6 +3,7 @@
 
 mod content;
 mod history;
+mod purges;
 mod records;
 mod rights;
 
@@ -14,13 +15,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::purges::PurgeSummary;
 use crate::base::hash::Hash;
 use crate::base::ids::{AgentId, CommitId, FsId};
 use crate::base::path::RESERVED;
 use crate::records::Charter;
 use crate::source::directory::Directory;
 use crate::source::{Exclusion, Fence, ScanOptions, Source};
-use crate::store::object::{ObjectFile, ObjectRef};
+use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
 use crate::{Code, Error, Result};
 
@@ -62,6 +64,9 @@ pub struct Report {
     /// Keys that are not paths and, in a directory that was taken over, what is ignored, stays local or cannot be read.
     /// A directory stands for all that it holds.
     pub passed_over: Vec<String>,
+    /// The contents that these destroyed are not looked for.
+    #[serde(default)]
+    pub purges: Vec<PurgeSummary>,
     pub problem_count: usize,
     pub problems: Vec<Problem>,
 }
@@ -82,8 +87,8 @@ pub(crate) struct Audit {
     last_height: u64,
     /// This is `None` if the history breaks off before the head.
     head_tree: Option<Option<ObjectRef>>,
-    seen_objects: HashSet<ObjectRef>,
-    seen_files: HashSet<ObjectFile>,
+    seen_objects: HashSet<Hash>,
+    purged: HashSet<Hash>,
 }
 
 impl Audit {
@@ -107,13 +112,16 @@ impl Audit {
             objects: 0,
             bytes: 0,
             passed_over: Vec::new(),
+            purges: Vec::new(),
             problem_count: 0,
             problems: Vec::new(),
         };
-        let (store, seen_objects, seen_files) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
-        let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, seen_files };
+        let (store, seen_objects, purged) = (Store::new(source.storage.clone()), HashSet::new(), HashSet::new());
+        let mut audit = Self { charter, report, source, store, last_height, head_tree: None, seen_objects, purged };
         let listing = audit.list_records(fence)?;
+        audit.check_purges(listing.events.values());
         audit.replay(listing)?;
+        audit.check_pack_versions()?;
         Ok(audit)
     }
 

@@ -3,7 +3,6 @@
 use indicatif::DecimalBytes;
 use section::api::Collect;
 use section::base::ids::ProposalId;
-use section::base::text::count;
 use section::{Result, staging};
 use serde_json::json;
 
@@ -18,14 +17,15 @@ pub(crate) fn run(app: &App, fs: &str) -> Result<()> {
     let kinds = [
         ("staging", freed.staging),
         ("abandoned uploads", freed.uploads),
-        ("closed proposals", freed.proposals),
+        ("closed proposals and dropped snapshots", freed.proposals),
+        ("repacking", freed.repacked),
         ("cache", freed.cache),
     ];
     let bytes: u64 = kinds.iter().map(|(_, it)| it.bytes).sum();
     app.out.print(&json!({ "freed_bytes": bytes, "freed": freed }), |text| {
         text.line(format_args!("Freed {}.", DecimalBytes(bytes)));
-        for (kind, it) in kinds.iter().filter(|(_, it)| it.count > 0) {
-            text.line(format_args!("  {kind}: {}, {}", count(it.count as usize, "item"), DecimalBytes(it.bytes)));
+        for (kind, it) in kinds.iter().filter(|(_, it)| it.bytes > 0) {
+            text.line(format_args!("  {kind}: {}", DecimalBytes(it.bytes)));
         }
     })
 }

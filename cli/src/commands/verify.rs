@@ -7,6 +7,7 @@ use indicatif::DecimalBytes;
 use section::api;
 use section::base::hash::Hash;
 use section::base::text::{count, some_of};
+use section::base::time;
 use section::verify::{Report, verify_directory};
 use section::{Code, Error, Result};
 use section_runs::{project, scan_options};
@@ -46,6 +47,10 @@ fn describe(text: &mut Text, report: &Report) {
     ));
     if !report.passed_over.is_empty() {
         text.line(format_args!("Ignored  {}", some_of(&report.passed_over)));
+    }
+    for purge in &report.purges {
+        let (versions, when) = (count(purge.versions, "version"), time::display(purge.purged_at_ms));
+        text.line(format_args!("Purged   {} ({versions}), by the owner, {when}", some_of(&purge.paths)));
     }
     text.some(&report.problems, 50, |text, it| text.line(format_args!("Problem  {} {}", it.subject, it.message)));
 }

@@ -58,7 +58,11 @@ pub(crate) fn paths_for_report(out: Output, comparison: &Comparison<'_>) -> Valu
 fn describe_stats(text: &mut Text, files: &[FileStat]) {
     let width = files.iter().map(|file| file.path.as_str().chars().count()).max().unwrap_or(0);
     for file in files {
-        let size = if file.binary { "binary".to_owned() } else { format!("+{} -{}", file.added, file.removed) };
+        let size = match file {
+            FileStat { purged: true, .. } => "purged".to_owned(),
+            FileStat { binary: true, .. } => "binary".to_owned(),
+            FileStat { added, removed, .. } => format!("+{added} -{removed}"),
+        };
         text.line(format_args!(" {:width$} | {size}", file.path.as_str()));
     }
     text.line(format_args!(

@@ -118,7 +118,7 @@ fn patch_json(patch: &FilePatch) -> Value {
         Ok::<_, ()>(())
     });
     let (modes, is_cut) = (patch.modes(), whole.is_err());
-    json!({ "path": patch.path, "modes": modes, "binary": patch.is_binary(), "lines": lines, "cut": is_cut })
+    json!({ "path": patch.path, "modes": modes, "binary": patch.is_binary(), "purged": patch.is_purged(), "lines": lines, "cut": is_cut })
 }
 
 impl Console {

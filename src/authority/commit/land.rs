@@ -8,18 +8,19 @@ use super::submit::Checked;
 use super::writer::{FencedWriter, check_not_failed};
 use crate::api::{CommitView, Landed, Submit, stale_base};
 use crate::authority::access::Access;
-use crate::authority::{Context, Handler, OpenFs, mirror, proposals};
+use crate::authority::{Context, Handler, OpenFs, mirror, objects, proposals};
 use crate::base::failpoint::failpoint;
-use crate::base::ids::{CommitId, ProposalId};
+use crate::base::ids::{CommitId, PackId, ProposalId};
 use crate::base::text::some_of;
 use crate::base::time;
 use crate::control::Mode;
 use crate::policy::action::Action;
 use crate::policy::rights::Permit;
+use crate::policy::signing::Domain;
 use crate::records::{AuthorizedBy, Commit, EventKind, Materialization, PathRecord, SchemaVersion, key};
 use crate::source::Durability;
 use crate::store::diff::{Everything, NodeChange};
-use crate::store::object::ObjectFile;
+use crate::store::files::ObjectFile;
 use crate::store::{Change, edit};
 use crate::{Code, Error, RepoPath, Result};
 
@@ -49,8 +50,12 @@ impl Submit {
         if head == self.base || self.rebase { Ok(()) } else { Err(self.stale(head)) }
     }
 
-    fn check_drift(&self, fs: &OpenFs) -> Result<()> {
-        let changes: Vec<Change> = self.changes.iter().map(|staged| staged.change.clone()).collect();
+    fn check_drift(&self, cx: &Context<'_>, fs: &OpenFs) -> Result<()> {
+        let mut changes: Vec<Change> = self.changes.iter().map(|staged| staged.change.clone()).collect();
+        let emptied = fs.emptied_by_purge(&*cx.control().read(|tx| fs.purged(tx))?, changes.iter().cloned())?;
+        for change in changes.iter_mut().filter(|change| emptied.contains(&change.path)) {
+            change.old = None;
+        }
         let drifted = fs.source.checkout.drifted(&changes)?;
         if drifted.is_empty() {
             return Ok(());
@@ -97,6 +102,7 @@ impl Submit {
             }
             writer.check_still_held()?;
             tx.append_commit(commit)?;
+            tx.note_path_changes(self.fs, commit.height, changes)?;
             cx.bind_credential(tx, self.fs)?;
             access.audit_writes(tx, action, &self.changes, &permits, Some(self.commit))?;
             let mut data = json!({
@@ -118,8 +124,9 @@ impl Submit {
         })
     }
 
-    /// Large files are left, since another commit may share them. So is the record, if another try has landed.
-    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &FencedWriter<'_>, pack: CommitId) {
+    /// The record stays if another try has landed. In a bucket the pack stays too: this writer may have been paused, and
+    /// another may share its objects by now.
+    fn withdraw(&self, cx: &Context<'_>, fs: &OpenFs, writer: &FencedWriter<'_>, pack: Option<PackId>) {
         let record = match cx.control().read(|tx| tx.find_commit(self.fs, self.commit)) {
             Ok(Some(landed)) => {
                 let rewritten = writer.changes_of(self.commit).and_then(|changes| writer.publish(&landed, &changes));
@@ -131,7 +138,8 @@ impl Submit {
             Ok(None) => writer.fence.is_held().then(|| key::commit(self.commit)),
             Err(_) => None,
         };
-        for key in record.into_iter().chain([ObjectFile::Data(pack).key(), ObjectFile::Trees(pack).key()]) {
+        let pack = pack.filter(|_| fs.source.storage.keeps_paused_writers_out());
+        for key in record.into_iter().chain(pack.map(|pack| ObjectFile::Pack(pack).key())) {
             if let Err(error) = fs.source.storage.delete_record(&key) {
                 tracing::warn!("a refused commit leaves {key} behind: {error}");
             }
@@ -141,7 +149,7 @@ impl Submit {
     /// `merging` is the proposal that these changes come from.
     pub(in crate::authority) fn land(self, cx: &Context<'_>, merging: Option<ProposalId>) -> Result<Landed> {
         let action = if merging.is_some() { Action::Merge } else { Action::Commit };
-        let checked = self.check(cx, action)?;
+        let checked = self.check(cx, action, Domain::Commit)?;
         let (fs, access) = (checked.fs.clone(), checked.access.clone());
         let (commit, outside) =
             FencedWriter::run(cx, &fs, &access, |writer| self.land_as(cx, writer, checked, merging))?;
@@ -154,17 +162,15 @@ impl Submit {
         self,
         cx: &Context<'_>,
         writer: &FencedWriter<'_>,
-        Checked { fs, access, permits, changes_hash, edits, pack }: Checked,
+        Checked { fs, access, permits, changes_hash, edits }: Checked,
         merging: Option<ProposalId>,
     ) -> Result<Commit> {
         failpoint("commit.fenced");
         let head = writer.settled_head(&access);
         // A request that is sent again finds its own commit.
-        match cx.control().read(|tx| {
-            Ok((tx.find_commit(self.fs, self.commit)?, tx.find_proposal(self.fs, ProposalId(self.commit.0))?))
-        })? {
+        match cx.control().read(|tx| Ok((tx.find_commit(self.fs, self.commit)?, fs.knows_id(tx, self.commit)?)))? {
             (Some(own), _) if own.signature == self.signature => return Ok(own),
-            (None, None) => {}
+            (_, false) => {}
             _ => return Err(Error::invalid("that commit id is taken")),
         }
         let (parent, parent_root, height) =
@@ -172,10 +178,11 @@ impl Submit {
         self.check_base(parent)?;
         let review =
             merging.map(|id| cx.control().read(|tx| proposals::review(tx, &fs, &access, id, parent))).transpose()?;
+        self.check_sources(cx, &fs, writer)?;
 
         let lock = HeadLock::take(&fs, cx.caller.agent)?;
         failpoint("commit.locked");
-        let edited = edit::apply(&fs.store, parent_root, &edits, pack, height)?;
+        let edited = edit::apply(&fs.store, parent_root, &edits)?;
         drop(edits);
         if edited.root == parent_root {
             return Err(if parent == self.base {
@@ -185,9 +192,11 @@ impl Submit {
             });
         }
         if !self.adopt {
-            self.check_drift(&fs)?;
+            self.check_drift(cx, &fs)?;
         }
-        let accepted = self.store_objects(cx, &fs, pack, &edited.pack).and_then(|objects| {
+        let stored = self.store_objects(cx, &fs, &edited);
+        let pack = stored.as_ref().ok().copied().flatten();
+        let accepted = stored.and_then(|_| {
             let changes = fs.store.diff(&Everything, parent_root, edited.root, &RepoPath::root())?;
             // Adopted files are in the backing source already, and a person put them there.
             if !self.adopt {
@@ -220,7 +229,7 @@ impl Submit {
                 review,
             };
             mirror::write_commit(cx, &fs, &commit, &changes, Durability::Lazy)?;
-            fs.source.storage.sync_records(&[objects, vec![key::commit(self.commit)]].concat())?;
+            objects::save(&fs, &[key::commit(self.commit)])?;
             failpoint("commit.recorded");
             self.accept(cx, writer, &commit, &changes)?;
             Ok((commit, changes))
@@ -233,7 +242,7 @@ impl Submit {
                 self.withdraw(cx, &fs, writer, pack);
             }
         })?;
-        drop(self);
+        drop((self, edited));
         writer.materialize(&mut commit, &changes, false)?;
         Ok(commit)
     }

@@ -13,4 +13,5 @@ pub(super) use land::describe_paths;
 pub(super) use queue::WriterQueue;
 pub(crate) use receive::receive;
 pub(crate) use repositories::REPOSITORY_PATHS;
+pub(super) use submit::Checked;
 pub(super) use writer::{FencedWriter, check_not_failed, is_published};

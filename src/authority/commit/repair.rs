@@ -4,7 +4,7 @@ use super::writer::{FencedWriter, awaits_writer, check_not_failed, is_published}
 use crate::api::{FinishCommit, Repair, Repaired};
 use crate::authority::access::Access;
 use crate::authority::governance::admin_right;
-use crate::authority::{Context, Handler, OpenFs, mirror};
+use crate::authority::{Context, Handler, OpenFs, mirror, objects};
 use crate::base::ids::CommitId;
 use crate::control::Tx;
 use crate::policy::action::Action;
@@ -12,7 +12,7 @@ use crate::policy::region::Target;
 use crate::records::{Commit, Materialization};
 use crate::source::OutsideEdits;
 use crate::store::diff::NodeChange;
-use crate::store::object::ObjectFile;
+use crate::store::pack::LocalPack;
 use crate::store::tree::Node;
 use crate::{Code, Result, staging};
 
@@ -26,25 +26,15 @@ fn admit(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, access: &Access) -> Result<
 
 /// Gives the commit's changes, once the store has all that they need. What it lacks is put back from staging.
 fn recover_snapshot(cx: &Context<'_>, fs: &OpenFs, commit: &Commit) -> Result<Vec<NodeChange>> {
-    let dir = staging::dir_of(cx.home, fs.id, commit.commit_id);
-    let restore = |file| -> Result<()> {
-        let staged = dir.join(staging::staged_path(file));
-        if staged.exists() {
-            fs.source.storage.put_objects(&[(file, staged)])?;
-            fs.source.storage.sync_records(&[file.key()])?;
-        }
-        Ok(())
-    };
-    if let Some(pack) = commit.pack() {
-        restore(ObjectFile::Trees(pack))?;
-        restore(ObjectFile::Data(pack))?;
+    let kept = staging::dir_of(cx.home, fs.id, commit.commit_id).join(staging::STORED_PACK);
+    // One that is damaged itself is of no help, and the store may well be whole.
+    if let Ok(pack) = LocalPack::open(&kept) {
+        objects::put_pack(fs, &kept, pack.spans.into_iter().collect())?;
+        objects::save(fs, &[])?;
     }
     let changes = cx.control().read(|tx| mirror::changes_of(tx, fs, commit))?;
     for change in &changes {
         if let Some(Node::File { content, .. }) = &change.new {
-            if let (file @ ObjectFile::Alone(_), _) = content.location() {
-                restore(file)?;
-            }
             fs.store.read(content, content.size.saturating_sub(1), 1)?;
         }
     }

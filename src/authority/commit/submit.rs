@@ -1,27 +1,26 @@
 //! Signed changes on their way in, and what is checked and stored alike for a commit and for a proposal.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::FencedWriter;
 use crate::api::{CheckChanges, Refusal, Submit, check_summary};
 use crate::authority::access::Access;
+use crate::authority::objects::upgrade;
+use crate::authority::purge::Purged;
 use crate::authority::{Context, Handler, OpenFs, content};
-use crate::base::error::Context as _;
-use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
-use crate::base::ids::CommitId;
-use crate::base::{disk, limits};
+use crate::base::limits;
 use crate::control::Tx;
 use crate::policy::action::Action;
 use crate::policy::region::Target;
 use crate::policy::rights::Permit;
 use crate::policy::signing::Domain;
 use crate::records::{Authorship, changes_hash};
-use crate::staging::{self, Content, StagedChange};
+use crate::staging::{Content, StagedChange};
 use crate::store::Entry;
 use crate::store::edit::Edit;
-use crate::store::object::{ObjectFile, ObjectRef, Placement};
+use crate::store::object::ObjectRef;
 use crate::{Code, Error, Result};
 
 /// Changes that are allowed, and signed by the caller.
@@ -31,8 +30,6 @@ pub(in crate::authority) struct Checked {
     pub permits: Vec<Permit>,
     pub changes_hash: Hash,
     pub edits: Vec<Edit>,
-    /// This is what its packs are to be named after.
-    pub pack: CommitId,
 }
 
 impl Submit {
@@ -73,7 +70,7 @@ impl Submit {
         Ok((fs, access, permits))
     }
 
-    pub(in crate::authority) fn check(&self, cx: &Context<'_>, action: Action) -> Result<Checked> {
+    pub(in crate::authority) fn check(&self, cx: &Context<'_>, action: Action, domain: Domain) -> Result<Checked> {
         self.check_form()?;
         let changes_hash = changes_hash(self.changes.iter().map(AsRef::as_ref));
         let authorship = Authorship {
@@ -85,75 +82,50 @@ impl Submit {
         };
         cx.control().read(|tx| {
             let (fs, access, permits) = self.authorize(cx, tx, action)?;
-            let domain = if action == Action::Propose { Domain::Proposal } else { Domain::Commit };
             cx.has_signed(tx, domain, &authorship, &self.signature)?;
-            // A merge's changes are the authority's own work, and the only ones that take content from a proposal.
-            for staged in &self.changes {
-                if action != Action::Merge
-                    && let Some(Content::Copy(origin)) = &staged.content
-                {
-                    fs.check_accepted(tx, origin.commit)?;
-                }
-            }
-            if let Some(base) = self.base {
-                fs.check_accepted(tx, base)?;
-            }
-            // A paused first try at this commit must not overwrite the packs of a second that has landed.
-            let pack = if fs.source.storage.keeps_paused_writers_out() { self.commit } else { CommitId::random() };
-            let edits = self.edits(tx, &fs, &access, pack)?;
-            Ok(Checked { fs, access, permits, changes_hash, edits, pack })
+            fs.root(tx, self.base)?;
+            let edits = self.changes.iter().map(|staged| edit(tx, &fs, &access, staged)).collect::<Result<_>>()?;
+            Ok(Checked { fs, access, permits, changes_hash, edits })
         })
     }
 
-    fn edits(&self, tx: &Tx<'_>, fs: &OpenFs, access: &Access, pack: CommitId) -> Result<Vec<Edit>> {
-        let edit = |StagedChange { change, content }: &StagedChange| {
-            let content = match (&change.new, content) {
-                (Some(Entry::File { hash, size, .. }), Some(content)) => {
-                    let place = match content {
-                        Content::Packed { offset } => Placement::Data { commit: pack, offset: *offset },
-                        Content::Alone => Placement::Alone,
-                        // Naming a hash proves nothing: the author must be able to read that content where it is.
-                        Content::Copy(origin) => match content::locate(tx, fs, access, origin)?.0 {
-                            found if (found.hash, found.size) == (*hash, *size) => found.place,
-                            _ => {
-                                return Err(Error::invalid(format!(
-                                    "`{}` does not hold what `{}` needs",
-                                    origin.path, change.path
-                                )));
-                            }
-                        },
-                    };
-                    Some(ObjectRef { hash: *hash, size: *size, place })
-                }
-                _ => None,
-            };
-            let only_if_empty =
-                change.is_dir_only() && change.new.is_none() && !access.readable.allows(Target::Beneath(&change.path));
-            Ok(Edit { change: change.clone(), content, only_if_empty })
-        };
-        self.changes.iter().map(edit).collect()
-    }
-
-    /// Stores the staged objects and the new trees. Gives their keys, which are still to be synced.
-    pub(in crate::authority) fn store_objects(
+    /// Makes sure that the store has what these changes build on. While the fence is held, none of it can be freed.
+    pub(in crate::authority) fn check_sources(
         &self,
         cx: &Context<'_>,
         fs: &OpenFs,
-        pack: CommitId,
-        trees: &[u8],
-    ) -> Result<Vec<String>> {
-        let dir = staging::dir_of(cx.home, self.fs, self.commit);
-        let trees_file = ObjectFile::Trees(pack);
-        let path = dir.join(staging::staged_path(trees_file));
-        std::io::Write::write_all(&mut disk::open_private(&path)?, trees).at(&path)?;
-        let files: HashSet<ObjectFile> =
-            self.changes.iter().filter_map(|staged| staged.file(pack)).chain([trees_file]).collect();
-        let files: Vec<(ObjectFile, PathBuf)> =
-            files.into_iter().map(|file| (file, dir.join(staging::staged_path(file)))).collect();
-        fs.source.storage.put_objects(&files)?;
-        failpoint("commit.objects_stored");
-        Ok(files.iter().map(|(file, _)| file.key()).collect())
+        writer: &FencedWriter<'_>,
+    ) -> Result<()> {
+        upgrade::run_if_needed(cx, fs, writer)?;
+        cx.control().read(|tx| {
+            let (purged, mut sources) = (fs.purged(tx)?, HashSet::<_>::from_iter(self.base));
+            for StagedChange { change, content } in &self.changes {
+                if purged.holds_entry(&change.new) {
+                    return Err(Purged::refusal(&change.path));
+                }
+                if let Some(Content::Copy(origin)) = content {
+                    sources.insert(origin.commit);
+                }
+            }
+            sources.into_iter().try_for_each(|id| fs.check_exists(tx, id))
+        })
     }
+}
+
+fn edit(tx: &Tx<'_>, fs: &OpenFs, access: &Access, StagedChange { change, content }: &StagedChange) -> Result<Edit> {
+    match (&change.new, content) {
+        (Some(Entry::File { .. }), None) => return Err(Error::invalid(format!("`{}` has no content", change.path))),
+        // Naming a hash proves nothing: the author must be able to read that content where it is.
+        (Some(Entry::File { hash, size, .. }), Some(Content::Copy(origin)))
+            if content::locate(tx, fs, access, origin)?.0 != ObjectRef::new(*hash, *size) =>
+        {
+            return Err(Error::invalid(format!("`{}` does not hold what `{}` needs", origin.path, change.path)));
+        }
+        _ => {}
+    }
+    let only_if_empty =
+        change.is_dir_only() && change.new.is_none() && !access.readable.allows(Target::Beneath(&change.path));
+    Ok(Edit { change: change.clone(), only_if_empty })
 }
 
 impl Handler for CheckChanges {

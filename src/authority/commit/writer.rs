@@ -3,7 +3,7 @@
 //! A directory's fence holds for as long as its holder lives. A bucket's is a lease, which a paused writer loses
 //! without knowing, so there each attempt is recorded, and ends by making its paths what the head has by then.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use crate::control::Mode;
 use crate::policy::region::Target;
 use crate::records::{Commit, EventKind, Materialization, key};
 use crate::source::{Durability, Fence, OutsideEdits, Purpose, Writing};
-use crate::staging::{self, StagedFirst};
+use crate::staging;
 use crate::store::diff::NodeChange;
 use crate::{Code, Error, Result};
 
@@ -190,11 +190,19 @@ impl<'a> FencedWriter<'a> {
         outside: &Mutex<OutsideEdits>,
     ) -> Result<()> {
         let (fs, id) = (self.fs, commit.commit_id);
-        let dir = staging::dir_of(self.cx.home, fs.id, id);
-        let store = fs.store.through(|otherwise| Arc::new(StagedFirst { dir, pack: commit.pack(), otherwise }));
+        let purged = self.cx.control().read(|tx| fs.purged(tx))?;
+        let emptied = fs.emptied_by_purge(&purged, changes.iter().map(NodeChange::change))?;
+        let mut changes = Cow::Borrowed(changes);
+        if !emptied.is_empty() {
+            for change in changes.to_mut().iter_mut().filter(|change| emptied.contains(&change.path)) {
+                change.old = None;
+            }
+        }
+        let changes = &*changes;
         let is_current = || self.fence.is_held() || self.is_head(id);
         let purpose = Purpose::Commit { commit: id, is_retry };
-        let writing = Writing { store: &store, progress: self.cx.progress, is_current: &is_current, purpose, outside };
+        let writing =
+            Writing { store: &fs.store, progress: self.cx.progress, is_current: &is_current, purpose, outside };
         if fs.source.storage.keeps_paused_writers_out() {
             return fs.source.checkout.materialize(changes, &writing);
         }

@@ -14,7 +14,7 @@ use crate::{Code, Error, Result};
 impl Context<'_> {
     /// Gives the row of an FS to its owner, in its own name and in no room. The grants are not consulted, so that an FS
     /// whose policy is damaged can still be let go of.
-    fn owned_fs(&self, tx: &Tx<'_>, fs: FsId, verb: &str) -> Result<FsRow> {
+    pub(super) fn owned_fs(&self, tx: &Tx<'_>, fs: FsId, verb: &str) -> Result<FsRow> {
         let caller = self.caller;
         let row = tx.find_fs(fs)?.filter(|row| row.ready).ok_or_else(|| no_such_id(fs))?;
         if tx.installation(caller.installation)?.is_none_or(|it| it.revoked_at_ms.is_some()) {

@@ -58,7 +58,7 @@ impl Handler for SubmitVerdict {
             let (kind, mut data) = match &verdict.finding {
                 Finding::Approved { comment } => (EventKind::ProposalApproved, json!({ "comment": comment })),
                 Finding::Rejected { comment } => {
-                    tx.close_proposal(id, ProposalState::Rejected, None)?;
+                    tx.close_proposal(fs.id, id, ProposalState::Rejected, None)?;
                     (EventKind::ProposalRejected, json!({ "comment": comment }))
                 }
                 Finding::Checked { name, onto, passed, .. } => {
@@ -85,7 +85,7 @@ pub(super) fn close_own(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs, word: &str, 
     {
         return Err(refuse(&row.proposal, Rule::OtherAuthor, "a reviewer can reject it"));
     }
-    tx.close_proposal(row.proposal.proposal_id, state, None)?;
+    tx.close_proposal(fs.id, row.proposal.proposal_id, state, None)?;
     let data =
         json!({ "summary": row.proposal.summary, "principal_agent_id": cx.caller.principal(), "change": state.word() });
     tx.append_event(fs.id, EventKind::ProposalWithdrawn, cx.caller.agent, row.proposal.proposal_id, data)

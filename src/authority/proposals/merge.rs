@@ -70,7 +70,7 @@ pub(in crate::authority) fn conclude(
     if review(tx, fs, access, id, commit.parent_commit_id)? != *recorded {
         return Err(Error::new(Code::MetadataWriteConflict, "the proposal's review changed during its merge"));
     }
-    tx.close_proposal(id, ProposalState::Merged { commit_id: commit.commit_id }, Some(commit.height))?;
+    tx.close_proposal(fs.id, id, ProposalState::Merged { commit_id: commit.commit_id }, Some(commit.height))?;
     let data = json!({ "summary": commit.summary, "commit_id": commit.commit_id, "principal_agent_id": cx.caller.principal() });
     tx.append_event(fs.id, EventKind::ProposalMerged, cx.caller.agent, id, data)
 }
@@ -131,7 +131,7 @@ impl PagedHandler for ListLanded {
     fn fill(&self, cx: &Context<'_>, page: &mut Page<Self::Item>) -> Result<()> {
         cx.reading(self.fs, |tx, fs, access| {
             let height = |commit| tx.commit(fs.id, commit).map(|commit| commit.height);
-            let span = (self.after.map_or(Ok(0), height)?, height(self.up_to)?);
+            let span = (fs.commit_under(tx, self.after)?.map_or(Ok(0), height)?, height(self.up_to)?);
             for row in tx.proposals_merged(fs.id, cx.caller.installation, span)? {
                 let ProposalState::Merged { commit_id } = row.state else { continue };
                 let base = fs.root(tx, row.proposal.base_commit_id)?;

@@ -1,20 +1,19 @@
-//! Storing a proposal: its files, and the tree that its base would have with them.
+//! Storing a proposal: a snapshot of its base with its changes, and the record that asks for their review.
 
 use serde_json::json;
 
 use super::judge::close_own;
 use super::view;
 use crate::api::{ProposalView, Propose};
-use crate::authority::commit::{FencedWriter, describe_paths, repositories};
+use crate::authority::commit::{FencedWriter, describe_paths};
 use crate::authority::{Context, Handler, OpenFs, mirror};
 use crate::base::ids::{AgentId, ProposalId};
 use crate::base::time;
 use crate::control::{Mode, Tx};
 use crate::policy::action::Action;
+use crate::policy::signing::Domain;
 use crate::records::{EventKind, Proposal, ProposalState, SchemaVersion};
-use crate::store::diff::Everything;
-use crate::store::edit;
-use crate::{Code, Error, RepoPath, Result};
+use crate::{Code, Error, Result};
 
 /// Whoever could have made the caller write what it did. The owner may review the runs that it starts.
 fn authors(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<Vec<AgentId>> {
@@ -28,31 +27,28 @@ fn authors(cx: &Context<'_>, tx: &Tx<'_>, fs: &OpenFs) -> Result<Vec<AgentId>> {
 impl Handler for Propose {
     fn run(self, cx: &Context<'_>) -> Result<ProposalView> {
         let Self { submit, replaces } = self;
-        let (checked, id) = (submit.check(cx, Action::Propose)?, ProposalId(submit.commit.0));
+        let (checked, id) = (submit.check(cx, Action::Propose, Domain::Proposal)?, ProposalId(submit.commit.0));
         let (fs, access) = (&checked.fs, &checked.access);
         let writer = FencedWriter::acquire(cx, fs)?;
-        let (known, base, authors, replaces) = cx.control().read(|tx| {
+        let (known, authors, replaces) = cx.control().read(|tx| {
             let known = tx.find_proposal(fs.id, id)?;
-            let is_others = known.as_ref().is_some_and(|row| row.proposal.signature != submit.signature);
-            if is_others || tx.find_commit(fs.id, submit.commit)?.is_some() {
+            let is_own = known.as_ref().is_some_and(|row| row.proposal.signature == submit.signature);
+            if !is_own && fs.knows_id(tx, submit.commit)? {
                 return Err(Error::invalid("that proposal id is taken"));
             }
             let replaces =
                 replaces.map(|word| tx.proposal(fs.id, &word)).transpose()?.map(|row| row.proposal.proposal_id);
-            Ok((known, fs.root(tx, submit.base)?, authors(cx, tx, fs)?, replaces))
+            Ok((known, authors(cx, tx, fs)?, replaces))
         })?;
         // A request that is sent again finds its own proposal.
         if let Some(own) = known {
             return cx.control().read(|tx| view::describe(tx, fs, access, &own));
         }
 
-        let edited = edit::apply(&fs.store, base, &checked.edits, checked.pack, 0)?;
-        if edited.root == base {
+        let (snapshot, changes) = submit.store_snapshot(cx, &writer, &checked)?;
+        if changes.is_empty() {
             return Err(Error::new(Code::EmptyCommit, "these changes change nothing"));
         }
-        fs.source.storage.sync_records(&submit.store_objects(cx, fs, checked.pack, &edited.pack)?)?;
-        let changes = fs.store.diff(&Everything, base, edited.root, &RepoPath::root())?;
-        repositories::check(fs, base, edited.root, &changes)?;
         let proposal = Proposal {
             schema_version: SchemaVersion,
             proposal_id: id,
@@ -63,8 +59,7 @@ impl Handler for Propose {
             summary: submit.summary.clone(),
             created_at_ms: time::now(),
             replaces,
-            root_tree: edited.root,
-            pack: checked.pack,
+            root_tree: snapshot.root_tree,
             path_count: changes.len(),
             signature: submit.signature,
             changes_hash: checked.changes_hash,
@@ -85,6 +80,7 @@ impl Handler for Propose {
                 "paths": describe_paths(&changes),
             });
             tx.append_event(fs.id, EventKind::ProposalCreated, cx.caller.agent, id, data)?;
+            tx.insert_snapshot(fs.id, id.snapshot(), &snapshot)?;
             tx.insert_proposal(&proposal)?;
             view::describe(tx, fs, &access, &tx.proposal(fs.id, &id.to_string())?)
         })?;

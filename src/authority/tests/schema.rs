@@ -206,6 +206,26 @@ impl Checker<'_> {
         self.call("collect", json!({ "fs": fs }));
     }
 
+    fn snapshots_and_purges(&mut self) {
+        let (fs, owner) = (self.test.fs, &self.test.owner);
+        let draft = self.test.draft(self.test.head(), &[("secret", file("secret"))]);
+        let (submit, _staging) = owner.sign(draft, Domain::Snapshot).unwrap();
+        let take = api::TakeSnapshot { submit, name: "first".to_owned() };
+        let request = json!(take);
+        let taken = take.run(&self.context(owner)).unwrap();
+        self.check("snapshot", &request, &taken);
+        self.call("hold_snapshot", json!({ "fs": fs, "name": "second", "snapshot": taken.snapshot_id }));
+        self.call("release_snapshot", json!({ "fs": fs, "name": "first" }));
+        assert_eq!(self.call("list_snapshots", json!(fs))[0]["name"], "second");
+        let chunks = self.call("list_chunks", json!({ "fs": fs, "commit": taken.snapshot_id, "path": "secret" }));
+        assert_eq!(chunks[0][1], 6, "`list_chunks` gives arrays of a fingerprint and a size");
+
+        let plan: api::PurgePlan =
+            serde_json::from_value(self.call("plan_purge", json!({ "fs": fs, "paths": ["secret"] }))).unwrap();
+        let purge = crate::records::Purge { fs_id: fs, paths: plan.files, contents: plan.contents, issued_at_ms: 0 };
+        self.call("apply_purge", json!({ "purge": purge, "signature": owner.login.key.sign(Domain::Purge, &purge) }));
+    }
+
     fn lifecycle(&mut self) {
         let (fs, parent) = (self.test.fs, tempfile::tempdir().unwrap());
         let dir = parent.path().join("old");
@@ -230,6 +250,7 @@ fn real_requests_and_replies_agree_with_their_schemas() {
     checker.changes(&bob);
     checker.reads(&bob);
     checker.maintenance();
+    checker.snapshots_and_purges();
     checker.lifecycle();
     let unchecked: Vec<_> = checker.schemas.keys().filter(|method| !checker.checked.contains(*method)).collect();
     assert!(unchecked.is_empty(), "no real call was held against the schemas of {unchecked:?}");

@@ -6,9 +6,9 @@
 //! New files reach the disk before they take their names. Otherwise power loss could leave empty ones, which the next
 //! attempt would take for outside edits.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::Permissions;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -18,15 +18,16 @@ use nix::sys::stat::SFlag;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::Directory;
 use super::displace::Displacer;
 use super::exchange::{Exchange, Taken};
 use super::progress_log::ProgressLog;
+use super::{Directory, reuse};
 use crate::base::beneath::{Dir, errno, file_type, with_executable};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::path::TEMPORARY;
+use crate::base::sparse::SparseWriter;
 use crate::source::scan::Folder;
 use crate::source::{Purpose, Writing};
 use crate::store::Change;
@@ -46,11 +47,14 @@ pub(super) fn run(source: &Directory, changes: &[NodeChange], writing: &Writing<
         Purpose::Commit { commit, is_retry } => (ProgressLog::open(source, commit, is_retry), is_retry),
         Purpose::Discard(_) => (ProgressLog::default(), false),
     };
+    let root = source.root_dir()?;
+    let linked = if is_retry { HashSet::new() } else { reuse::link_moved(&root, changes, incoming_name) };
     let writer = FileWriter {
         source,
         writing,
         displacer: Displacer { source, writing },
-        root: source.root_dir()?,
+        root,
+        linked,
         log,
         few: changes.len() <= FEW,
         is_retry,
@@ -84,6 +88,8 @@ struct FileWriter<'a> {
     writing: &'a Writing<'a>,
     displacer: Displacer<'a>,
     root: Dir,
+    /// These changes move a file, which has its incoming name already.
+    linked: HashSet<usize>,
     log: ProgressLog,
     few: bool,
     is_retry: bool,
@@ -244,7 +250,17 @@ impl FileWriter<'_> {
             self.leave(&change.path);
             return Ok(false);
         }
+        if let Some(file) = reuse::change_mode(dir, change) {
+            self.sync_if_few(&file)?;
+            self.log.note(position);
+            return Ok(false);
+        }
         let incoming = incoming_name(&change.path);
+        if self.linked.contains(&position)
+            && let Some(file) = reuse::take_linked(dir, &incoming, change)
+        {
+            return self.sync_if_few(&file).map(|()| true);
+        }
         let mut written = self.write(dir, &incoming, change);
         if written.as_ref().is_err_and(|error| errno(error) == Errno::EEXIST) {
             written = dir.unlink(&incoming).and_then(|()| self.write(dir, &incoming, change));
@@ -264,7 +280,7 @@ impl FileWriter<'_> {
             Some(Node::Symlink(target)) => return dir.symlink(name, target),
             _ => return Ok(()),
         };
-        let mut file = dir.create(name, if executable { 0o777 } else { 0o666 })?;
+        let file = dir.create(name, if executable { 0o777 } else { 0o666 })?;
         // A person's file keeps its owner and permissions: a private one must not become public by being edited.
         if (change.old.is_some() || self.is_discarding())
             && let Some(old) = dir.stat(change.path.name().as_bytes())?.filter(|old| file_type(old) == SFlag::S_IFREG)
@@ -273,7 +289,13 @@ impl FileWriter<'_> {
             let _ = std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid));
             file.set_permissions(Permissions::from_mode(with_executable(old.st_mode & 0o777, executable)))?;
         }
-        self.writing.store.copy_to(content, &mut file)?;
+        let mut out = SparseWriter::new(&file);
+        self.writing.store.copy_to(content, &mut out)?;
+        out.flush()?;
+        self.sync_if_few(&file)
+    }
+
+    fn sync_if_few(&self, file: &File) -> io::Result<()> {
         if self.few { file.sync_all() } else { Ok(()) }
     }
 

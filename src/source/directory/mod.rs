@@ -8,6 +8,7 @@ mod folder;
 mod materialize;
 mod progress_log;
 mod removal;
+mod reuse;
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -18,11 +19,12 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::RenameFlags;
+use nix::sys::stat::SFlag;
 use parking_lot::Mutex;
 
 pub(crate) use self::checkout::import;
 use super::{Durability, Fence, RECORDS, Storage};
-use crate::base::beneath::{Dir, errno};
+use crate::base::beneath::{Dir, errno, file_type};
 use crate::base::disk::{self, if_exists};
 use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
@@ -31,23 +33,24 @@ use crate::base::limits;
 use crate::base::path::{RESERVED, TEMPORARY, split};
 use crate::base::scratch::Freed;
 use crate::base::time::{self, Millis};
-use crate::store::object::{ObjectFile, ObjectFiles};
+use crate::store::files::{INDEXES, ObjectFile, ObjectFiles, PACKS};
 use crate::{Code, Error, Result};
 
-const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", "locks/head", "objects", "packs", "policy"];
+const RECORD_DIRS: [&str; 8] = ["commits", "events", "grants", "heads", INDEXES, "locks/head", "policy", PACKS];
 const FENCE: &str = "locks/writer";
-const PACK_KEPT: Duration = Duration::from_millis(20);
+const KEPT_OPEN: Duration = Duration::from_millis(20);
+const OPEN_FILES: usize = 16;
 
 pub(crate) struct Directory {
     root: PathBuf,
     records_elsewhere: Option<PathBuf>,
-    /// The pack that was read last, and when it was opened. A walk reads one pack thousands of times.
-    open_pack: Mutex<Option<(ObjectFile, Instant, Arc<File>)>>,
+    /// The files of the store that were read last, and when each was opened. A walk reads them thousands of times.
+    open_files: Mutex<Vec<(ObjectFile, Instant, Arc<File>)>>,
 }
 
 impl Directory {
     pub(crate) fn new(root: PathBuf, records_elsewhere: Option<PathBuf>) -> Self {
-        Self { root, records_elsewhere, open_pack: Mutex::default() }
+        Self { root, records_elsewhere, open_files: Mutex::default() }
     }
 
     fn root_dir(&self) -> Result<Dir> {
@@ -108,18 +111,20 @@ impl Directory {
         self.root_dir()?.make_dirs(RECORDS).map(drop).at(&self.root)
     }
 
-    /// Only a data pack is kept open: it is never read before it is final. One that was put back is noticed soon.
+    /// A file is kept open only briefly, so that one which was deleted or put back is noticed soon.
     fn open_object(&self, file: ObjectFile) -> Result<Arc<File>> {
-        if let Some((.., open)) =
-            self.open_pack.lock().as_ref().filter(|(kept, since, _)| *kept == file && since.elapsed() < PACK_KEPT)
-        {
+        let mut kept = self.open_files.lock();
+        kept.retain(|(_, since, _)| since.elapsed() < KEPT_OPEN);
+        if let Some((.., open)) = kept.iter().find(|(other, ..)| *other == file) {
             return Ok(open.clone());
         }
+        drop(kept);
         let key = file.key();
         let open =
             Arc::new(self.in_records(&key, |records| if_exists(records.file(&key)))?.ok_or_else(|| file.missing())?);
-        if let ObjectFile::Data(_) = file {
-            *self.open_pack.lock() = Some((file, Instant::now(), open.clone()));
+        let mut kept = self.open_files.lock();
+        if kept.len() < OPEN_FILES {
+            kept.push((file, Instant::now(), open.clone()));
         }
         Ok(open)
     }
@@ -133,6 +138,16 @@ impl ObjectFiles for Directory {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(file.damaged()),
             Err(error) => Err(Error::io(self.records_path().join(file.key()).display(), error)),
         }
+    }
+
+    fn record_size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.in_records(key, |records| records.stat(key.as_bytes()))?.map(|stat| stat.st_size as u64))
+    }
+
+    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
+        let names = self.in_records(dir, |records| if_exists(records.dir(dir).and_then(|dir| dir.names())))?;
+        let names = names.into_iter().flatten().filter_map(|name| String::from_utf8(name).ok());
+        Ok(names.filter(|name| !name.starts_with(TEMPORARY)).map(|name| format!("{dir}/{name}")).collect())
     }
 }
 
@@ -199,10 +214,6 @@ impl Storage for Directory {
         Ok(stat.map(|it| format!("{}-{}-{}.{}", it.st_ino, it.st_size, it.st_ctime, it.st_ctime_nsec)))
     }
 
-    fn record_size(&self, key: &str) -> Result<Option<u64>> {
-        Ok(self.in_records(key, |records| records.stat(key.as_bytes()))?.map(|stat| stat.st_size as u64))
-    }
-
     fn sweep(&self) -> Result<Freed> {
         let mut freed = Freed::default();
         for name in RECORD_DIRS.into_iter().chain(["", "cache"]) {
@@ -246,34 +257,49 @@ impl Storage for Directory {
         self.in_records(key, |records| if_exists(records.dir(parent))?.map_or(Ok(()), |dir| dir.unlink(name)))
     }
 
-    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
-        let names = self.in_records(dir, |records| if_exists(records.dir(dir).and_then(|dir| dir.names())))?;
-        let names = names.into_iter().flatten().filter_map(|name| String::from_utf8(name).ok());
-        Ok(names.filter(|name| !name.starts_with(TEMPORARY)).map(|name| format!("{dir}/{name}")).collect())
+    fn open_record(&self, key: &str) -> Result<Option<Box<dyn Read>>> {
+        self.in_records(key, |records| {
+            let is_file = records.stat(key.as_bytes())?.is_some_and(|stat| file_type(&stat) == SFlag::S_IFREG);
+            is_file.then(|| Ok(Box::new(records.file(key)?) as Box<dyn Read>)).transpose()
+        })
     }
 
-    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
-        for (file, staged) in files {
-            self.install(&file.key(), RenameFlags::empty(), |dir, name| {
-                let copy = link_or_copy(staged, dir, name)?;
-                // A large file may take the place of its equal, which history relies on, so it must be whole first.
-                if matches!(file, ObjectFile::Alone(_)) {
-                    copy.sync_all()?;
-                }
-                failpoint("commit.object_ready");
-                Ok(())
-            })?;
+    fn list_beneath(&self, dir: &str) -> Result<Vec<String>> {
+        let (records, mut keys, mut dirs) = (self.records_path(), Vec::new(), vec![dir.to_owned()]);
+        while let Some(dir) = dirs.pop() {
+            let path = records.join(&dir);
+            for entry in if_exists(fs::read_dir(&path)).at(&path)?.into_iter().flatten() {
+                let entry = entry.at(&path)?;
+                let found = if entry.file_type().at(entry.path())?.is_dir() { &mut dirs } else { &mut keys };
+                found.push(format!("{dir}/{}", entry.file_name().display()));
+            }
         }
-        Ok(())
+        keys.sort();
+        Ok(keys)
+    }
+
+    fn sync_deletions(&self) -> Result<()> {
+        self.in_records("", |records| records.sync_filesystem())
+    }
+
+    fn forget_cached(&self) {
+        self.open_files.lock().clear();
+    }
+
+    fn put_object(&self, file: ObjectFile, staged: &Path) -> Result<()> {
+        let put =
+            |dir: &Dir, name: &str| link_or_copy(staged, dir, name).inspect(|()| failpoint("commit.object_ready"));
+        self.install(&file.key(), RenameFlags::empty(), put).map(drop)
     }
 
     /// All are set going before any is waited for, so that they share the disk's round trips and its journal's commit.
     fn sync_records(&self, keys: &[String]) -> Result<()> {
         self.in_records("", |records| {
-            let unsynced = keys.iter().filter(|key| split(key).0 != "objects");
-            let files = unsynced.map(|key| records.file(key)).collect::<io::Result<Vec<_>>>()?;
-            files.iter().for_each(disk::start_sync);
-            files.iter().try_for_each(File::sync_all)?;
+            for keys in keys.chunks(OPEN_FILES) {
+                let files = keys.iter().map(|key| records.file(key)).collect::<io::Result<Vec<_>>>()?;
+                files.iter().for_each(disk::start_sync);
+                files.iter().try_for_each(File::sync_all)?;
+            }
             for dir in keys.iter().map(|key| split(key).0).collect::<BTreeSet<_>>() {
                 records.dir(dir)?.sync()?;
             }
@@ -283,14 +309,11 @@ impl Storage for Directory {
 }
 
 /// Staged files never change, so on one filesystem the store can share them.
-fn link_or_copy(staged: &Path, dir: &Dir, name: &str) -> io::Result<File> {
-    let mut original = File::open(staged)?;
+fn link_or_copy(staged: &Path, dir: &Dir, name: &str) -> io::Result<()> {
     match dir.link_from(staged, name) {
-        Ok(()) => Ok(original),
         Err(error) if matches!(errno(&error), Errno::EXDEV | Errno::EPERM) => {
-            let mut copy = dir.create(name, 0o600)?;
-            io::copy(&mut original, &mut copy).map(|_| copy)
+            io::copy(&mut File::open(staged)?, &mut dir.create(name, 0o600)?).map(drop)
         }
-        Err(error) => Err(error),
+        linked => linked,
     }
 }

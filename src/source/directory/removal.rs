@@ -1,29 +1,19 @@
 //! Deletes a directory's records and store.
 
-use std::fs;
-
 use super::Directory;
 use crate::Result;
-use crate::base::disk::{self, if_exists};
-use crate::base::error::Context;
+use crate::base::disk;
 use crate::base::path::RESERVED;
+use crate::source::Storage;
 use crate::source::removal::{DISPLACED, Removal};
 
 impl Removal for Directory {
     fn displaced_files(&self) -> Result<Vec<String>> {
-        let (mut files, mut dirs) = (Vec::new(), vec![self.records_path().join(DISPLACED)]);
-        while let Some(dir) = dirs.pop() {
-            for entry in if_exists(fs::read_dir(&dir)).at(&dir)?.into_iter().flatten() {
-                let entry = entry.at(&dir)?;
-                if entry.file_type().at(entry.path())?.is_dir() {
-                    dirs.push(entry.path());
-                } else {
-                    files.push(entry.path().display().to_string());
-                }
-            }
-        }
-        files.sort();
-        Ok(files)
+        Ok(self
+            .list_beneath(DISPLACED)?
+            .iter()
+            .map(|key| self.records_path().join(key).display().to_string())
+            .collect())
     }
 
     fn remove_records(&self) -> Result<()> {

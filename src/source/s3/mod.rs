@@ -9,7 +9,8 @@ mod probe;
 mod removal;
 mod transport;
 
-use std::path::PathBuf;
+use std::io::Read;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -21,10 +22,12 @@ use rayon::prelude::*;
 
 use self::bucket::Bucket;
 use self::files::Prefix;
+use self::labels::Labels;
 use self::transport::Condition;
 use super::scan::ScanRoot;
-use super::{Checkout, Difference, Durability, Fence, Progress, RECORDS, Scan, ScanOptions, Storage, Writing};
+use super::{Checkout, Difference, Durability, Fence, Link, Progress, RECORDS, Scan, ScanOptions, Storage, Writing};
 use crate::base::error::Context;
+use crate::base::hash::Hash;
 use crate::base::limits;
 use crate::base::path::RESERVED;
 use crate::base::pool::Pool;
@@ -32,7 +35,8 @@ use crate::config::S3Options;
 use crate::staging::{StagedChange, Staging};
 use crate::store::Change;
 use crate::store::diff::NodeChange;
-use crate::store::object::{ObjectFile, ObjectFiles, ObjectRef};
+use crate::store::files::{ObjectFile, ObjectFiles};
+use crate::store::object::ObjectRef;
 use crate::store::reader::Store;
 use crate::{Code, Error, RepoPath, Result};
 
@@ -83,19 +87,26 @@ impl ObjectFiles for S3 {
         let (key, end) = (record_key(&file.key()), offset + len as u64);
         let fetch = |range| self.0.get(&key, Some(range))?.map(|(bytes, _)| bytes).ok_or_else(|| file.missing());
         let mut bytes = Vec::new();
-        if matches!(file, ObjectFile::Alone(_)) {
-            bytes = fetch(offset..end)?.into();
-        } else {
-            for start in (offset / BLOCK * BLOCK..end).step_by(BLOCK as usize) {
-                let block = BLOCKS.get_or_insert_with(&(self.0.url(&key), start), || fetch(start..start + BLOCK))?;
-                bytes.extend_from_slice(
-                    block
-                        .get(offset.saturating_sub(start) as usize..(end - start).min(BLOCK) as usize)
-                        .unwrap_or_default(),
-                );
-            }
+        for start in (offset / BLOCK * BLOCK..end).step_by(BLOCK as usize) {
+            let block = BLOCKS.get_or_insert_with(&(self.0.url(&key), start), || fetch(start..start + BLOCK))?;
+            bytes.extend_from_slice(
+                block.get(offset.saturating_sub(start) as usize..(end - start).min(BLOCK) as usize).unwrap_or_default(),
+            );
         }
         if bytes.len() == len { Ok(bytes) } else { Err(file.damaged()) }
+    }
+
+    fn record_size(&self, key: &str) -> Result<Option<u64>> {
+        Ok(self.0.head(&record_key(key))?.map(|(meta, _)| meta.size))
+    }
+
+    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
+        Ok(self
+            .0
+            .list(&record_key(dir))?
+            .into_iter()
+            .filter_map(|object| Some(object.key.get(RECORDS.len() + 1..)?.to_owned()))
+            .collect())
     }
 }
 
@@ -135,10 +146,6 @@ impl Storage for S3 {
         Ok(self.0.head(&record_key(key))?.and_then(|(meta, _)| meta.e_tag))
     }
 
-    fn record_size(&self, key: &str) -> Result<Option<u64>> {
-        Ok(self.0.head(&record_key(key))?.map(|(meta, _)| meta.size))
-    }
-
     fn forget_cached(&self) {
         BLOCKS.clear();
     }
@@ -168,34 +175,40 @@ impl Storage for S3 {
         self.0.delete(&record_key(key), &Condition::None).map(drop)
     }
 
-    fn list_records(&self, dir: &str) -> Result<Vec<String>> {
-        Ok(self
-            .0
-            .list(&record_key(dir))?
-            .into_iter()
-            .filter_map(|object| Some(object.key.get(RECORDS.len() + 1..)?.to_owned()))
-            .collect())
+    fn open_record(&self, key: &str) -> Result<Option<Box<dyn Read>>> {
+        Ok(self.0.stream(&record_key(key))?.map(|stream| Box::new(stream) as Box<dyn Read>))
     }
 
-    fn put_objects(&self, files: &[(ObjectFile, PathBuf)]) -> Result<()> {
-        files.iter().try_for_each(|(file, staged)| {
-            let (key, size) = (record_key(&file.key()), staged.metadata().at(staged)?.len());
-            let fill = |out: &mut dyn std::io::Write| {
-                std::fs::File::open(staged)
-                    .and_then(|file| std::io::copy(&mut std::io::BufReader::with_capacity(1 << 20, file), out))
-                    .map(drop)
-                    .at(staged)
-            };
-            self.0.store(&key, size, &fill)
-        })
+    /// A bucket has no directories, so its listing goes all the way down.
+    fn list_beneath(&self, dir: &str) -> Result<Vec<String>> {
+        self.list_records(dir)
     }
 
-    fn presign(&self, file: ObjectFile, life: Duration) -> Result<Option<String>> {
-        self.0.presign(&record_key(&file.key()), life).map(Some)
+    fn put_object(&self, file: ObjectFile, staged: &Path) -> Result<()> {
+        let (key, size) = (record_key(&file.key()), staged.metadata().at(staged)?.len());
+        let fill = |out: &mut dyn std::io::Write| {
+            std::fs::File::open(staged)
+                .and_then(|file| std::io::copy(&mut std::io::BufReader::with_capacity(1 << 20, file), out))
+                .map(drop)
+                .at(staged)
+        };
+        self.0.store(&key, size, &fill)?;
+        // The commit that stored it reads it next.
+        if size <= BLOCK {
+            BLOCKS.insert((self.0.url(&key), 0), std::fs::read(staged).at(staged)?.into());
+        }
+        Ok(())
     }
 }
 
 impl Checkout for S3 {
+    fn presign(&self, path: &RepoPath, content: Hash, life: Duration) -> Result<Option<Link>> {
+        let Some((meta, metadata)) = self.0.head(path.as_str())? else { return Ok(None) };
+        let has_content = |e_tag: &String| Labels::read(&metadata, Some(e_tag)).is_some_and(|it| it.hash == content);
+        let link = |e_tag| Ok(Link { url: self.0.presign(path.as_str(), life)?, e_tag });
+        meta.e_tag.filter(has_content).map(link).transpose()
+    }
+
     fn check_path(&self, path: &RepoPath) -> Result<()> {
         self.0.path(path.as_str()).map(drop)
     }

@@ -64,10 +64,12 @@ impl FrozenWork<'_> {
     }
 
     pub(super) fn stage(&self, outlines: Vec<Change>, staging: &Staging) -> Result<Vec<StagedChange>> {
+        let base = self.copy.table().base();
         let stage_one = |(work, mut change): (&Work, Change)| {
             let content = match &work.new {
                 Some(Current::Local { file, executable, .. }) => {
-                    let added = staging.add(self.copy.read_snapshot(file), file.size, *executable);
+                    let patcher = self.copy.upstream.client.patcher(staging.fs, base, &change);
+                    let added = staging.add_patched(self.copy.read_snapshot(file), file.size, *executable, patcher);
                     let (entry, content) = added.at(staging.dir())?;
                     if let Some(hash) = entry.version() {
                         self.copy.table().note_hash(file, hash);

@@ -4,7 +4,6 @@ use super::{Effect, Handler};
 use crate::api::check_summary;
 use crate::api::working_copy::{Propose, Proposed, TryProposal};
 use crate::authority::replay::Replay;
-use crate::base::error::Context;
 use crate::client::Draft;
 use crate::records::PathRecord;
 use crate::staging::{Content, Origin, StagedChange, Staging};
@@ -41,15 +40,15 @@ impl Handler for TryProposal {
         let staging = Staging::create(client.home.dir(), copy.record.fs_id)?;
         let changes =
             Replay { authority: client, staging: &staging, from: self.its_base, to: Some(snapshot), onto }.run()?;
-        let (merged, whole): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| it.file(staging.commit).is_some());
+        let (merged, whole): (Vec<_>, Vec<_>) = changes.into_iter().partition(|it| it.staged_file().is_some());
         let version = |StagedChange { change, content }| match content {
             Some(Content::Copy(origin)) => (origin, change.new),
             _ => (Origin { commit: snapshot, path: change.path }, change.new),
         };
         copy.restore_versions(&whole.into_iter().map(version).collect::<Vec<_>>())?;
-        for (StagedChange { change, .. }, bytes) in merged.iter().zip(staging.contents(&merged)) {
+        for (StagedChange { change, .. }, bytes) in merged.iter().zip(staging.contents(&merged)?) {
             let executable = matches!(change.new, Some(Entry::File { executable: true, .. }));
-            copy.table.put_file(&change.path, bytes.at(staging.dir())?, executable)?;
+            copy.table.put_file(&change.path, bytes, executable)?;
         }
         Ok(())
     }

@@ -13,9 +13,9 @@ use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
 use crate::Result;
+use crate::base::checksums;
 use crate::base::error::Context;
 use crate::base::hash::Hash;
-use crate::store::object;
 
 const PAGE: u64 = 4096;
 
@@ -78,8 +78,12 @@ impl Blocks {
         self.index.contains_key(key)
     }
 
+    pub(super) fn clear(&self) {
+        self.index.clear();
+    }
+
     fn store(&self, bytes: &[u8]) -> Result<Arc<Block>> {
-        let sums: Vec<u8> = object::checksums(bytes).collect();
+        let sums: Vec<u8> = checksums::of(bytes).collect();
         let (size, span) = (bytes.len() as u64, ((bytes.len() + sums.len()) as u64).next_multiple_of(PAGE));
         let block =
             Block { file: self.file.clone(), position: self.end.fetch_add(span, Ordering::Relaxed), span, size };
@@ -107,6 +111,6 @@ impl Blocks {
             self.file.read_exact_at(&mut bytes, block.position + at).doing("the content cache")?;
             Ok(bytes)
         };
-        object::read(fetch, block.size, offset, len).ok().flatten().or_else(|| self.index.remove(key).and(None))
+        checksums::read(fetch, block.size, offset, len).ok().flatten().or_else(|| self.index.remove(key).and(None))
     }
 }

@@ -20,11 +20,10 @@ use crate::client::Client;
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
 use crate::store::Entry;
-use crate::store::object::{self, PACKED_MAX};
 use crate::{Code, Error, RepoPath, Result};
 
 /// A file up to this size is one block, checked against its hash. A larger one is read in blocks of this size.
-const BLOCK: u64 = PACKED_MAX;
+const BLOCK: u64 = 4 << 20;
 const BLOCKS_AHEAD: u64 = 3;
 /// Only files this small come along with their neighbours.
 const NEIGHBOUR_BYTES: u64 = 1 << 20;
@@ -45,6 +44,7 @@ pub(super) struct Prefetcher {
 struct State {
     /// What the agent could read when last asked. `None` once it is refused.
     rights: Option<(PolicyStamp, Region)>,
+    purges: u64,
     listings: HashMap<Origin, Listing>,
     listed_entries: usize,
     /// Directories that are named in a listing and not listed themselves.
@@ -98,6 +98,10 @@ impl Prefetcher {
     /// An outage changes nothing: what is here stays usable.
     pub(super) fn note(&self, scope: &Result<ReadScope>) {
         let mut state = self.state.lock();
+        if let Some(scope) = scope.as_ref().ok().filter(|scope| scope.purges > state.purges) {
+            (state.purges, state.brokered) = (scope.purges, None);
+            self.blocks.clear();
+        }
         let rights = match scope {
             Ok(scope) if state.rights.as_ref().is_some_and(|(known, _)| known.version > scope.stamp.version) => return,
             Ok(scope) => Some((scope.stamp, scope.readable.clone())),
@@ -214,14 +218,7 @@ impl Prefetcher {
         });
         self.state.lock().brokered = Some((hash, at, link.clone()));
         let link = link?;
-        let bytes = object::read(
-            |offset, len| self.client.download(&link.url, link.offset + offset, len),
-            file.size,
-            start,
-            len,
-        )
-        .ok()
-        .flatten();
+        let bytes = self.client.download(&link, start, len).ok();
         if bytes.is_none() {
             self.state.lock().brokered = Some((hash, Instant::now(), None));
         }

@@ -94,13 +94,13 @@ async function paged(selector, empty, load) {
 
 const LINE_STYLES = { "+": "add", "-": "del", "@": "hunk", "\\": "hunk", " ": "same" };
 
-function patch({ modes: [before, after], binary, lines, cut }) {
+function patch({ modes: [before, after], binary, purged, lines, cut }) {
   const line = ([mark, numbers, text]) =>
     h(`tr.${LINE_STYLES[mark]}`, numbers.map((number) => h("td.number", number)), h("td.mark", "+-".includes(mark) && mark), h("td", text));
   return [
     before && after && before !== after && note(`Mode ${before} → ${after}`),
     !before && after !== "100644" && note(after === "120000" ? "A symlink, to:" : "Executable"),
-    binary ? note("Binary, or too large to compare.") : h("table.code", lines.map(line)),
+    binary ? note(purged ? "Its content was purged." : "Binary, or too large to compare.") : h("table.code", lines.map(line)),
     cut && h("p.failure", "This diff is too long to show whole. Read the rest on the command line."),
   ];
 }

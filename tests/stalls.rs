@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[test]
 fn an_append_that_waits_for_a_silent_service_holds_up_nothing_else_and_spoils_nothing() {
-    let w = World::served("", |_| DIRECTORY_PROFILE.to_owned()).seeded("head -c 6M /dev/urandom > cold").attached();
+    let w = World::served("", |_| DIRECTORY_PROFILE.to_owned()).seeded("head -c 3M /dev/urandom > cold").attached();
     w.sh("ls A; echo 1 > A/local");
     w.service().signal(Signal::SIGSTOP);
     // The append is still waiting when the other calls are done, and fails only once the service is given up on.

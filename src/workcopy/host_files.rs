@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -101,8 +101,13 @@ pub(super) struct NewHostFile {
 }
 
 impl NewHostFile {
+    /// Zeros stay holes, so [`Self::set_len`] must follow.
     pub(crate) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.sync.file.write_all_at(bytes, offset)
+        super::sparse::write_at(&self.sync.file, bytes, offset)
+    }
+
+    pub(super) fn set_len(&self, len: u64) -> io::Result<()> {
+        self.sync.file.set_len(len)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

@@ -20,7 +20,9 @@ use crate::Result;
 use crate::base::disk;
 use crate::base::error::Context;
 
-const MAGIC: &[u8; 8] = b"SECTJNL1";
+const MAGIC: &[u8; 8] = b"SECTJNL2";
+/// This version differs only in having no records for overlays.
+const FIRST_MAGIC: &[u8; 8] = b"SECTJNL1";
 /// The magic, then the length up to which the file is known to have reached the disk.
 const HEADER: u64 = 16;
 const FRAME_HEADER: usize = 8;
@@ -33,6 +35,7 @@ pub(super) struct Journal {
     allocated: u64,
     /// The frame being built. It stays here if it cannot be written, and goes out before any other.
     frame: Vec<u8>,
+    is_first_version: bool,
     on_disk: Arc<Mutex<OnDisk>>,
 }
 
@@ -104,7 +107,7 @@ impl Journal {
 
     fn new(path: &Path, file: File, end: u64, on_disk: OnDisk) -> Self {
         let (file, on_disk) = (Arc::new(file), Arc::new(Mutex::new(on_disk)));
-        Self { path: path.to_owned(), file, end, allocated: end, frame: Vec::new(), on_disk }
+        Self { path: path.to_owned(), file, end, allocated: end, frame: Vec::new(), is_first_version: false, on_disk }
     }
 
     /// Makes a journal that was begun whole and durable.
@@ -131,7 +134,9 @@ impl Journal {
         let length = file.metadata().at(path)?.len();
         let mut input = BufReader::with_capacity(1 << 16, &file);
         let (mut magic, mut synced) = ([0; 8], [0; 8]);
-        if input.read_exact(&mut magic).and_then(|()| input.read_exact(&mut synced)).is_err() || magic != *MAGIC {
+        if input.read_exact(&mut magic).and_then(|()| input.read_exact(&mut synced)).is_err()
+            || ![MAGIC, FIRST_MAGIC].contains(&&magic)
+        {
             return Err(disk::corrupt(path, "it is not a journal of a version that this release knows"));
         }
         let (mut end, mut body) = (HEADER, Vec::new());
@@ -148,7 +153,17 @@ impl Journal {
         file.set_len(end).at(path)?;
         // The last process may have died after a failed sync, or before it had synced the journal's name.
         let (synced, unsynced_dir) = (u64::from_le_bytes(synced).max(HEADER), path.parent().map(Path::to_owned));
-        Ok(Self::new(path, file, end, OnDisk { end: synced, doubtful_until: end, unsynced_dir }))
+        let journal = Self::new(path, file, end, OnDisk { end: synced, doubtful_until: end, unsynced_dir });
+        Ok(Self { is_first_version: magic == *FIRST_MAGIC, ..journal })
+    }
+
+    /// This must come before a record that the first version lacks. Opening does not do it, so that it needs no write.
+    pub(super) fn upgrade(&mut self) -> io::Result<()> {
+        if self.is_first_version {
+            self.file.write_all_at(MAGIC, 0)?;
+            self.is_first_version = false;
+        }
+        Ok(())
     }
 
     pub(super) fn path(&self) -> &Path {

@@ -77,7 +77,8 @@ pub(super) enum Answer {
 }
 
 pub(super) struct MergedFile {
-    pub our_hash: Hash,
+    /// This is `None` if our side lies over committed bytes that may no longer be read.
+    pub our_hash: Option<Hash>,
     pub merged: Merged,
     /// The bytes of a text merge have been moved to this inode.
     pub text: Option<Ino>,

@@ -174,7 +174,7 @@ pub enum Data {
         anchor: Anchor,
     },
     Journal(#[serde(skip)] SmallVec<[Extent; 1]>),
-    /// The number of a file beside the journal.
+    /// The number of a file beside the journal. With an overlay, that holds only what was written.
     Host(u64),
 }
 

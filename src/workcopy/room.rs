@@ -137,6 +137,9 @@ fn is_seen(table: &Table, ino: Ino, path: &RepoPath, depth: usize) -> FsResult<b
             return Ok(false);
         }
     }
+    if table.underlay(ino).is_some_and(|underlay| !readable.allows(Target::Path(&underlay.file.at.path))) {
+        return Ok(false);
+    }
     let Some(dir) = node.dir() else { return Ok(readable.allows(Target::Path(path))) };
     if readable.allows_dir(path) || !readable.may_reach(path) || depth > PATH_DEPTH {
         return Ok(readable.allows_dir(path));

@@ -190,6 +190,7 @@ impl SharedTable {
         for offset in (0..len).step_by(CHUNK as usize) {
             copy.write_at(&self.upstream.read(file, offset, CHUNK.min(len - offset))?, offset)?;
         }
+        copy.set_len(len)?;
         if durable {
             copy.sync()?;
         }
@@ -201,9 +202,14 @@ impl SharedTable {
         let Some(ours) = self.lock().snapshot(file.ours).ok().filter(|ours| ours.revision == file.revision) else {
             return Ok(None);
         };
-        let hash = self.hash(&ours)?;
-        let answer = |merged, text| Ok(Some(Answer::Merge(MergedFile { our_hash: hash, merged, text })));
-        let Some((_, theirs)) = &file.theirs else { return answer(Merged::Unmergeable, None) };
+        let our_hash = match self.hash(&ours) {
+            Err(error) if error.is_denial() => None,
+            hash => Some(hash?),
+        };
+        let answer = |merged, text| Ok(Some(Answer::Merge(MergedFile { our_hash, merged, text })));
+        let (Some((_, theirs)), Some(hash)) = (&file.theirs, our_hash) else {
+            return answer(Merged::Unmergeable, None);
+        };
         let read = |side, _| {
             let version = match side {
                 Side::Ours => return self.read_whole(&ours),
@@ -258,7 +264,11 @@ impl SharedTable {
 
     pub fn read(&self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
         let mut table = self.lock();
-        let Some(file) = table.committed(ino)? else { return table.read_local(ino, offset, len) };
+        let Some(file) = table.committed(ino)? else {
+            let read = table.begin_read(ino, offset, len)?;
+            drop(table);
+            return Ok(read.finish(&*self.upstream)?);
+        };
         drop(table);
         Ok(self.upstream.read(&file, offset, len)?)
     }
@@ -274,8 +284,26 @@ impl SharedTable {
         Ok(())
     }
 
+    /// Syncs the host files that have many patches, so that the journal need not keep those.
+    fn settle_patches(&self) -> FsResult<()> {
+        let files = self.lock().files_to_settle();
+        for ino in files {
+            let Some(mut settlement) = self.lock().begin_settling(ino)? else { continue };
+            settlement.file.sync().inspect_err(|_| self.lock().note_failed_sync(ino))?;
+            let mut table = self.lock();
+            while !table.settle_some(&mut settlement)? {
+                MutexGuard::bump(&mut table);
+            }
+        }
+        Ok(())
+    }
+
     /// Frees the space that is no longer needed.
     pub(super) fn tidy(&self) -> Result<()> {
+        // On a full disk this fails, and what follows makes room.
+        if let Err(error) = self.settle_patches() {
+            tracing::warn!("the journal keeps its copy of some writes: {}", crate::Error::from(error));
+        }
         let occasion = self.lock().occasion_to_compact()?;
         if let Some(occasion) = occasion {
             self.compact(occasion)?;

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::node::{Extent, Ino};
+use super::overlay::Underlay;
 use super::upstream::{CommittedFile, Upstream};
 use crate::base::hash::Hash;
 use crate::{Code, Error};
@@ -22,6 +23,8 @@ use crate::{Code, Error};
 const BLOCK: u64 = 64 << 10;
 /// Copying more than this for one change would stall the mount, so the snapshot is given up instead.
 const MOST_AT_ONCE: u64 = 16 << 20;
+/// Committed bytes are fetched up to the next multiple of this, however little a reader asks for at a time.
+const WINDOW: u64 = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct FileSnapshot {
@@ -30,6 +33,8 @@ pub struct FileSnapshot {
     pub size: u64,
     pub known_hash: Option<Hash>,
     pub(super) bytes: Bytes,
+    /// These parts come from a committed file, and not from `bytes`.
+    pub(super) underlay: Option<Arc<Underlay>>,
 }
 
 #[derive(Clone, Debug)]
@@ -139,7 +144,32 @@ impl HostSnapshot {
 
 impl FileSnapshot {
     pub(super) fn reader<'a>(&'a self, upstream: &'a dyn Upstream) -> impl Read + 'a {
-        Reader { snapshot: self, upstream, offset: 0, host_file: None }
+        self.reader_at(upstream, 0)
+    }
+
+    fn reader_at<'a>(&'a self, upstream: &'a dyn Upstream, offset: u64) -> Reader<'a> {
+        Reader { snapshot: self, upstream, offset, host_file: None, window: (0, Vec::new()) }
+    }
+
+    /// Says whether the file equals the committed one with this hash, if it lies over that one. Only what was written
+    /// is compared.
+    pub(super) fn equals_underlay(&self, hash: Hash, upstream: &dyn Upstream) -> io::Result<Option<bool>> {
+        let Some(underlay) = self.underlay.as_ref().filter(|it| it.file.hash == hash) else { return Ok(None) };
+        if underlay.file.size != self.size {
+            return Ok(Some(false));
+        }
+        let mut reader = self.reader_at(upstream, 0);
+        for written in underlay.ranges.gaps(&(0..self.size)) {
+            for offset in written.clone().step_by(WINDOW as usize) {
+                let mut ours = vec![0; WINDOW.min(written.end - offset) as usize];
+                reader.offset = offset;
+                reader.read_exact(&mut ours)?;
+                if ours != upstream.read(&underlay.file, offset, ours.len() as u64)? {
+                    return Ok(Some(false));
+                }
+            }
+        }
+        Ok(Some(true))
     }
 }
 
@@ -148,17 +178,45 @@ struct Reader<'a> {
     upstream: &'a dyn Upstream,
     offset: u64,
     host_file: Option<File>,
+    /// The committed bytes that were fetched last, and their offset.
+    window: (u64, Vec<u8>),
+}
+
+impl Reader<'_> {
+    /// This may give fewer bytes than there is room for.
+    fn read_committed(&mut self, file: &CommittedFile, buffer: &mut [u8]) -> io::Result<usize> {
+        let (start, bytes) = &mut self.window;
+        if !(*start..*start + bytes.len() as u64).contains(&self.offset) {
+            let end = (self.offset + 1).next_multiple_of(WINDOW).min(self.snapshot.size);
+            (*start, *bytes) = (self.offset, self.upstream.read(file, self.offset, end - self.offset)?);
+        }
+        let len = (&bytes[(self.offset - *start) as usize..]).read(buffer)?;
+        if len == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.offset += len as u64;
+        Ok(len)
+    }
 }
 
 impl Read for Reader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = buffer.len().min((self.snapshot.size - self.offset).try_into().unwrap_or(usize::MAX));
+        let mut len = buffer.len().min((self.snapshot.size - self.offset).try_into().unwrap_or(usize::MAX));
         if len == 0 {
             return Ok(0);
         }
-        let (buffer, offset) = (&mut buffer[..len], self.offset);
-        match &self.snapshot.bytes {
-            Bytes::Committed(file) => self.upstream.read(file, offset, len as u64)?.as_slice().read_exact(buffer)?,
+        let (snapshot, offset) = (self.snapshot, self.offset);
+        if let Some(underlay) = &snapshot.underlay
+            && let Some(part) = underlay.within(offset..offset + len as u64).next()
+        {
+            if part.start == offset {
+                return self.read_committed(&underlay.file, &mut buffer[..(part.end - offset) as usize]);
+            }
+            len = (part.start - offset) as usize;
+        }
+        let buffer = &mut buffer[..len];
+        match &snapshot.bytes {
+            Bytes::Committed(file) => return self.read_committed(file, buffer),
             Bytes::Journal(journal, extents) => {
                 buffer.fill(0);
                 read_extents(extents, offset, buffer, |part, position| journal.read_exact_at(part, position))?;

@@ -62,6 +62,15 @@ impl Export {
                 }
                 text.some(paths, 20, |text, path| text.line(format_args!("  {path}")));
             }
+            if !report.partial.is_empty() {
+                text.line("Only what was written, since the rest is not to be had from the authority:");
+            }
+            text.some(&report.partial, 20, |text, file| {
+                text.line(format_args!(
+                    "  {}: in {}; {} names the missing bytes",
+                    file.path, file.written, file.missing
+                ))
+            });
             if report.withheld_count > 0 {
                 text.line(format_args!("{} not exported in this room.", count(report.withheld_count, "more path")));
             }

@@ -298,6 +298,11 @@ impl Filesystem for Adapter {
         let send = move |reply: ReplyData, content| {
             answer!(reply, content, |content| match content {
                 Content::Bytes(bytes) => reply.data(&bytes),
+                Content::Local(pending) => {
+                    let is_at_hand = pending.is_at_hand(&*upstream);
+                    let read = move || send_data(reply, pending.finish(&*upstream).map_err(FsError::from));
+                    if is_at_hand { read() } else { workers.run(read) }
+                }
                 Content::Committed(file) => {
                     let is_at_hand = upstream.is_at_hand(&file, offset, len);
                     let read = move || send_data(reply, upstream.read(&file, offset, len).map_err(FsError::from));

@@ -9,7 +9,7 @@ use section::base::path::join_bytes;
 use section::workcopy::node::{Body, Ino, Node, Special};
 use section::workcopy::table::{AttrChange, Rename, Table};
 use section::workcopy::upstream::CommittedFile;
-use section::workcopy::{FsError, FsResult, WorkingCopy};
+use section::workcopy::{FsError, FsResult, PendingRead, WorkingCopy};
 
 use crate::marker;
 
@@ -29,6 +29,8 @@ pub(super) enum Content {
     Bytes(Vec<u8>),
     /// These bytes are still to be read, without the lock.
     Committed(CommittedFile),
+    /// Some of these may be too.
+    Local(PendingRead),
 }
 
 impl Operations<'_> {
@@ -144,7 +146,7 @@ impl Operations<'_> {
         }
         match committed {
             Some(file) => Ok(Content::Committed(file)),
-            None => Ok(Content::Bytes(self.table.read_local(ino, offset, len)?)),
+            None => Ok(Content::Local(self.table.begin_read(ino, offset, len)?)),
         }
     }
 

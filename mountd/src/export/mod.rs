@@ -1,10 +1,11 @@
 //! Copying a working copy's uncommitted files out, as plain files.
 
+mod partial;
 mod tree;
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -20,9 +21,11 @@ use section::base::path::{is_git_dir, join_bytes};
 use section::base::text::{count, printable, some_of};
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
+use section::workcopy::sparse;
 use section::{Code, Error, Result};
 use serde::Serialize;
 
+use self::partial::PartialFile;
 use self::tree::{Tree, split};
 use crate::handle::Handle;
 
@@ -52,7 +55,9 @@ pub fn export(home: &Home, copy: &MountRecord, dest: &Path) -> Result<ExportRepo
         withheld_count: list.withheld_count,
         ..ExportReport::default()
     };
-    let mut exporter = Exporter { home, copy, handle, dest: Tree::open(dest).at(dest)?, report, failed: Vec::new() };
+    let taken = list.items.iter().map(|item| &item.path).chain(&list.on_disk).map(|path| path.to_vec()).collect();
+    let mut exporter =
+        Exporter { home, copy, handle, dest: Tree::open(dest).at(dest)?, taken, report, failed: Vec::new() };
     for item in list.items {
         exporter.export_item(&item.path, item.source);
     }
@@ -71,6 +76,8 @@ pub struct ExportReport {
     pub deleted: Vec<String>,
     /// Committed content that was only moved, and that the authority would not give.
     pub unreadable: Vec<String>,
+    /// Large files that were changed in part, and whose other bytes the authority would not give.
+    pub partial: Vec<PartialFile>,
     pub incomplete: Vec<String>,
     pub ignored: Vec<String>,
     pub withheld_count: usize,
@@ -82,6 +89,8 @@ struct Exporter<'a> {
     copy: &'a MountRecord,
     handle: Handle,
     dest: Tree,
+    /// These paths are in the export, or will be.
+    taken: HashSet<Vec<u8>>,
     report: ExportReport,
     failed: Vec<(String, Error)>,
 }
@@ -89,18 +98,19 @@ struct Exporter<'a> {
 impl Exporter<'_> {
     fn export_item(&mut self, path: &[u8], source: ExportSource) {
         let name = printable(path);
-        let is_committed = matches!(source, ExportSource::Committed { .. });
         let written = match source {
             ExportSource::Deleted => return self.report.deleted.push(name),
             ExportSource::Dir => self.dest.make_dirs(path).map(drop),
-            ExportSource::Symlink(target) => write_symlink(&self.dest, path, &target),
-            ExportSource::Committed { at, size, executable } => write_file(&self.dest, path, executable, |file| {
-                Ok(self.copy.connect(self.home)?.copy_file(self.copy.fs_id, &at, size, file)?)
-            }),
-            ExportSource::Local { ino, size, executable } => write_file(&self.dest, path, executable, |file| {
+            ExportSource::Symlink(ref target) => write_symlink(&self.dest, path, target),
+            ExportSource::Committed { ref at, size, executable } => {
+                write_sparse(&self.dest, path, executable, |file| {
+                    Ok(self.copy.connect(self.home)?.copy_file(self.copy.fs_id, at, size, file)?)
+                })
+            }
+            ExportSource::Local { ino, size, executable, .. } => write_sparse(&self.dest, path, executable, |file| {
                 let mut offset = 0;
                 while offset < size {
-                    let part = self.handle.perform(ReadLocal { ino, offset })?.0;
+                    let part = self.handle.perform(ReadLocal { ino, offset, written_only: false })?.0;
                     if part.is_empty() {
                         // The mount is live, and the file has been cut short since it was listed.
                         break;
@@ -111,12 +121,18 @@ impl Exporter<'_> {
                 Ok(())
             }),
         };
-        match written.at(&name) {
-            Ok(()) => self.report.exported.push(name),
-            Err(error) if is_committed && (error.is_denial() || error.code() == Code::ServiceUnavailable) => {
-                self.report.unreadable.push(name)
+        let Err(error) = written.at(&name) else { return self.report.exported.push(name) };
+        let is_refused = error.is_denial() || error.code() == Code::ServiceUnavailable;
+        match source {
+            ExportSource::Committed { .. } if is_refused => self.report.unreadable.push(name),
+            // What was written gets out whatever kept the rest from being read.
+            ExportSource::Local { ino, size, committed: Some(parts), .. } => {
+                match self.export_partial(path, ino, size, &parts).at(&name) {
+                    Ok(()) if is_refused => {}
+                    outcome => self.failed.push((name, outcome.err().unwrap_or(error))),
+                }
             }
-            Err(error) => self.failed.push((name, error)),
+            _ => self.failed.push((name, error)),
         }
     }
 
@@ -172,8 +188,9 @@ fn copy_entry(from: &Tree, to: &Tree, path: &[u8], waiting: &mut Vec<Vec<u8>>) -
         }
         SFlag::S_IFLNK => write_symlink(to, path, readlinkat(&dir, name)?.as_bytes())?,
         SFlag::S_IFREG => {
-            let mut source = File::from(openat(&dir, name, flags, Mode::empty())?);
-            write_file(to, path, is_executable(&stat), |file| io::copy(&mut source, file).map(drop))?;
+            let mut source =
+                io::BufReader::with_capacity(1 << 18, File::from(openat(&dir, name, flags, Mode::empty())?));
+            write_sparse(to, path, is_executable(&stat), |file| io::copy(&mut source, file).map(drop))?;
         }
         _ => return Ok(false),
     }
@@ -191,6 +208,15 @@ fn clear_name<'a>(dest: &Tree, path: &'a [u8]) -> io::Result<(OwnedFd, &'a [u8])
 fn write_symlink(dest: &Tree, path: &[u8], target: &[u8]) -> io::Result<()> {
     let (dir, name) = clear_name(dest, path)?;
     Ok(symlinkat(target, &dir, name)?)
+}
+
+fn write_sparse(
+    dest: &Tree,
+    path: &[u8],
+    executable: bool,
+    fill: impl FnOnce(&mut dyn io::Write) -> io::Result<()>,
+) -> io::Result<()> {
+    write_file(dest, path, executable, |file| sparse::fill(file, fill))
 }
 
 /// Leaves no file behind if `fill` fails, since a part could be taken for the whole.

@@ -1,5 +1,7 @@
 //! Getting uncommitted files out.
 
+use std::ops::Range;
+
 use bstr::BString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,6 +46,9 @@ pub enum ExportSource {
         ino: Ino,
         size: u64,
         executable: bool,
+        /// A large file that was changed in part still needs the authority for the rest.
+        #[serde(default)]
+        committed: Option<CommittedParts>,
     },
     /// Moved or made executable, and not rewritten: its bytes are still the authority's to give.
     Committed {
@@ -51,6 +56,13 @@ pub enum ExportSource {
         size: u64,
         executable: bool,
     },
+}
+
+/// These ranges of a file, in order, are what the committed file has at the same offsets.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct CommittedParts {
+    pub at: Origin,
+    pub ranges: Vec<Range<u64>>,
 }
 
 /// Our side of a conflict that no longer shows at its path comes as `PATH.ours`.
@@ -65,6 +77,9 @@ impl Request for ListExport {
 pub struct ReadLocal {
     pub ino: Ino,
     pub offset: u64,
+    /// Give zeros for the [`CommittedParts`], and so need no grant.
+    #[serde(default)]
+    pub written_only: bool,
 }
 
 impl Request for ReadLocal {

@@ -1,7 +1,7 @@
 //! Writes what changed in the table into the directory. A file that this displaces is kept if it was edited, or may
 //! still be.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
@@ -17,9 +17,9 @@ use crate::base::path::{RESERVED, is_git_dir};
 use crate::source::Displaced;
 use crate::source::directory::exchange::{Exchange, Taken, under_free_name};
 use crate::store::Entry;
-use crate::workcopy::SharedTable;
 use crate::workcopy::node::{Attr, Ino};
 use crate::workcopy::table::CHUNK;
+use crate::workcopy::{SharedTable, sparse};
 use crate::{Error, RepoPath, Result};
 
 /// This directory inside [`RESERVED`] holds replaced files that a program had open for writing.
@@ -86,11 +86,12 @@ impl Disk<'_> {
             let present = dir.stat(name.as_bytes())?.filter(|stat| beneath::file_type(stat) == SFlag::S_IFREG);
             let perm = present.map_or(attr.perm, |stat| stat.st_mode as u16 & 0o777);
             let mode = Attr { perm, ..attr }.with_executable(attr.is_executable()).perm;
-            let mut file = self.scratch.create(&temporary, mode.into())?;
+            let file = self.scratch.create(&temporary, mode.into())?;
             let mut offsets = (0..entry.size()).step_by(CHUNK as usize);
-            offsets
-                .try_for_each(|offset| file.write_all(&table.read(ino, offset, CHUNK).map_err(Error::from)?))
-                .inspect_err(|_| _ = self.scratch.unlink(&temporary))?;
+            sparse::fill(&file, |out| {
+                offsets.try_for_each(|offset| out.write_all(&table.read(ino, offset, CHUNK).map_err(Error::from)?))
+            })
+            .inspect_err(|_| _ = self.scratch.unlink(&temporary))?;
         }
         match self.scratch.rename(&temporary, &dir, name, RenameFlags::RENAME_NOREPLACE) {
             Err(error) if errno(&error) == Errno::EEXIST => {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bstr::BString;
 
 use super::{Effect, Handler};
-use crate::api::working_copy::{ExportItem, ExportList, ExportSource, ListExport, ReadLocal};
+use crate::api::working_copy::{CommittedParts, ExportItem, ExportList, ExportSource, ListExport, ReadLocal};
 use crate::base::file_bytes::FileBytes;
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
@@ -15,7 +15,13 @@ use crate::{RepoPath, Result};
 impl From<Option<Current>> for ExportSource {
     fn from(current: Option<Current>) -> Self {
         match current {
-            Some(Current::Local { file, executable, .. }) => Self::Local { ino: file.ino, size: file.size, executable },
+            Some(Current::Local { file, executable, .. }) => {
+                let committed = file.underlay.map(|underlay| CommittedParts {
+                    at: underlay.file.at.clone(),
+                    ranges: underlay.ranges.iter().cloned().collect(),
+                });
+                Self::Local { ino: file.ino, size: file.size, executable, committed }
+            }
             Some(Current::Known(Entry::File { size, executable, .. }, Some(at))) => {
                 Self::Committed { at, size, executable }
             }
@@ -72,6 +78,9 @@ impl Handler for ReadLocal {
             let path = table.path_of(self.ino).or_else(|| in_conflict().map(|(path, _)| path.as_str().into()));
             copy.room.check_name(table, &path.unwrap_or_default(), false)
         })?;
+        if self.written_only {
+            return Ok(FileBytes(copy.table().read_written(self.ino, self.offset, CHUNK)?));
+        }
         Ok(FileBytes(copy.table.read(self.ino, self.offset, CHUNK)?))
     }
 }

@@ -10,6 +10,7 @@ use crate::base::path::bytes_are_beneath;
 use crate::base::text::printable;
 use crate::store::{Change, Entry, Kind};
 use crate::workcopy::WorkingCopy;
+use crate::workcopy::snapshot::FileSnapshot;
 use crate::workcopy::table::{Consistency, Current, Tolerance, Work};
 use crate::{Code, Error, RepoPath, Result};
 
@@ -50,9 +51,14 @@ impl FrozenWork<'_> {
                 && old.size() == file.size
                 && file.known_hash.is_none()
             {
-                let (hash, _) = Hash::of_reader(self.copy.read_snapshot(file)).doing("hashing a file")?;
-                self.copy.table().note_hash(file, hash);
-                file.known_hash = Some(hash);
+                file.known_hash = match self.copy.hash_unless_different(file, old).doing("hashing a file") {
+                    // What was written must stay in reach without the committed bytes. A commit reads them again, and fails.
+                    Err(error) if file.underlay.is_some() && error.code() != Code::Cancelled => None,
+                    hash => hash?,
+                };
+                if let Some(hash) = file.known_hash {
+                    self.copy.table().note_hash(file, hash);
+                }
             }
         }
         self.work.retain(|work| match &work.new {
@@ -73,7 +79,11 @@ impl FrozenWork<'_> {
         for work in std::mem::take(&mut self.work).into_iter().rev() {
             let is_dir = work.kind() == Kind::Dir;
             let leads_on = seen.last().is_some_and(|next| bytes_are_beneath(&next.path, &work.path));
-            let came_from_unseen = matches!(&work.new, Some(Current::Known(_, Some(from))) if !room.allows(&table, from.path.as_str().as_bytes(), false));
+            let came_from_unseen = work
+                .new
+                .as_ref()
+                .and_then(Current::origin)
+                .is_some_and(|from| !room.allows(&table, from.path.as_str().as_bytes(), false));
             if (room.allows(&table, &work.path, is_dir) && !came_from_unseen) || (is_dir && leads_on) {
                 seen.push(work);
             }
@@ -87,6 +97,16 @@ impl FrozenWork<'_> {
 }
 
 impl WorkingCopy {
+    /// Gives `None` where it is plain without the hash that the file differs from `old`.
+    fn hash_unless_different(&self, file: &FileSnapshot, old: &Entry) -> std::io::Result<Option<Hash>> {
+        if let Some(hash) = old.version()
+            && let Some(is_equal) = file.equals_underlay(hash, &*self.upstream)?
+        {
+            return Ok(is_equal.then_some(hash));
+        }
+        Ok(Some(Hash::of_reader(self.read_snapshot(file))?.0))
+    }
+
     /// Asks in parts that each fit in a request. A directory goes with what follows beneath it, which may allow it.
     pub(super) fn refusals(&self, changes: &[Change], as_proposal: bool) -> Result<Vec<(RepoPath, Error)>> {
         let (mut refusals, mut taken) = (Vec::new(), 0);

@@ -12,6 +12,7 @@ use crate::base::failpoint::failpoint;
 use crate::workcopy::host_files::Retired;
 use crate::workcopy::journal::{Journal, SyncPoint};
 use crate::workcopy::node::{Anchor, Body, Data, Extent, Ino, Node};
+use crate::workcopy::overlay::Overlay;
 
 /// A shorter journal is not worth rewriting.
 const WORTH_IT: u64 = 1 << 20;
@@ -19,6 +20,8 @@ const WORTH_IT: u64 = 1 << 20;
 const MANY_FILES: usize = 16;
 /// About what an inode's records take.
 const BYTES_PER_INODE: u64 = 150;
+/// About what each range of an overlay takes.
+const BYTES_PER_RANGE: u64 = 10;
 
 /// The journal's length at the last call of [`Table::occasion_to_compact`], and when its waste was last weighed.
 #[derive(Default)]
@@ -53,7 +56,7 @@ impl Compaction {
         let (mut bytes, mut flushed) = (Vec::new(), 0);
         for (record, extent) in &mut self.records {
             match (&*record, extent) {
-                (Record::Write { len, .. }, Some((_, position))) => {
+                (Record::Write { len, .. } | Record::Patch { len, .. }, Some((_, position))) => {
                     bytes.resize(*len as usize, 0);
                     self.old.read(*position, &mut bytes)?;
                     *position = self.new.append(record, &bytes);
@@ -93,7 +96,9 @@ impl Table {
         {
             self.compaction.weighed = length;
             let weigh = |node: &Node| BYTES_PER_INODE + extents(node).iter().map(|extent| extent.len).sum::<u64>();
-            if 2 * self.worth_keeping().iter().filter_map(|ino| self.node(*ino).ok()).map(weigh).sum::<u64>() < length {
+            let nodes: u64 = self.worth_keeping().iter().filter_map(|ino| self.node(*ino).ok()).map(weigh).sum();
+            let weigh = |it: &Overlay| it.patched_bytes() + BYTES_PER_RANGE * it.underlay.ranges.len() as u64;
+            if 2 * (nodes + self.inodes.overlays.values().map(weigh).sum::<u64>()) < length {
                 return Ok(Some(if is_quiet { Occasion::Quiet } else { Occasion::GrowingFast }));
             }
         }
@@ -216,6 +221,10 @@ impl Table {
                     self.inodes.node_mut(*ino)
             {
                 extents[*index].position = *position;
+            } else if let (Record::Patch { ino, offset, len }, Some((_, position))) = (record, extent)
+                && let Some(overlay) = self.inodes.overlays.get_mut(ino)
+            {
+                overlay.patch(*offset..offset + len, *position);
             }
         }
         Ok(())
@@ -229,6 +238,13 @@ impl Table {
             records.extend(introduce(ino, node).map(|record| (record, None)));
             for (index, &Extent { offset, len, position }) in extents(node).iter().enumerate() {
                 records.push((Record::Write { ino, offset, len }, Some((index, position))));
+            }
+            if let Some(overlay) = self.inodes.overlays.get(&ino) {
+                let (file, ranges) = (overlay.underlay.file.clone(), overlay.underlay.ranges.iter().cloned().collect());
+                records.push((Record::Overlay { ino, file, ranges }, None));
+                for (index, Extent { offset, len, position }) in overlay.patches_from(0).enumerate() {
+                    records.push((Record::Patch { ino, offset, len }, Some((index, position))));
+                }
             }
         }
         for (ino, node) in nodes() {

@@ -1,4 +1,5 @@
-//! File contents. Committed bytes are read from the authority until the first write makes the whole file local.
+//! File contents. Committed bytes are read from the authority. The first write makes a small file local, and lays an
+//! overlay on a large one.
 
 use std::fs::File;
 use std::io;
@@ -18,12 +19,15 @@ use crate::workcopy::host_files::{HostSync, NewHostFile};
 use crate::workcopy::journal::SyncPoint;
 use crate::workcopy::needs::{Answer, Need};
 use crate::workcopy::node::{Body, Data, Extra, Ino, Time};
+use crate::workcopy::overlay::{PendingRead, Underlay};
 use crate::workcopy::snapshot::{Bytes, FileSnapshot, read_extents};
 use crate::workcopy::upstream::CommittedFile;
 
 /// Files up to this size, in up to this many pieces, live in the journal.
 const JOURNAL_FILE: u64 = 256 << 10;
 const JOURNAL_EXTENTS: usize = 64;
+/// A change that keeps up to this much of a committed file copies it, and so no longer depends on the authority.
+const COPIED_WHOLE: u64 = 4 << 20;
 pub(crate) const CHUNK: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,8 +66,39 @@ impl Table {
         Ok(self.inodes.origin(ino)?.map(|at| CommittedFile { at, hash, size }))
     }
 
-    /// Reads a file whose bytes are local.
-    pub fn read_local(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
+    pub(super) fn host_number(&self, ino: Ino) -> Option<u64> {
+        if let Ok((_, Data::Host(number))) = self.file(ino) { Some(*number) } else { None }
+    }
+
+    /// Gives what a changed file still takes from a committed one, if anything.
+    pub(in crate::workcopy) fn underlay(&self, ino: Ino) -> Option<&Arc<Underlay>> {
+        self.inodes.overlays.get(&ino).map(|overlay| &overlay.underlay).filter(|underlay| !underlay.ranges.is_empty())
+    }
+
+    /// Begins to read a file that has local bytes.
+    pub fn begin_read(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<PendingRead> {
+        let len = len.min(self.file(ino)?.0.saturating_sub(offset));
+        let missing = self.underlay(ino).map(|it| (it.file.clone(), Vec::from_iter(it.within(offset..offset + len))));
+        let bytes = match &missing {
+            // Reading a hole would only fill the kernel's cache with zeros.
+            Some((_, parts)) if parts.first() == Some(&(offset..offset + len)) => vec![0; len as usize],
+            _ => self.read_local(ino, offset, len)?,
+        };
+        Ok(PendingRead { offset, bytes, missing })
+    }
+
+    /// Reads a file that has local bytes, and gives zeros for any committed ones.
+    pub(in crate::workcopy) fn read_written(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
+        let PendingRead { mut bytes, missing, .. } = self.begin_read(ino, offset, len)?;
+        // A write that was never acknowledged may have left bytes there.
+        for part in missing.into_iter().flat_map(|(_, parts)| parts) {
+            bytes[(part.start - offset) as usize..(part.end - offset) as usize].fill(0);
+        }
+        Ok(bytes)
+    }
+
+    /// Reads the journal or the host file, and nothing that lies under that.
+    fn read_local(&mut self, ino: Ino, offset: u64, len: u64) -> FsResult<Vec<u8>> {
         let (size, data) = self.file(ino)?;
         let mut bytes = vec![0; len.min(size.saturating_sub(offset)) as usize];
         match *data {
@@ -79,12 +114,16 @@ impl Table {
 
     /// Reads the first `len` bytes of any file. They must be few enough to hold.
     pub(in crate::workcopy) fn read_start(&mut self, ino: Ino, len: u64) -> FsResult<Vec<u8>> {
-        let file = match self.committed(ino)? {
-            Some(file) if len > 0 => file,
-            _ => return self.read_local(ino, 0, len),
+        let (file, len, read) = match self.committed(ino)? {
+            Some(file) if len > 0 => (file, len, None),
+            _ => {
+                let read = self.begin_read(ino, 0, len)?;
+                let Some((file, span)) = read.to_fetch() else { return Ok(read.bytes) };
+                (file.clone(), span.end, Some(read))
+            }
         };
         let Answer::Bytes(bytes) = &*self.answer(Need::Bytes { file, len })? else { return Err(Errno::EIO.into()) };
-        Ok(bytes.clone())
+        Ok(read.map_or_else(|| Ok(bytes.clone()), |read| read.fill(bytes, 0))?)
     }
 
     pub(in crate::workcopy) fn snapshot(&mut self, ino: Ino) -> FsResult<FileSnapshot> {
@@ -98,7 +137,7 @@ impl Table {
             Data::Journal(_) => Bytes::Memory(self.read_local(ino, 0, size)?.into()),
             Data::Host(number) => Bytes::Host(self.host.snapshot(number, size)),
         };
-        Ok(FileSnapshot { ino, revision, size, known_hash, bytes })
+        Ok(FileSnapshot { ino, revision, size, known_hash, bytes, underlay: self.underlay(ino).cloned() })
     }
 
     /// Remembers a hash that was taken without the lock, unless the file has changed meanwhile.
@@ -158,6 +197,7 @@ impl Table {
         // Bytes that have been synced must not become less durable by moving.
         let durable = self.node(ino)?.synced && len > 0;
         let number = match self.committed(ino)? {
+            Some(file) if len > COPIED_WHOLE => return self.lay_over(ino, file),
             Some(file) if len > 0 => {
                 let answer = self.answer(Need::CopyUp { file, len, durable })?;
                 let Answer::CopyUp(copy) = &*answer else { return Err(Errno::EIO.into()) };
@@ -168,6 +208,7 @@ impl Table {
                 for offset in (0..len).step_by(CHUNK as usize) {
                     copy.write_at(&self.read_local(ino, offset, CHUNK.min(len - offset))?, offset)?;
                 }
+                copy.set_len(len)?;
                 if durable {
                     copy.sync()?;
                 }
@@ -179,14 +220,34 @@ impl Table {
         Ok(number)
     }
 
+    /// Gives a committed file a host file that is all one hole. Nothing is fetched.
+    fn lay_over(&mut self, ino: Ino, file: CommittedFile) -> FsResult<u64> {
+        self.journal.upgrade()?;
+        let host_file = self.host.create()?;
+        host_file.set_len(file.size)?;
+        let (number, whole) = (host_file.keep(), 0..file.size);
+        self.mark_node(ino);
+        self.emit(Record::Data { ino, data: Data::Host(number) });
+        self.emit(Record::Overlay { ino, file, ranges: vec![whole] });
+        Ok(number)
+    }
+
+    fn needs_patch(&self, ino: Ino, range: Range<u64>) -> bool {
+        self.inodes.overlays.get(&ino).is_some_and(|overlay| overlay.needs_patch(&range))
+    }
+
     pub fn write(&mut self, ino: Ino, offset: u64, bytes: &[u8]) -> FsResult<()> {
         let (len, size) = (bytes.len() as u64, self.file(ino)?.0);
         let end = offset.checked_add(len).ok_or(Errno::EFBIG)?;
-        let written = self.edit(SLACK + len.min(JOURNAL_FILE), |table| {
+        let may_patch = self.needs_patch(ino, offset..end) || !self.node(ino)?.has_local_bytes();
+        let written = self.edit(SLACK + if may_patch { len } else { len.min(JOURNAL_FILE) }, |table| {
             let kept = if offset == 0 && end >= size && !table.node(ino)?.has_local_bytes() { 0 } else { size };
             match table.make_writable(ino, kept, offset..end, end > JOURNAL_FILE)? {
                 Some(file) => {
                     file.write_all_at(bytes, offset).inspect_err(|_| _ = file.set_len(size))?;
+                    if table.needs_patch(ino, offset..end) {
+                        table.emit_with(Record::Patch { ino, offset, len }, bytes);
+                    }
                     table.emit(Record::Resize { ino, size: size.max(end) });
                 }
                 None => table.emit_with(Record::Write { ino, offset, len }, bytes),
@@ -242,10 +303,13 @@ impl Table {
         let (size, end) = (self.file(ino)?.0, offset.checked_add(len).ok_or(Errno::EFBIG)?);
         self.edit(SLACK, |table| {
             let changed = if how == Allocation::Zero { offset..end } else { 0..0 };
-            let file = table.make_writable(ino, size, changed, true)?.ok_or(Errno::EIO)?;
+            let file = table.make_writable(ino, size, changed.clone(), true)?.ok_or(Errno::EIO)?;
             let punch =
                 if how == Allocation::Zero { FallocateFlags::FALLOC_FL_PUNCH_HOLE } else { FallocateFlags::empty() };
             fallocate(&*file, punch | FallocateFlags::FALLOC_FL_KEEP_SIZE, offset as i64, len as i64)?;
+            if table.needs_patch(ino, changed.clone()) {
+                table.emit(Record::Cover { ino, range: changed });
+            }
             if !keep_size && end > size {
                 file.set_len(end)?;
             }

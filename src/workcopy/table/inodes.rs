@@ -13,6 +13,7 @@ use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::error::FsResult;
 use crate::workcopy::node::{Anchor, Attr, Body, Data, Dir, Extent, Extra, Ino, Name, Node, Time};
+use crate::workcopy::overlay::Overlay;
 
 pub(super) struct Inodes {
     /// The nodes are boxed, since a hash table is up to half empty.
@@ -24,6 +25,8 @@ pub(super) struct Inodes {
     pub submitted: Option<CommitId>,
     /// The hash of a local file is kept here until the file's next write.
     pub hashes: HashMap<Ino, Hash>,
+    /// The host files of these inodes lie over committed files.
+    pub overlays: HashMap<Ino, Overlay>,
     /// Committed files are shown with these. The time is when the base last moved before the table was opened. That is
     /// no older than any file's last change, so a build tool never takes a stale product for a fresh one.
     pub defaults: Attr,
@@ -40,6 +43,7 @@ impl Inodes {
             base_moved_at: defaults.mtime,
             submitted: None,
             hashes: HashMap::default(),
+            overlays: HashMap::default(),
             defaults,
             layout_version: 0,
         }
@@ -131,6 +135,7 @@ impl Inodes {
 
     pub(super) fn remove(&mut self, ino: Ino) -> Option<Box<Node>> {
         self.hashes.remove(&ino);
+        self.overlays.remove(&ino);
         self.nodes.remove(&ino)
     }
 
@@ -205,6 +210,7 @@ impl Inodes {
             Record::Data { ino, data: new } => {
                 let Body::File { data, .. } = &mut self.nodes.get_mut(&ino)?.body else { return None };
                 *data = new;
+                self.overlays.remove(&ino);
                 self.hashes.remove(&ino);
             }
             Record::Write { ino, offset, len } => {
@@ -222,8 +228,18 @@ impl Inodes {
                     for extent in extents {
                         extent.len = extent.len.min(new - extent.offset);
                     }
+                } else if let Some(overlay) = self.overlays.get_mut(&ino) {
+                    overlay.cover(new..u64::MAX);
                 }
             }
+            Record::Overlay { ino, file, ranges } => {
+                let Body::File { data: Data::Host(_), .. } = self.nodes.get(&ino)?.body else { return None };
+                self.overlays.insert(ino, Overlay::new(file, ranges)?);
+            }
+            Record::Patch { ino, offset, len } => {
+                self.overlays.get_mut(&ino)?.patch(offset..offset.checked_add(len)?, position);
+            }
+            Record::Cover { ino, range } => self.overlays.get_mut(&ino)?.cover(range),
             Record::Link { dir, name, child } => self.link(dir, name, child)?,
             Record::Mark { dir, name, mark } => {
                 let marks = &mut self.dir_mut(dir).ok()?.marks;

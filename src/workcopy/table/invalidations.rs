@@ -28,15 +28,11 @@ impl Invalidations {
     /// The kernel takes a failed operation to have changed nothing, so it must forget what these records have changed.
     pub(crate) fn add_unwritten(&mut self, mut records: &[u8]) {
         while let Ok((record, after)) = postcard::take_from_bytes::<Record>(records) {
-            records = after;
+            records = after.get(record.payload_len()..).unwrap_or_default();
             match record {
                 Record::Link { dir, name, .. } => self.add_name(dir, name),
                 Record::Attr { ino, .. } => self.add_attr(ino),
-                Record::Resize { ino, .. } => self.0.push(Invalidation::Listing(ino)),
-                Record::Write { ino, len, .. } => {
-                    self.0.push(Invalidation::Listing(ino));
-                    records = after.get(len as usize..).unwrap_or_default();
-                }
+                Record::Resize { ino, .. } | Record::Write { ino, .. } => self.0.push(Invalidation::Listing(ino)),
                 _ => {}
             }
         }

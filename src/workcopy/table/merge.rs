@@ -197,7 +197,7 @@ impl Plan<'_> {
             theirs: change.new.clone().map(|entry| (self.after(&change.path), entry)),
         }));
         if let Some(answer) = self.unless_needed(table.answer(need))? {
-            if let Answer::Merge(MergedFile { our_hash, .. }) = *answer
+            if let Answer::Merge(MergedFile { our_hash: Some(our_hash), .. }) = *answer
                 && table.node(ours)?.has_local_bytes()
             {
                 table.inodes.hashes.insert(ours, our_hash);

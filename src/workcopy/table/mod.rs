@@ -13,6 +13,7 @@ mod marks;
 mod merge;
 mod metadata;
 mod namespace;
+mod patches;
 mod paths;
 mod record;
 mod recovery;

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use nix::errno::Errno;
 
 use super::data::CHUNK;
-use super::{Rename, SLACK, Table, in_the_way};
+use super::{AttrChange, Rename, SLACK, Table, in_the_way};
 use crate::RepoPath;
 use crate::base::hash::Hashing;
 use crate::base::ids::CommitId;
@@ -13,6 +13,7 @@ use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::error::FsResult;
 use crate::workcopy::node::{Attr, Body, Dir, Ino, Name, Time};
+use crate::workcopy::sparse::is_zero;
 
 use super::record::Record;
 
@@ -159,7 +160,11 @@ impl Table {
                 let (mut hashing, mut offset, mut part) = (Hashing::new(io::sink()), 0, Vec::new());
                 while content.by_ref().take(CHUNK).read_to_end(&mut part)? > 0 {
                     hashing.write_all(&part)?;
-                    table.write(ino, offset, &part)?;
+                    if part.len() as u64 == CHUNK && is_zero(&part) {
+                        table.set_attr(ino, &AttrChange { size: Some(offset + CHUNK), ..AttrChange::default() })?;
+                    } else {
+                        table.write(ino, offset, &part)?;
+                    }
                     offset += part.len() as u64;
                     part.clear();
                 }

@@ -1,11 +1,14 @@
 //! The journal's records.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Conflict;
 use crate::RepoPath;
 use crate::base::ids::CommitId;
 use crate::workcopy::node::{Anchor, Attr, Body, Data, Dir, Extra, Ino, Mark, Name, Node, Time};
+use crate::workcopy::upstream::CommittedFile;
 
 /// Part of the stored format: add variants at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +64,30 @@ pub(super) enum Record {
         path: RepoPath,
         conflicts: Vec<Conflict>,
     },
+    /// These ranges of a file come from a committed one, and not from its host file.
+    Overlay {
+        ino: Ino,
+        file: CommittedFile,
+        ranges: Vec<Range<u64>>,
+    },
+    /// A write to an overlay's host file, to be done again after a crash. Its bytes follow it in the frame.
+    Patch {
+        ino: Ino,
+        offset: u64,
+        len: u64,
+    },
+    /// From now on, an overlay's host file alone answers for this range.
+    Cover {
+        ino: Ino,
+        range: Range<u64>,
+    },
+}
+
+impl Record {
+    /// This many bytes follow it in the frame.
+    pub(super) fn payload_len(&self) -> usize {
+        if let Self::Write { len, .. } | Self::Patch { len, .. } = self { *len as usize } else { 0 }
+    }
 }
 
 /// The records that introduce an inode to a journal, without its bytes, names or marks.

@@ -1,7 +1,7 @@
 //! Opening a table: replaying its journal, and mending what a dead daemon left.
 
-use std::collections::HashSet;
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 use super::Table;
@@ -13,7 +13,7 @@ use crate::base::error::Context;
 use crate::base::ids::CommitId;
 use crate::workcopy::host_files::{HostFiles, set_aside};
 use crate::workcopy::journal::Journal;
-use crate::workcopy::node::{Attr, Body, Data, Extra, Ino, Time};
+use crate::workcopy::node::{Attr, Body, Data, Ino, Time};
 
 fn default_attr() -> Attr {
     let umask = nix::sys::stat::umask(nix::sys::stat::Mode::empty());
@@ -64,8 +64,7 @@ impl Table {
         let mut rest = frame;
         while !rest.is_empty() {
             let (record, after) = postcard::take_from_bytes::<Record>(rest).ok()?;
-            let payload = if let Record::Write { len, .. } = record { len as usize } else { 0 };
-            rest = after.get(payload..)?;
+            rest = after.get(record.payload_len()..)?;
             self.apply(record, position + (frame.len() - after.len()) as u64)?;
         }
         Some(())
@@ -76,29 +75,49 @@ impl Table {
         for ino in self.inodes.iter().map(|(ino, _)| ino).collect::<Vec<_>>() {
             self.free_if_unused(ino);
         }
-        let (mut used, mut cut_short) = (HashSet::new(), Vec::new());
+        let mut large = Vec::new();
         for (ino, node) in self.inodes.iter_mut() {
             node.synced = true;
-            let Body::File { size, data: Data::Host(number) } = node.body else { continue };
-            used.insert(number);
+            if let Body::File { size, data: Data::Host(number) } = node.body {
+                large.push((ino, number, size));
+            }
+        }
+        let mut cut_short = Vec::new();
+        for &(ino, number, size) in &large {
             let found = disk::if_exists(self.host.path(number).metadata())?.map_or(0, |found| found.len());
             if found < size {
-                let extra = node.extra.as_deref().cloned().unwrap_or_default();
-                cut_short.push(Record::Extra { ino, extra: Extra { lost: Some(0..size), ..extra } });
+                let start = self.inodes.overlays.get(&ino).map_or(Some(0), |it| it.first_only_in_host(found..size));
+                cut_short.extend(start.map(|start| (ino, start..size)));
             } else if found > size {
                 // A write that was never acknowledged must not show when the file grows.
                 self.host.get(number)?.set_len(size)?;
             }
         }
-        if !cut_short.is_empty() {
-            for record in cut_short {
-                self.emit(record);
-            }
-            // A file that grew again would hide what power loss took. A full disk must not keep the work out of reach.
-            if let Err(error) = self.journal.sync() {
-                tracing::error!("the journal cannot be written: {error}");
+        // A file that grew again would hide what power loss took, so that is recorded first.
+        self.record_losses(cut_short);
+        let mut unpatched = Vec::new();
+        for &(ino, number, size) in &large {
+            if self.inodes.overlays.contains_key(&ino)
+                && let Err(error) = self.redo_patches(ino, number, size)
+            {
+                tracing::error!("the last writes to a large file cannot be done again: {error}");
+                unpatched.push((ino, 0..size));
             }
         }
-        self.host.reconcile(&used)
+        self.record_losses(unpatched);
+        self.host.reconcile(&large.iter().map(|(_, number, _)| *number).collect())
+    }
+
+    fn record_losses(&mut self, losses: Vec<(Ino, Range<u64>)>) {
+        if losses.is_empty() {
+            return;
+        }
+        for (ino, range) in losses {
+            self.note_lost_write(ino, range);
+        }
+        // A full disk must not keep the work out of reach.
+        if let Err(error) = self.journal.sync() {
+            tracing::error!("the journal cannot be written: {error}");
+        }
     }
 }

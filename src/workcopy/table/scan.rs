@@ -40,6 +40,14 @@ pub enum Current {
 }
 
 impl Current {
+    /// Says where a file's committed bytes are, if it has any.
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        match self {
+            Self::Known(_, origin) => origin.as_ref(),
+            Self::Local { file, .. } => file.underlay.as_ref().map(|underlay| &underlay.file.at),
+        }
+    }
+
     /// Gives `None` for a file that has not been hashed.
     pub fn entry(&self) -> Option<Entry> {
         match self {

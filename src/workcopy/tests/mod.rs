@@ -1,6 +1,7 @@
 //! The working copy in process: no root, mount or server.
 
 mod concurrency;
+mod large_files;
 mod random_steps;
 
 use std::sync::Arc;
@@ -67,5 +68,11 @@ impl TestTable {
         let table = SharedTable::new(Table::open(dir.path(), Some(base)).unwrap(), upstream.clone());
         table.follow_scope(upstream.read_scope()).unwrap();
         Self { table, upstream, base, dir }
+    }
+
+    /// Dropping a table writes nothing, so this starts from what a killed daemon would leave.
+    fn reopen(&mut self) {
+        self.table = SharedTable::new(Table::open(self.dir.path(), None).unwrap(), self.upstream.clone());
+        self.table.follow_scope(self.upstream.read_scope()).unwrap();
     }
 }

@@ -23,12 +23,13 @@ pub(crate) struct MemoryUpstream {
     /// This many calls have an answer that they are holding back.
     pub waiting: AtomicUsize,
     pub is_down: AtomicBool,
+    pub reads: AtomicUsize,
 }
 
 impl MemoryUpstream {
     pub(crate) fn new() -> Self {
-        let (commits, silence, waiting, is_down) = Default::default();
-        Self { commits, scope: Mutex::new((0, Region::everything())), silence, waiting, is_down }
+        let (commits, silence, waiting, is_down, reads) = Default::default();
+        Self { commits, scope: Mutex::new((0, Region::everything())), silence, waiting, is_down, reads }
     }
 
     /// Adds a commit that holds these files, and the directories that lead to them.
@@ -122,6 +123,7 @@ impl Upstream for MemoryUpstream {
     }
 
     fn read(&self, file: &CommittedFile, offset: u64, len: u64) -> Result<Vec<u8>> {
+        self.reads.fetch_add(1, Ordering::SeqCst);
         let range = offset.min(file.size) as usize..(offset + len).min(file.size) as usize;
         let bytes = self.commits.lock()[&file.at.commit][&file.at.path].1[range].to_vec();
         self.deliver(bytes)

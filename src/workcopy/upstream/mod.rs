@@ -6,6 +6,8 @@ mod blocks;
 pub(super) mod memory;
 mod prefetch;
 
+use serde::{Deserialize, Serialize};
+
 pub use self::authority::AuthorityUpstream;
 use crate::api::Listing;
 use crate::api::{PolicyStamp, ReadScope, Usage};
@@ -15,7 +17,7 @@ use crate::store::{Change, Entry};
 use crate::{RepoPath, Result};
 
 /// A committed file, as its listing described it.
-#[derive(Clone, Debug, Eq)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 pub struct CommittedFile {
     pub at: Origin,
     pub hash: Hash,

@@ -22,6 +22,7 @@ mod grants;
 mod history;
 mod import;
 mod install;
+mod large_dirs;
 mod large_files;
 mod leaks;
 mod lifecycle;

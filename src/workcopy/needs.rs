@@ -25,6 +25,11 @@ pub enum Need {
     /// The removal of a committed directory, and of all that it holds.
     Removals(Origin),
     Entry(Origin),
+    /// What a directory has under these names. Unless it is large, its listing is fetched in place of this.
+    Entries {
+        dir: Origin,
+        names: Arc<Vec<String>>,
+    },
     /// The first `len` bytes of a committed file, in memory.
     Bytes {
         file: CommittedFile,
@@ -53,6 +58,18 @@ pub enum Need {
     Resumption,
 }
 
+impl Need {
+    /// Asks for a directory's listing in place of single names, if `is_better` says so of the directory.
+    pub(super) fn or_listing(self, is_better: impl FnOnce(&Origin) -> bool) -> Self {
+        if let Self::Entries { dir, .. } = &self
+            && is_better(dir)
+        {
+            return Self::Listing { dir: dir.clone(), whole: false };
+        }
+        self
+    }
+}
+
 /// A file that has changed here, and in the commit that the base is moving to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FileMerge {
@@ -69,6 +86,7 @@ pub(super) enum Answer {
     Listing(Listing),
     Removals(Vec<Change>),
     Entry(Option<Entry>),
+    Entries(Vec<Option<Entry>>),
     Bytes(Vec<u8>),
     CopyUp(NewHostFile),
     HiddenRules(Vec<bool>),

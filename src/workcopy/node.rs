@@ -4,7 +4,7 @@
 //! anchor has there, all the way down; a marked name may differ, and its mark remembers what the anchor has. A mark
 //! implies marks on the whole way up, so whatever follows the marks costs what changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -101,6 +101,12 @@ pub struct Dir {
     /// Whether the anchor's names have been merged into `entries`.
     #[serde(skip)]
     pub loaded: bool,
+    /// Until then, these names have been looked up. Each is absent unless `entries` has it.
+    #[serde(skip)]
+    pub known_names: BTreeSet<Name>,
+    /// The authority has been asked this many times for single names.
+    #[serde(skip)]
+    pub questions: u32,
     /// How many of `entries` are directories.
     #[serde(skip)]
     pub subdirs: u32,
@@ -153,9 +159,9 @@ impl Dir {
         self.entries.is_empty()
     }
 
-    /// Says whether nothing has been listed or made in it.
+    /// Says whether nothing has been listed, looked up or made in it.
     pub(crate) fn is_untouched(&self) -> bool {
-        self.is_empty() && !self.loaded
+        self.is_empty() && !self.loaded && self.known_names.is_empty()
     }
 }
 

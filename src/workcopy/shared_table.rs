@@ -61,7 +61,8 @@ impl Operation<'_> {
             self.resume_changes();
         }
         let (shared, fetched) = (self.shared, self.fetched.get_or_insert_default());
-        let (merges, others): (Vec<_>, Vec<_>) = needs.into_iter().partition(|need| matches!(need, Need::Merge(_)));
+        let needs = needs.into_iter().map(|need| need.or_listing(|dir| !shared.upstream.prefers_single_names(dir)));
+        let (merges, others): (Vec<_>, Vec<_>) = needs.partition(|need| matches!(need, Need::Merge(_)));
         let fetch = |need: Need| if fetched.has(&need) { None } else { Some((shared.fetch(&need).transpose()?, need)) };
         let mut answers: Vec<_> = others.into_iter().filter_map(fetch).collect();
         if !merges.is_empty() {
@@ -143,7 +144,9 @@ impl SharedTable {
         let mut operation = self.operation();
         loop {
             match operation.attempt(&mut work) {
-                Err(FsError::Needs(needs)) if needs.iter().all(|need| self.is_quick(need)) => operation.fetch(needs),
+                Err(FsError::Needs(needs)) if needs.iter().all(|need| self.is_quick(need)) => {
+                    operation.fetch(needs.into_iter().map(|need| need.or_listing(|_| true)).collect());
+                }
                 Err(FsError::Needs(_)) => return None,
                 outcome => return Some(outcome),
             }
@@ -153,7 +156,7 @@ impl SharedTable {
     fn is_quick(&self, need: &Need) -> bool {
         match need {
             Need::Bytes { file, len } => *len <= CHUNK && self.upstream.is_at_hand(file, 0, *len),
-            Need::Listing { dir, .. } => self.upstream.is_quick_to_list(dir),
+            Need::Listing { dir, .. } | Need::Entries { dir, .. } => self.upstream.is_quick_to_list(dir),
             Need::Permission { .. } => self.upstream.is_on_this_machine(),
             _ => false,
         }
@@ -166,6 +169,7 @@ impl SharedTable {
             Need::Listing { dir, whole } => Answer::Listing(upstream.list(dir, *whole)?),
             Need::Removals(dir) => Answer::Removals(upstream.removals(dir)?),
             Need::Entry(at) => Answer::Entry(upstream.entry(at)?),
+            Need::Entries { dir, names } => Answer::Entries(upstream.entries(dir, names)?),
             Need::Bytes { file, len } => Answer::Bytes(upstream.read(file, 0, *len)?),
             Need::CopyUp { file, len, durable } => self.copy_up(file, *len, *durable)?,
             Need::HiddenRules { dir, names } => Answer::HiddenRules(upstream.ask_hidden_rules(dir, names)?),

@@ -161,7 +161,10 @@ impl Plan<'_> {
 
     /// This changes nothing that can be seen.
     fn add_dir(&mut self, table: &mut Table, dir: Ino, parent: &RepoPath, changes: &[Change]) -> FsResult<()> {
-        if self.unless_needed(table.load(dir))?.is_none() {
+        let names = branches(changes, parent.segments().count()).map(|branch| branch.name.as_bytes());
+        // A directory that was made here may get an anchor, and must not then take that for its own past.
+        let is_fresh = table.dir(dir)?.anchor == Anchor::Fresh;
+        if self.unless_needed(if is_fresh { table.load(dir) } else { table.load_names(dir, names) })?.is_none() {
             return Ok(());
         }
         for Branch { name, own, beneath } in branches(changes, parent.segments().count()) {

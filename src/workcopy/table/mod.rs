@@ -20,6 +20,7 @@ mod recovery;
 mod restore;
 mod scan;
 mod scope;
+mod single_names;
 
 use std::sync::Arc;
 

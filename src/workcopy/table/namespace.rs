@@ -32,6 +32,10 @@ impl Table {
         Ok(listing.clone())
     }
 
+    pub(super) fn has_moved(&self, ino: Ino, origin: &Origin) -> bool {
+        self.path_of(ino).is_some_and(|path| path != origin.path.as_str().as_bytes())
+    }
+
     /// Merges the anchor's names into a directory, once.
     pub(super) fn load(&mut self, ino: Ino) -> FsResult<()> {
         if self.dir(ino)?.loaded {
@@ -39,8 +43,7 @@ impl Table {
         }
         if let Some(origin) = self.inodes.origin(ino)? {
             // One that has moved takes all that it holds along, so a listing of part of it would lose the rest.
-            let has_moved = self.path_of(ino).is_some_and(|path| path != origin.path.as_str().as_bytes());
-            let need = Need::Listing { dir: origin, whole: has_moved };
+            let need = Need::Listing { whole: self.has_moved(ino, &origin), dir: origin };
             let answer = self.answer(need.clone())?;
             let Answer::Listing(listing) = &*answer else { return Err(Errno::EIO.into()) };
             let added = self.fetched.get_or_insert_default().entries_added.entry((ino, need)).or_default();
@@ -57,7 +60,9 @@ impl Table {
                 return Err(Need::Yield.into());
             }
         }
-        self.inodes.dir_mut(ino)?.loaded = true;
+        let dir = self.inodes.dir_mut(ino)?;
+        dir.loaded = true;
+        dir.known_names.clear();
         Ok(())
     }
 
@@ -65,11 +70,7 @@ impl Table {
         if name.len() > limits::NAME_BYTES {
             return Err(Errno::ENAMETOOLONG.into());
         }
-        // Local changes answer without the authority, so an agent keeps them after a revocation.
-        let listing = self.dir(dir)?;
-        if !listing.loaded && listing.get(name).is_none() && !listing.marks.contains_key(name) {
-            self.load(dir)?;
-        }
+        self.load_names(dir, [name])?;
         Ok(self.dir(dir)?.get(name))
     }
 

@@ -45,7 +45,7 @@ impl Table {
         Ok(children)
     }
 
-    /// Puts `new` at a path, or clears it, and makes the directories on the way. Those that exist must be loaded.
+    /// Puts `new` at a path, or clears it, and makes the directories on the way. The path must have been looked up.
     pub(super) fn place(&mut self, path: &RepoPath, new: Option<Ino>) -> FsResult<()> {
         let mut dir = Ino::ROOT;
         for above in path.ancestors() {

@@ -27,7 +27,7 @@ impl Table {
         self.emit(Record::Conflicts { path: path.clone(), conflicts });
     }
 
-    /// Loads the directories on the way to a path, and the one at the path if there is one.
+    /// Looks up a path, and loads the directory that is there, if any.
     pub(in crate::workcopy) fn load_path(&mut self, path: &RepoPath) -> FsResult<()> {
         match self.find(path)? {
             Some(ino) if self.is_dir(ino) => self.load(ino),

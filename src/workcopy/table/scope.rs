@@ -6,7 +6,7 @@ use nix::errno::Errno;
 
 use super::Table;
 use crate::RepoPath;
-use crate::api::{PolicyStamp, ReadScope};
+use crate::api::{Listing, PolicyStamp, ReadScope};
 use crate::policy::region::{Region, Target};
 use crate::staging::Origin;
 use crate::store::change::is_dir;
@@ -24,6 +24,10 @@ pub(super) struct ShownScope {
 }
 
 impl ShownScope {
+    pub(super) fn is_everything(&self) -> bool {
+        self.known.as_ref().is_some_and(|(_, readable)| readable.is_everything())
+    }
+
     /// Gives the part, unless it is everything or is not known yet.
     pub(crate) fn if_partial(&self) -> Option<&Region> {
         self.known.as_ref().map(|(_, readable)| readable).filter(|readable| !readable.is_everything())
@@ -35,14 +39,30 @@ impl ShownScope {
 struct Comparison {
     changes: Vec<Change>,
     needs: Vec<Need>,
+    /// Nothing has been shown yet and nothing is hidden, so only the names in the journal can be out of step.
+    is_first_and_whole: bool,
 }
 
 impl Comparison {
+    /// Gives what the authority has in a directory, at least under the names that have to be compared.
+    fn listing(&self, table: &mut Table, ino: Ino, at: &Origin) -> FsResult<Listing> {
+        let dir = table.dir(ino)?;
+        if self.is_first_and_whole && !dir.loaded && dir.anchor == Anchor::Inherited {
+            let removed = dir.marks.keys().filter(|name| dir.get(name).is_none());
+            let names = dir.after(0).map(|(_, name, _)| name).chain(removed);
+            if let Some(entries) = table.single_entries(at.clone(), names.map(|name| &**name))? {
+                return Ok(entries);
+            }
+        }
+        table.load(ino)?;
+        table.listing(at.clone(), false)
+    }
+
     fn add_dir(&mut self, table: &mut Table, dir: Ino, at: &Origin) -> FsResult<()> {
         if table.dir(dir)?.is_untouched() {
             return Ok(());
         }
-        let listed = match table.load(dir).and_then(|()| table.listing(at.clone(), false)) {
+        let listed = match self.listing(table, dir, at) {
             Err(FsError::Needs(needs)) => {
                 self.needs.extend(needs);
                 return Ok(());
@@ -88,7 +108,8 @@ impl Table {
         };
         if !is_same {
             if let Some(base) = self.base() {
-                let mut comparison = Comparison::default();
+                let is_first_and_whole = self.scope.known.is_none() && scope.readable.is_everything();
+                let mut comparison = Comparison { is_first_and_whole, ..Comparison::default() };
                 comparison.add_dir(self, Ino::ROOT, &Origin { commit: base, path: RepoPath::root() })?;
                 if !comparison.needs.is_empty() {
                     return Err(FsError::Needs(comparison.needs));

@@ -1,6 +1,7 @@
 //! The working copy in process: no root, mount or server.
 
 mod concurrency;
+mod large_dirs;
 mod large_files;
 mod random_steps;
 

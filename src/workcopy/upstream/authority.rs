@@ -82,6 +82,11 @@ impl Upstream for AuthorityUpstream {
         Ok(self.client.call(lookup)?.pop().flatten())
     }
 
+    fn entries(&self, dir: &Origin, names: &[String]) -> Result<Vec<Option<Entry>>> {
+        let paths = names.iter().map(|name| dir.path.join(name)).collect();
+        self.client.call(Lookup { fs: self.fs, commit: Some(dir.commit), paths })
+    }
+
     fn removals(&self, dir: &Origin) -> Result<Vec<Change>> {
         self.client.call(Diff::new(self.fs, Some(dir.commit), None, dir.path.clone()))
     }
@@ -113,6 +118,11 @@ impl Upstream for AuthorityUpstream {
 
     fn is_quick_to_list(&self, dir: &Origin) -> bool {
         self.client.is_quick_to_list(self.fs, dir)
+    }
+
+    /// A service does not say how large a directory is, and a round trip for each name would slow the small ones.
+    fn prefers_single_names(&self, dir: &Origin) -> bool {
+        self.is_on_this_machine && !self.is_quick_to_list(dir)
     }
 
     fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {

@@ -24,12 +24,23 @@ pub(crate) struct MemoryUpstream {
     pub waiting: AtomicUsize,
     pub is_down: AtomicBool,
     pub reads: AtomicUsize,
+    pub listings: AtomicUsize,
+    pub has_large_dirs: AtomicBool,
 }
 
 impl MemoryUpstream {
     pub(crate) fn new() -> Self {
-        let (commits, silence, waiting, is_down, reads) = Default::default();
-        Self { commits, scope: Mutex::new((0, Region::everything())), silence, waiting, is_down, reads }
+        let (commits, silence, waiting, is_down, reads, listings, has_large_dirs) = Default::default();
+        Self {
+            commits,
+            scope: Mutex::new((0, Region::everything())),
+            silence,
+            waiting,
+            is_down,
+            reads,
+            listings,
+            has_large_dirs,
+        }
     }
 
     /// Adds a commit that holds these files, and the directories that lead to them.
@@ -103,12 +114,17 @@ impl Upstream for MemoryUpstream {
     }
 
     fn list(&self, dir: &Origin, _whole: bool) -> Result<Listing> {
+        self.listings.fetch_add(1, Ordering::SeqCst);
         let children = self.within(dir).into_iter().filter(|(path, _)| *path != dir.path && path.parent() == dir.path);
         self.deliver(children.map(|(path, entry)| (path.name().to_owned(), entry)).collect())
     }
 
     fn entry(&self, at: &Origin) -> Result<Option<Entry>> {
         self.deliver(self.within(at).into_iter().find(|(path, _)| *path == at.path).map(|(_, entry)| entry))
+    }
+
+    fn entries(&self, dir: &Origin, names: &[String]) -> Result<Vec<Option<Entry>>> {
+        names.iter().map(|name| self.entry(&Origin { commit: dir.commit, path: dir.path.join(name) })).collect()
     }
 
     fn removals(&self, dir: &Origin) -> Result<Vec<Change>> {
@@ -135,6 +151,10 @@ impl Upstream for MemoryUpstream {
 
     fn is_quick_to_list(&self, _: &Origin) -> bool {
         false
+    }
+
+    fn prefers_single_names(&self, _: &Origin) -> bool {
+        self.has_large_dirs.load(Ordering::SeqCst)
     }
 
     fn is_at_hand(&self, _: &CommittedFile, _offset: u64, _len: u64) -> bool {

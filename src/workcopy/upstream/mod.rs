@@ -49,6 +49,9 @@ pub trait Upstream: Send + Sync {
 
     fn entry(&self, at: &Origin) -> Result<Option<Entry>>;
 
+    /// Gives what `dir` has under each name.
+    fn entries(&self, dir: &Origin, names: &[String]) -> Result<Vec<Option<Entry>>>;
+
     /// Gives the changes that remove a directory and all that it holds, in tree order.
     fn removals(&self, dir: &Origin) -> Result<Vec<Change>>;
 
@@ -63,6 +66,9 @@ pub trait Upstream: Send + Sync {
 
     /// Says whether a listing is short, and needs no network.
     fn is_quick_to_list(&self, dir: &Origin) -> bool;
+
+    /// Says whether a few names in a directory are better looked up than taken from its listing.
+    fn prefers_single_names(&self, dir: &Origin) -> bool;
 
     /// Says whether these bytes can be read without waiting on a network.
     fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool;

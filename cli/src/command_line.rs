@@ -11,7 +11,7 @@ use crate::app::App;
 use crate::args::{FsArg, Global};
 use crate::commands::{
     agent, attach, commit, create, doctor, drift, events, export, gate, gc, grants, history, lifecycle, proposals,
-    rooms, rules, run, runs, shares, status, sync, teams, verify,
+    purge, rooms, rules, run, runs, shares, snapshots, status, sync, teams, verify,
 };
 use crate::{examples, manual, mcp, web};
 
@@ -67,6 +67,9 @@ pub(crate) enum Command {
     Revert(history::Revert),
     /// Name a commit, or move a name to another
     Tag(history::Tag),
+    /// Keep states of a working copy beside the history
+    #[command(subcommand)]
+    Snapshot(snapshots::Command),
     /// Review and merge proposed changes
     #[command(subcommand)]
     Proposal(proposals::Command),
@@ -126,8 +129,10 @@ pub(crate) enum FsCommand {
     Drift(drift::Drift),
     /// Check the history, its signatures and grants, every object and the plain files
     Verify(verify::Verify),
-    /// Free finished staging, abandoned uploads, rejected proposals and cache
+    /// Free what nothing needs any more, and repack the rest
     Gc(FsArg),
+    /// Destroy every version of some files, for good
+    Purge(purge::Purge),
     /// Rename the directory that `init` governs, or say where you have moved it
     Move(lifecycle::Move),
     /// Delete an FS's history, grants, working copies and runs; its plain files stay
@@ -172,6 +177,7 @@ pub(crate) fn run(app: &App, command: Command) -> Result<u8> {
         Command::Restore(args) => args.run(app),
         Command::Revert(args) => args.run(app),
         Command::Tag(args) => args.run(app),
+        Command::Snapshot(command) => command.run(app),
         Command::Proposal(command) => command.run(app),
         Command::Rules(command) => command.run(app),
         Command::Gate(command) => command.run(app),
@@ -203,6 +209,7 @@ fn run_fs(app: &App, command: FsCommand) -> Result<()> {
         FsCommand::Gc(args) => gc::run(app, &args.fs),
         FsCommand::Move(args) => args.run(app),
         FsCommand::Remove(args) => args.run(app),
+        FsCommand::Purge(args) => args.run(app),
         FsCommand::Events(args) => args.run(app),
         FsCommand::Grant(args) => args.run(app),
         FsCommand::Revoke(args) => args.run(app),

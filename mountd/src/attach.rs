@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use section::api::working_copy::{Status, StatusReport, Sync};
-use section::api::{Attached, CredentialBinding, ListBackingDirs, PrepareAttach};
+use section::api::{Attached, CredentialBinding, HoldSnapshot, ListBackingDirs, PrepareAttach, ReleaseSnapshot};
 use section::base::disk;
 use section::base::ids::{CommitId, FsId};
 use section::base::path::RESERVED;
@@ -173,6 +173,8 @@ fn attach_in(client: &Client, fs: FsId, options: &AttachOptions, mode: Option<Mo
             }
         }
     }
+    let hold = |snapshot| client.call(HoldSnapshot { fs, name: record.hold_name(snapshot), snapshot });
+    record.at.map(hold).transpose().inspect_err(|_| _ = detach(home, &record))?;
     let credential =
         client.call(Attached { fs, mount_id: record.mount_id(), base }).inspect_err(|_| _ = detach(home, &record))?;
     let moved_from = mounted.map(|mounted| mounted.local_root.clone()).filter(|old| *old != record.local_root);
@@ -185,7 +187,14 @@ pub fn detach(home: &Home, record: &MountRecord) -> Result<()> {
     let _lock = lock_attachment(&state_dir)?;
     stop_daemon(home, record)?;
     match record.at {
-        Some(_) => disk::remove_tree(&state_dir),
+        Some(at) => {
+            // With the authority away, the hold stays until `section snapshot drop`.
+            let release = ReleaseSnapshot { fs: record.fs_id, name: record.hold_name(at) };
+            if let Err(error) = record.connect(home).and_then(|client| client.call(release)) {
+                tracing::debug!("a snapshot may stay held: {error}");
+            }
+            disk::remove_tree(&state_dir)
+        }
         None => MountRecord { attached: false, ..record.clone() }.save(home),
     }
 }

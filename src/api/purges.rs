@@ -28,6 +28,8 @@ pub struct PurgePlan {
     pub files: Vec<RepoPath>,
     /// The hash of each version, in order.
     pub contents: Vec<Hash>,
+    /// Each size that a version has, in order.
+    pub sizes: Vec<u64>,
     pub bytes: u64,
     /// The files that the head has. Their plain files are removed, unless the backing source is a project.
     pub in_head: Vec<RepoPath>,

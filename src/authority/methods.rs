@@ -25,7 +25,7 @@ fn check_open_to(caller: &Caller, method: &str) -> Result<()> {
 }
 
 /// These are all that a working copy needs. None of them governs.
-const FOR_RUNS: [&str; 20] = [
+const FOR_RUNS: [&str; 21] = [
     "ask_hidden_rules",
     "attached",
     "broker_file",
@@ -41,6 +41,7 @@ const FOR_RUNS: [&str; 20] = [
     "list_dirs",
     "list_events",
     "list_landed",
+    "list_snapshots",
     "log",
     "lookup",
     "prepare_attach",

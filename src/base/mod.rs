@@ -13,6 +13,6 @@ pub mod net;
 pub mod path;
 pub(crate) mod pool;
 pub(crate) mod scratch;
-pub(crate) mod sparse;
+pub mod sparse;
 pub mod text;
 pub mod time;

@@ -1,39 +1,49 @@
-//! Writing a new file so that its long runs of zeros are holes.
+//! Filling a new file so that its blocks of zeros stay holes.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
-const HOLE_BYTES: usize = 16 << 10;
-static ZEROS: [u8; HOLE_BYTES] = [0; HOLE_BYTES];
+const BLOCK: usize = 4096;
 
-/// The file must be empty. A hole at its end is there only after `flush`.
-pub(crate) struct SparseWriter<'a> {
-    file: &'a File,
-    position: u64,
-    ends_in_hole: bool,
+pub(crate) fn is_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(BLOCK).all(|block| *block == [0; BLOCK][..block.len()])
 }
 
-impl<'a> SparseWriter<'a> {
-    pub(crate) fn new(file: &'a File) -> Self {
-        Self { file, position: 0, ends_in_hole: false }
-    }
-}
-
-impl Write for SparseWriter<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let is_hole = bytes.starts_with(&ZEROS);
-        let alike = bytes.chunks(HOLE_BYTES).take_while(|part| (*part == ZEROS) == is_hole);
-        let len = alike.map(<[u8]>::len).sum();
-        if !is_hole {
-            self.file.write_all_at(&bytes[..len], self.position)?;
+/// Writes to a part of `file` that holds nothing yet. Zeros at the end do not make the file longer.
+pub fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    let mut start = 0;
+    for (index, block) in bytes.chunks(BLOCK).enumerate() {
+        if is_zero(block) {
+            file.write_all_at(&bytes[start..index * BLOCK], offset + start as u64)?;
+            start = index * BLOCK + block.len();
         }
-        self.position += len as u64;
-        self.ends_in_hole = is_hole || (len == 0 && self.ends_in_hole);
-        Ok(len)
+    }
+    file.write_all_at(&bytes[start..], offset + start as u64)
+}
+
+/// Lets `fill` write all of an empty file.
+pub fn fill(file: &File, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = Writer { file, len: 0, ends_in_zero: false };
+    fill(&mut writer)?;
+    if writer.ends_in_zero { file.set_len(writer.len) } else { Ok(()) }
+}
+
+struct Writer<'a> {
+    file: &'a File,
+    len: u64,
+    ends_in_zero: bool,
+}
+
+impl Write for Writer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        write_at(self.file, bytes, self.len)?;
+        self.len += bytes.len() as u64;
+        self.ends_in_zero = bytes.last().map_or(self.ends_in_zero, |last| *last == 0);
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.ends_in_hole { self.file.set_len(self.position) } else { Ok(()) }
+        Ok(())
     }
 }

@@ -89,11 +89,20 @@ impl MountRecord {
     }
 
     /// An installation has one working copy of an FS, whose work follows it from root to root. Views are per root.
-    pub fn state_dir(&self, home: &Home) -> PathBuf {
+    fn key(&self) -> String {
         let view = self.at.map(|at| format!("{at} {}", self.mount_id())).unwrap_or_default();
         let seat = self.acting_as.map(|seat| seat.to_string()).unwrap_or_default();
         let key = Hash::of(format!("{} {} {seat} {view}", self.installation_id, self.fs_id));
-        home.dir().join(COPIES).join(hex::encode(key.truncated()))
+        hex::encode(key.truncated())
+    }
+
+    pub fn state_dir(&self, home: &Home) -> PathBuf {
+        home.dir().join(COPIES).join(self.key())
+    }
+
+    /// Gives the name under which it holds a snapshot that it stands on.
+    pub fn hold_name(&self, snapshot: CommitId) -> String {
+        format!("copy-{}-{}", &self.key()[..12], hex::encode(snapshot.0))
     }
 
     pub fn load(state_dir: &Path) -> Result<Option<Self>> {

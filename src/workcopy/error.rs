@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 
 use super::needs::Need;
-use crate::Error;
+use crate::{Code, Error};
 
 #[derive(Debug)]
 pub enum FsError {
@@ -21,6 +21,7 @@ impl FsError {
             Self::Errno(errno) => *errno,
             Self::Section(error) if error.is_denial() => Errno::EACCES,
             Self::Section(error) if error.os_error() == Some(Errno::ENOSPC as i32) => Errno::ENOSPC,
+            Self::Section(error) if error.code() == Code::ContentPurged => Errno::ENODATA,
             Self::Section(_) | Self::Needs(_) => Errno::EIO,
         }
     }

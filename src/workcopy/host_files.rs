@@ -103,7 +103,7 @@ pub(super) struct NewHostFile {
 impl NewHostFile {
     /// Zeros stay holes, so [`Self::set_len`] must follow.
     pub(crate) fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        super::sparse::write_at(&self.sync.file, bytes, offset)
+        crate::base::sparse::write_at(&self.sync.file, bytes, offset)
     }
 
     pub(super) fn set_len(&self, len: u64) -> io::Result<()> {

@@ -14,7 +14,6 @@ mod overlay;
 mod room;
 mod shared_table;
 mod snapshot;
-pub mod sparse;
 pub mod table;
 #[cfg(test)]
 mod tests;
@@ -55,6 +54,10 @@ pub struct WorkingCopy {
     plain_directory: Option<Mutex<PlainDirectory>>,
     /// These paths stand there only for a sandbox to mount on.
     mount_points: Mutex<Vec<crate::RepoPath>>,
+    /// It holds these snapshots, because it stands on them or did. This is `None` until the authority has been asked.
+    held_snapshots: Mutex<Option<Vec<CommitId>>>,
+    /// Until its base leaves this, no snapshot can have become needless.
+    opened_on: Option<CommitId>,
     _owner: File,
 }
 
@@ -78,10 +81,12 @@ impl WorkingCopy {
             room: RoomGuard::new(record.room.is_some()),
             record,
             upstream,
+            opened_on: table.base(),
             table,
             requests: Mutex::default(),
             is_cancelled: RwLock::default(),
             mount_points: Mutex::default(),
+            held_snapshots: Mutex::default(),
             _owner: owner,
         })
     }
@@ -98,6 +103,10 @@ impl WorkingCopy {
         let Some(_turn) = self.requests.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         // A failing disk must not keep a change of rights from showing.
         let tidied = self.table.tidy();
+        // With no answer just now, asking more would only hold up the requests.
+        if scope.is_ok() && self.table.base() != self.opened_on {
+            self.try_release_snapshots();
+        }
         self.table.follow_scope(scope)?;
         self.step_plain_directory(PlainDirectory::after, Effect::Looks).and(tidied)
     }

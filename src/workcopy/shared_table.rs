@@ -21,7 +21,7 @@ use crate::base::ids::CommitId;
 use crate::policy::region::Region;
 use crate::store::Entry;
 use crate::store::merge::{Merged, Side, merge_file};
-use crate::{RepoPath, Result};
+use crate::{Code, RepoPath, Result};
 
 /// An operation that has paused changes lets them go on while it waits for its upstream. Those changes can make it need
 /// more, so it does that only this often.
@@ -207,7 +207,7 @@ impl SharedTable {
             return Ok(None);
         };
         let our_hash = match self.hash(&ours) {
-            Err(error) if error.is_denial() => None,
+            Err(error) if error.is_denial() || error.code() == Code::ContentPurged => None,
             hash => Some(hash?),
         };
         let answer = |merged, text| Ok(Some(Answer::Merge(MergedFile { our_hash, merged, text })));

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use section::Result;
-use section::api::{GetCommit, GetProposal, Lookup};
 use section::base::text::count;
 use section::client::mounts::Mode;
 use section::records::Materialization;
@@ -13,6 +12,7 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::args::{DirArg, FsArg};
+use crate::commands::snapshots::find_tree;
 use crate::render::working_copy::describe_conflicts;
 
 #[derive(Args)]
@@ -24,7 +24,7 @@ pub(crate) struct Attach {
     /// `copy` makes a plain directory [default: FUSE, where it works]
     #[arg(long, value_name = "fuse|copy")]
     mode: Option<Mode>,
-    /// Mount a read-only view of this commit, tag or proposal
+    /// Mount a read-only view of this commit, tag, proposal or snapshot
     #[arg(long, value_name = "COMMIT")]
     at: Option<String>,
     /// Show and allow only what everyone in this room may see and do
@@ -41,18 +41,7 @@ impl Attach {
         if self.room.is_some() {
             target.client.enter_room(target.fs, self.room)?;
         }
-        let (client, fs) = (&target.client, target.fs);
-        let find = |name: String| -> Result<_> {
-            if !name.starts_with("prp_") {
-                let commit = client.call(GetCommit { fs, name })?.commit_id;
-                return Ok((commit, commit.short()));
-            }
-            let proposal = client.call(GetProposal { fs, proposal: name })?.proposal_id;
-            // This fails if its files have been freed.
-            client.call(Lookup { fs, commit: Some(proposal.snapshot()), paths: Vec::new() })?;
-            Ok((proposal.snapshot(), proposal.short()))
-        };
-        let (at, at_name) = self.at.map(find).transpose()?.unzip();
+        let (at, at_name) = self.at.map(|name| find_tree(&target.client, target.fs, &name)).transpose()?.unzip();
         let config = target.config(app);
         let attached = section_mountd::attach(
             &target.client,

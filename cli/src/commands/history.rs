@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::app::{App, Target};
 use crate::args::FsArg;
+use crate::commands::snapshots::find_tree;
 use crate::render::commits::{author, describe_landed, describe_log, labels, or_withheld};
 use crate::render::diff::{paths_for_report, print_comparison};
 use crate::render::working_copy::describe_synced;
@@ -148,7 +149,7 @@ impl Diff {
             return self.print(app, Comparison::uncommitted(app.open(copy)?)?, Some(&copy.local_root));
         }
         let target = self.which.target(app)?;
-        let id = |name: &str| find(&target, name).map(|commit| commit.commit_id);
+        let id = |name: &str| find_tree(&target.client, target.fs, name).map(|(id, _)| id);
         let from = self.from.as_deref().map(id).transpose()?;
         let comparison = match (&target.copy, &self.to) {
             (Some(copy), None) => {

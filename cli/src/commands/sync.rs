@@ -12,17 +12,28 @@ use serde_json::json;
 
 use crate::app::App;
 use crate::args::DirArg;
+use crate::commands::snapshots::find_tree;
 use crate::render::working_copy::{describe_conflicts, describe_synced};
 
 #[derive(Args)]
 pub(crate) struct Sync {
     #[command(flatten)]
     dir: DirArg,
+    /// Stand on this snapshot, proposal, commit or tag, and not on the head
+    #[arg(long, value_name = "NAME")]
+    to: Option<String>,
 }
 
 impl Sync {
     pub(crate) fn run(self, app: &App) -> Result<()> {
-        let synced = app.open(app.copy_at(self.dir.dir.as_deref())?)?.perform(working_copy::Sync)?;
+        let copy = app.copy_at(self.dir.dir.as_deref())?;
+        let synced = match self.to {
+            None => app.open(copy)?.perform(working_copy::Sync)?,
+            Some(name) => {
+                let target = app.target(&copy.local_root.to_string_lossy())?;
+                app.open(copy)?.perform(working_copy::SyncTo(find_tree(&target.client, target.fs, &name)?.0))?
+            }
+        };
         app.out.print(&synced, |text| describe_synced(text, &synced))
     }
 }

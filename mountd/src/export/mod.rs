@@ -18,10 +18,10 @@ use section::base::beneath::{file_type, is_executable};
 use section::base::disk::if_exists;
 use section::base::error::Context;
 use section::base::path::{is_git_dir, join_bytes};
+use section::base::sparse;
 use section::base::text::{count, printable, some_of};
 use section::client::home::Home;
 use section::client::mounts::MountRecord;
-use section::workcopy::sparse;
 use section::{Code, Error, Result};
 use serde::Serialize;
 

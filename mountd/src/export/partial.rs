@@ -7,8 +7,8 @@ use section::api::working_copy::{CommittedParts, ReadLocal};
 use section::base::ids::Ino;
 use section::base::limits::NAME_BYTES;
 use section::base::path::join_bytes;
+use section::base::sparse;
 use section::base::text::printable;
-use section::workcopy::sparse;
 use serde::Serialize;
 
 use super::tree::split;

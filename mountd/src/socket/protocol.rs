@@ -13,7 +13,7 @@ use section::{Code, Error};
 use serde::{Deserialize, Serialize};
 
 /// This goes up whenever a request or a reply changes its shape.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 /// A daemon of this version does not know `Hello`, and hangs up on it.
 pub(crate) const FIRST_VERSION: u32 = 1;
 pub(crate) const HEARTBEAT: &[u8] = b" ";

@@ -203,6 +203,9 @@ fn perform(
             | AnyRequest::Resolve(_)
             | AnyRequest::Restore(_)
             | AnyRequest::Sync(_)
+            | AnyRequest::SyncTo(_)
+            | AnyRequest::TakeSnapshot(_)
+            | AnyRequest::Expunge(_)
     );
     let connection = connection.clone();
     let reply = handler.perform(request, Arc::new(move || cancellation::is_cancelled_by_peer(&connection.stream)))?;

@@ -2,6 +2,7 @@
 
 mod export;
 mod files;
+mod purges;
 mod sharing;
 mod status;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::export::*;
 pub use self::files::*;
+pub use self::purges::*;
 pub use self::sharing::*;
 pub use self::status::*;
 use super::MethodSchema;
@@ -19,9 +21,9 @@ use super::MethodSchema;
 macro_rules! every_request {
     ($then:ident) => {
         $then! {
-            Commit, DeleteFile, EditFile, Events, ListChanges, ListExport, ListFiles, Log, MoveFile, Propose,
-            ReadCommitted, ReadFile, ReadLocal, Resolve, Restore, Search, SetMountPoints, Status, Sync, TryProposal,
-            WriteFile
+            Commit, DeleteFile, EditFile, Events, Expunge, FindPurged, ListChanges, ListExport, ListFiles, Log,
+            MoveFile, Propose, ReadCommitted, ReadFile, ReadLocal, Resolve, Restore, Search, SetMountPoints, Status,
+            Sync, SyncTo, TakeSnapshot, TryProposal, WriteFile
         }
     };
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ConflictLine;
 use crate::RepoPath;
-use crate::api::{Landed, ProposalView, Request};
+use crate::api::{Landed, NamedSnapshot, ProposalView, Request};
 use crate::base::ids::{CommitId, ProposalId};
 use crate::records::PathRecord;
 use crate::source::Displaced;
@@ -37,6 +37,24 @@ pub struct Sync;
 
 impl Request for Sync {
     type Reply = Synced;
+}
+
+/// Moves the base to a snapshot or a commit, as a sync moves it to the head.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SyncTo(pub CommitId);
+
+impl Request for SyncTo {
+    type Reply = Synced;
+}
+
+/// Stores the files as they are now, but for ignored ones. The work stays uncommitted.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct TakeSnapshot {
+    pub name: String,
+}
+
+impl Request for TakeSnapshot {
+    type Reply = NamedSnapshot;
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]

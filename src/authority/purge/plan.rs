@@ -104,6 +104,7 @@ pub(super) fn make(cx: &Context<'_>, fs: &OpenFs, paths: &[RepoPath]) -> Result<
     Ok(PurgePlan {
         files: files.into_iter().collect(),
         bytes: sizes.values().sum(),
+        sizes: Vec::from_iter(sizes.values().copied().collect::<BTreeSet<_>>()),
         contents: sizes.into_keys().collect(),
         in_head: removals(cx, fs, &contents)?.into_iter().map(|change| change.path).collect(),
         is_project: fs.definition.location.is_taken_over(),

@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -27,7 +27,7 @@ use crate::base::error::Context;
 use crate::base::failpoint::failpoint;
 use crate::base::hash::Hash;
 use crate::base::path::TEMPORARY;
-use crate::base::sparse::SparseWriter;
+use crate::base::sparse;
 use crate::source::scan::Folder;
 use crate::source::{Purpose, Writing};
 use crate::store::Change;
@@ -289,9 +289,7 @@ impl FileWriter<'_> {
             let _ = std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid));
             file.set_permissions(Permissions::from_mode(with_executable(old.st_mode & 0o777, executable)))?;
         }
-        let mut out = SparseWriter::new(&file);
-        self.writing.store.copy_to(content, &mut out)?;
-        out.flush()?;
+        sparse::fill(&file, |out| Ok(self.writing.store.copy_to(content, out)?))?;
         self.sync_if_few(&file)
     }
 

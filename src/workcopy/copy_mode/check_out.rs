@@ -9,18 +9,20 @@ use nix::fcntl::RenameFlags;
 use nix::sys::stat::SFlag;
 
 use super::{Item, PlainDirectory};
+use crate::api::working_copy::PurgedFiles;
 use crate::base::beneath::{self, Dir, errno};
 use crate::base::disk::if_exists;
 use crate::base::error::Context;
 use crate::base::ids::random_bytes;
 use crate::base::path::{RESERVED, is_git_dir};
+use crate::base::sparse;
 use crate::source::Displaced;
 use crate::source::directory::exchange::{Exchange, Taken, under_free_name};
 use crate::store::Entry;
+use crate::workcopy::SharedTable;
 use crate::workcopy::node::{Attr, Ino};
 use crate::workcopy::table::CHUNK;
-use crate::workcopy::{SharedTable, sparse};
-use crate::{Error, RepoPath, Result};
+use crate::{Code, Error, RepoPath, Result};
 
 /// This directory inside [`RESERVED`] holds replaced files that a program had open for writing.
 const STILL_OPEN: &str = "displaced";
@@ -118,6 +120,28 @@ impl Disk<'_> {
 }
 
 impl PlainDirectory {
+    /// Deletes the purged files, ignored or not. The next check-out puts back whatever the table can still read.
+    pub(in crate::workcopy) fn expunge(&mut self, purged: &PurgedFiles) -> Result<()> {
+        let (root, mut paths) = (self.open_root()?, purged.files.clone());
+        for (dir, folder) in &self.folders {
+            let is_purged =
+                |item: &Item| item.entry.version().is_some_and(|it| purged.contents.binary_search(&it).is_ok());
+            paths.extend(folder.items.iter().filter(|(_, item)| is_purged(item)).map(|(name, _)| dir.join(name)));
+        }
+        for path in paths {
+            let unlink = || {
+                let Some(dir) = root.dir_if_real(path.parent().as_str())? else { return Ok(false) };
+                let is_file =
+                    dir.stat(path.name().as_bytes())?.is_some_and(|it| beneath::file_type(&it) == SFlag::S_IFREG);
+                if is_file { dir.unlink(path.name()).map(|()| true) } else { Ok(false) }
+            };
+            if unlink().at(self.root.join(path.as_str()))? {
+                self.update_index(&path, None);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn check_out(&mut self, table: &SharedTable, root: &Dir) -> Result<()> {
         let (root_path, scratch) = (self.root.clone(), root.make_dirs(RESERVED).at(&self.root)?);
         let mut disk = Disk { root, root_path, scratch: &scratch, changed: false, displaced: Vec::new() };
@@ -147,7 +171,14 @@ impl PlainDirectory {
                 } else {
                     disk.write(table, ino, &path, &entry, old)
                 };
-                put.at(self.root.join(path.as_str()))?;
+                match put.at(self.root.join(path.as_str())) {
+                    // A name that the index lacks is not taken for deleted, so the directory can do without it.
+                    Err(error) if error.code() == Code::ContentPurged => {
+                        self.put_removal(disk, &path)?;
+                        continue;
+                    }
+                    outcome => outcome?,
+                }
                 disk.changed = true;
                 self.update_index(&path, Some(Item { entry: entry.clone(), state: None }));
             }

@@ -221,6 +221,7 @@ impl Handler for Sync {
                 break;
             }
         }
+        copy.try_release_snapshots();
         Ok(all)
     }
 }
@@ -233,7 +234,7 @@ impl WorkingCopy {
         Ok(())
     }
 
-    fn check_no_conflicts(&self) -> Result<()> {
+    pub(super) fn check_no_conflicts(&self) -> Result<()> {
         let (shown, all) = self.conflict_lines();
         let paths: Vec<RepoPath> = shown.into_iter().map(|line| line.path).collect();
         if all == 0 {
@@ -265,7 +266,7 @@ impl WorkingCopy {
         }
     }
 
-    fn advance_over_theirs(&self, to: Option<CommitId>, landed: Vec<Change>) -> Result<Synced> {
+    pub(super) fn advance_over_theirs(&self, to: Option<CommitId>, landed: Vec<Change>) -> Result<Synced> {
         let from = self.table().base();
         let (changed_count, merged) = match to {
             Some(commit) if to != from => self.merge_changes_up_to(commit, &landed)?,

@@ -2,11 +2,13 @@
 
 mod commit;
 mod export;
+mod expunge;
 mod files;
 mod history;
 mod propose;
 mod restore;
 mod search;
+mod snapshots;
 mod status;
 
 use std::io::{self, Read};

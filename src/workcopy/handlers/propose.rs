@@ -9,24 +9,32 @@ use crate::records::PathRecord;
 use crate::staging::{Content, Origin, StagedChange, Staging};
 use crate::store::Entry;
 use crate::workcopy::WorkingCopy;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, RepoPath, Result};
+
+impl WorkingCopy {
+    /// Stages the work within `only` for a proposal or a snapshot. `if_empty` is what to say if there is none.
+    pub(super) fn draft_of_work<'a>(&self, summary: &'a str, only: &[RepoPath], if_empty: &str) -> Result<Draft<'a>> {
+        self.check_writable()?;
+        self.finish_submitted()?;
+        let (frozen, outlines) = self.freeze_for_sharing(only, true)?;
+        if outlines.is_empty() {
+            return Err(Error::new(Code::EmptyCommit, if_empty));
+        }
+        let (base, staging) =
+            (self.table().base(), Staging::create(self.upstream.client.home.dir(), self.record.fs_id)?);
+        let changes = frozen.stage(outlines, &staging)?;
+        Ok(Draft { staging, base, summary, changes, rebase: false, adopt: false })
+    }
+}
 
 impl Handler for Propose {
     const EFFECT: Effect = Effect::Reads;
 
     fn run(self, copy: &WorkingCopy) -> Result<Proposed> {
         check_summary(&self.summary)?;
-        copy.check_writable()?;
-        copy.finish_submitted()?;
-        let (client, (frozen, outlines)) = (&copy.upstream.client, copy.freeze_for_sharing(&self.only, true)?);
-        if outlines.is_empty() {
-            return Err(Error::new(Code::EmptyCommit, "there is nothing to propose"));
-        }
-        let (base, staging) = (copy.table().base(), Staging::create(client.home.dir(), copy.record.fs_id)?);
-        let changes = frozen.stage(outlines, &staging)?;
-        drop(frozen);
-        let paths = changes.iter().map(|staged| PathRecord::from(&staged.change)).collect();
-        let draft = Draft { staging, base, summary: &self.summary, changes, rebase: false, adopt: false };
+        let draft = copy.draft_of_work(&self.summary, &self.only, "there is nothing to propose")?;
+        let (client, paths) =
+            (&copy.upstream.client, draft.changes.iter().map(|it| PathRecord::from(&it.change)).collect());
         Ok(Proposed { proposal: client.propose(draft, self.replaces)?, paths })
     }
 }

@@ -30,6 +30,8 @@ pub(super) struct Schedule {
     weighed: u64,
     /// Only one compaction may use the new journal's name.
     is_running: bool,
+    /// The journal's waste may hold purged bytes, so it must go however little it is.
+    pub is_owed: bool,
 }
 
 /// A new journal. It is written without the table's lock, and counts only if the old one has not grown meanwhile.
@@ -89,6 +91,9 @@ impl Table {
         }
         let length = self.journal.len();
         let is_quiet = std::mem::replace(&mut self.compaction.seen, length) == length;
+        if self.compaction.is_owed && !self.compaction.is_running {
+            return Ok(Some(Occasion::GrowingFast));
+        }
         if length > WORTH_IT
             && !self.compaction.is_running
             && length != self.compaction.weighed
@@ -211,7 +216,7 @@ impl Table {
         }
         failpoint("compact.installed");
         std::mem::swap(&mut self.journal, &mut compaction.new);
-        self.compaction.weighed = self.journal.len();
+        (self.compaction.weighed, self.compaction.is_owed) = (self.journal.len(), false);
         for (ino, node) in self.inodes.iter_mut() {
             node.journaled = compaction.kept.contains(&ino);
         }

@@ -21,6 +21,10 @@ impl Invalidations {
         self.0.extend([Invalidation::Entry(dir, name), Invalidation::Listing(dir)]);
     }
 
+    pub(crate) fn add_bytes(&mut self, ino: Ino) {
+        self.0.push(Invalidation::Listing(ino));
+    }
+
     pub(crate) fn add_attr(&mut self, ino: Ino) {
         self.0.push(Invalidation::Attr(ino));
     }

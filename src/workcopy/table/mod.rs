@@ -7,6 +7,7 @@
 mod compaction;
 mod conflicts;
 mod data;
+mod expunge;
 mod inodes;
 mod invalidations;
 mod marks;
@@ -29,6 +30,7 @@ use self::conflicts::Conflicts;
 pub(super) use self::conflicts::{Conflict, ConflictKind};
 pub use self::data::Allocation;
 pub(super) use self::data::CHUNK;
+pub(super) use self::expunge::LocalFile;
 use self::inodes::Inodes;
 pub use self::invalidations::Invalidation;
 use self::invalidations::Invalidations;
@@ -42,7 +44,7 @@ use super::error::{FsError, FsResult};
 use super::host_files::HostFiles;
 use super::journal::Journal;
 use super::needs::{Answer, Fetched, Need};
-use super::node::{Attr, Body, Data, Dir, Ino, Node};
+use super::node::{Anchor, Attr, Body, Data, Dir, Ino, Node};
 use crate::RepoPath;
 use crate::base::ids::CommitId;
 use crate::store::Entry;
@@ -97,6 +99,14 @@ impl Table {
 
     pub fn base(&self) -> Option<CommitId> {
         self.inodes.base
+    }
+
+    /// Says whether the base is this commit or snapshot, or any committed content is still to be read from it.
+    pub(super) fn refers_to(&self, id: CommitId) -> bool {
+        let is_pinned = |node: &Node| matches!(node.anchor(), Some(Anchor::Pinned(origin)) if origin.commit == id);
+        self.base() == Some(id)
+            || self.inodes.iter().any(|(_, node)| is_pinned(node))
+            || self.inodes.overlays.values().any(|overlay| overlay.underlay.file.at.commit == id)
     }
 
     pub fn defaults(&self) -> Attr {

@@ -9,11 +9,11 @@ use super::{AttrChange, Rename, SLACK, Table, in_the_way};
 use crate::RepoPath;
 use crate::base::hash::Hashing;
 use crate::base::ids::CommitId;
+use crate::base::sparse::is_zero;
 use crate::staging::Origin;
 use crate::store::Entry;
 use crate::workcopy::error::FsResult;
 use crate::workcopy::node::{Attr, Body, Dir, Ino, Name, Time};
-use crate::workcopy::sparse::is_zero;
 
 use super::record::Record;
 

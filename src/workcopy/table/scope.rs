@@ -21,6 +21,7 @@ pub(super) struct ShownScope {
     known: Option<(PolicyStamp, Region)>,
     /// This rises whenever the part changes.
     pub version: u64,
+    purges: u64,
 }
 
 impl ShownScope {
@@ -101,6 +102,10 @@ impl Comparison {
 impl Table {
     /// Shows what came into scope and hides what left it, as if a commit had done so. Local changes always stay.
     pub(in crate::workcopy) fn follow_scope(&mut self, scope: &ReadScope) -> FsResult<()> {
+        if scope.purges > self.scope.purges {
+            self.scope.purges = scope.purges;
+            self.note_purge();
+        }
         let is_same = match &self.scope.known {
             Some((known, _)) if known.version > scope.stamp.version => return Ok(()),
             Some((_, shown)) => *shown == scope.readable,

@@ -11,7 +11,7 @@ use crate::base::ids::FsId;
 use crate::client::Client;
 use crate::staging::Origin;
 use crate::store::{Change, Entry};
-use crate::{RepoPath, Result};
+use crate::{Code, Error, RepoPath, Result};
 
 /// This many of the longest names fit in one request.
 const NAMES_AT_ONCE: usize = 16_000;
@@ -32,12 +32,13 @@ impl AuthorityUpstream {
         Ok(Self { is_on_this_machine: client.is_on_this_machine(), client, fs, prefetcher })
     }
 
-    /// Reads whole files, each small enough to hold.
+    /// Reads whole files, each small enough to hold. Those that were purged are passed over.
     pub(in crate::workcopy) fn read_each(
         &self,
         files: &[&CommittedFile],
         mut each: impl FnMut(usize, &[u8]),
     ) -> Result<()> {
+        let is_purged = |error: &Error| error.code() == Code::ContentPurged;
         if self.prefetcher.is_some() && files.iter().all(|file| self.is_at_hand(file, 0, file.size)) {
             for (index, file) in files.iter().enumerate() {
                 each(index, &self.read(file, 0, file.size)?);
@@ -45,10 +46,21 @@ impl AuthorityUpstream {
             return Ok(());
         }
         let ranges = files.iter().map(|file| FileRange { at: file.at.clone(), offset: 0, len: file.size });
-        self.client.read_ranges(self.fs, ranges.collect(), |index, bytes| {
+        let outcome = self.client.read_ranges(self.fs, ranges.collect(), |index, bytes| {
             each(index, &bytes);
             Ok(())
-        })
+        });
+        if !outcome.as_ref().is_err_and(is_purged) {
+            return outcome;
+        }
+        // All ranges are checked before any is sent, so none has been handed over yet.
+        for (index, file) in files.iter().enumerate() {
+            match self.read(file, 0, file.size) {
+                Err(error) if is_purged(&error) => {}
+                bytes => each(index, &bytes?),
+            }
+        }
+        Ok(())
     }
 }
 

@@ -102,7 +102,7 @@ impl MemoryUpstream {
 impl Upstream for MemoryUpstream {
     fn read_scope(&self) -> Result<ReadScope> {
         let (version, readable) = self.scope.lock().clone();
-        Ok(ReadScope { head: None, stamp: PolicyStamp { version, valid_until_ms: None }, readable })
+        Ok(ReadScope { purges: 0, head: None, stamp: PolicyStamp { version, valid_until_ms: None }, readable })
     }
 
     fn ask_permission(&self, path: &RepoPath, usage: Usage) -> Result<PolicyStamp> {

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import agents, fairness, governance, memory, mount, remote, review, scale, stalls, team, tools, workflow
+from . import agents, fairness, governance, memory, mount, remote, review, scale, stalls, store, team, tools, workflow
 from .harness import Bench
 from .trees import Trees
 
@@ -15,6 +15,7 @@ GROUPS: dict[str, Callable[[Bench], None]] = {
     "workflow": workflow.run,
     "review": review.run,
     "scale": scale.run,
+    "store": store.run,
     "memory": memory.run,
     "team": team.run,
     "governance": governance.run,

@@ -1,10 +1,17 @@
-"""A proxy on loopback that adds a fixed time to each round trip."""
+"""A proxy on loopback that adds a fixed time to each round trip.
+
+It prints its port, and at each SIGUSR1 the number of bytes that its clients have sent.
+"""
 
 import asyncio
+import signal
 import sys
+from collections import Counter
+
+relayed: Counter[str] = Counter()
 
 
-async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float) -> None:
+async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float, sender: str) -> None:
     """Each piece is held back by itself, so the delay does not limit the throughput."""
     loop = asyncio.get_running_loop()
     pieces: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue(256)
@@ -18,6 +25,7 @@ async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, dela
     delivering = asyncio.create_task(deliver())
     try:
         while data := await reader.read(1 << 20):
+            relayed[sender] += len(data)
             await pieces.put((loop.time() + delay, data))
         await pieces.put((0, b""))
         await delivering
@@ -30,8 +38,9 @@ async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, dela
 async def serve(port: int, delay: float) -> None:
     async def connect(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 20)
-        await asyncio.gather(relay(reader, far_writer, delay), relay(far_reader, writer, 0))
+        await asyncio.gather(relay(reader, far_writer, delay, "client"), relay(far_reader, writer, 0, "server"))
 
+    asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, lambda: print(relayed["client"], flush=True))
     server = await asyncio.start_server(connect, "127.0.0.1", 0, limit=1 << 20)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()

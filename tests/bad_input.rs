@@ -130,7 +130,7 @@ fn corrupt_records_are_refused_until_repaired() {
 #[test]
 fn a_damaged_pack_gives_an_error_and_never_wrong_bytes() {
     let w = World::shared("echo precious > f");
-    w.sh(&format!("sed -i s/precious/previous/ {RECORDS}/packs/*.data"));
+    w.sh(&format!("sed -i s/precious/previous/ {RECORDS}/store/*"));
     assert!(w.fails("cat A/f").contains("Input/output error"));
 }
 

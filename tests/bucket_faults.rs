@@ -137,7 +137,7 @@ fn a_slow_link_delays_a_commit() {
     let proxy = Arc::new(proxy);
     let link = proxy.clone();
     proxy.handle(move |request| {
-        if request.target.contains("/objects/") {
+        if request.target.contains("/store/") {
             link.limit_uploads(0);
         }
         request.forward()

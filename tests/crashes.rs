@@ -129,11 +129,7 @@ fn a_collection_that_dies_anywhere_is_finished_by_the_next() {
         let id = w.propose("B", WORK);
         crash(&mut w, &point, &format!("section proposal reject p {id}; section fs gc p"));
         assert_sound(&w, &point);
-        assert_eq!(
-            w.sh(&format!("section fs gc p > said; find {RECORDS}/{{packs,objects}} -type f | wc -l")),
-            "2",
-            "{point}"
-        );
+        assert_eq!(w.sh(&format!("section fs gc p > said; find {RECORDS}/store -type f | wc -l")), "2", "{point}");
     }
 }
 

@@ -7,16 +7,20 @@ use crate::support::*;
 #[test]
 fn gc_frees_closed_proposals_and_keeps_all_that_can_still_be_read() {
     let w = World::reviewed("seq 900000 > big");
-    let [rejected, mounted, merged, open] =
-        ["seq 900001 > new; cp new shared", "echo mounted > new", "seq 900002 > new", "seq 900003 > new"]
-            .map(|edit| w.propose("B", &format!("rm -f shared; {edit}")));
+    let [rejected, mounted, merged, open] = [
+        "head -c 7000000 /dev/urandom > new; cp new shared",
+        "echo mounted > new",
+        "seq 900002 > new",
+        "seq 900003 > new",
+    ]
+    .map(|edit| w.propose("B", &format!("rm -f shared; {edit}")));
     w.approve_and_merge(&merged);
     w.sh(&format!("section fs attach p T --at {mounted}; section proposal reject p {mounted}; section proposal reject p {rejected}; section fs drift p"));
     w.denied("section --as carol fs gc p", "no-grant");
 
     let freed = w.json("section fs gc p");
-    assert!(freed["freed_bytes"].as_u64().unwrap() > 6_000_000 && freed["freed"]["proposals"]["count"] == 2, "{freed}");
-    assert_eq!(w.sh(&format!("ls {RECORDS}/objects | wc -l; cat T/new")), "3\nmounted");
+    assert!(freed["freed_bytes"].as_u64().unwrap() > 6_000_000 && freed["freed"]["proposals"]["count"] == 1, "{freed}");
+    assert_eq!(w.sh(&format!("ls {RECORDS}/store | wc -l; cat T/new")), "1\nmounted");
     assert_eq!(w.json("section fs gc p")["freed_bytes"], 0);
     assert_eq!(w.json(&format!("section proposal show p {rejected}"))["proposal"]["freed"], true);
     w.error(&format!("section fs attach p R --at {rejected}"), 1, "proposal_closed");
@@ -34,8 +38,8 @@ fn what_a_killed_commit_left_is_freed_and_staging_does_not_pile_up_without_gc() 
     }
     assert_eq!(w.sh("ls home/agentfs/staging/* | wc -l"), "1");
     let freed = w.json("section fs gc p")["freed"].take();
-    assert_eq!([&freed["staging"]["count"], &freed["uploads"]["count"]], [1, 9]);
-    assert_eq!(w.sh(&format!("find home/agentfs/staging {RECORDS}/{{commits,packs,objects}} -type f")), "");
+    assert_eq!([&freed["staging"]["count"], &freed["uploads"]["count"]], [1, 6]);
+    assert_eq!(w.sh(&format!("find home/agentfs/staging {RECORDS}/{{commits,store,index}} -type f")), "");
     w.sh("section commit apply A -m whole; section fs verify p");
 }
 
@@ -58,7 +62,7 @@ fn gc_refuses_a_source_that_is_ahead_of_its_control_store() {
     w.sh("cp -a home/control backup; section fs attach p A; echo 1 > A/f; section commit apply A -m new; section fs detach A
           rm -r home/control; mv backup home/control");
     w.error("section fs gc p", 1, "malformed_shared_metadata");
-    assert_eq!(w.sh(&format!("ls {RECORDS}/packs | wc -l")), "2");
+    assert_eq!(w.sh(&format!("ls {RECORDS}/store | wc -l")), "1");
 }
 
 #[test]

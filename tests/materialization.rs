@@ -48,7 +48,7 @@ fn repair_needs_the_store_or_the_staging_snapshot() {
         format!("sha256:{}", w.sh(&format!("sha256sum {manifest} | cut -c-64")))
     );
 
-    w.sh(&format!("umount {SOURCE}/d; rm {RECORDS}/packs/{head}.*; mv home/agentfs/staging kept"));
+    w.sh(&format!("umount {SOURCE}/d; rm $(ls -t {RECORDS}/store/* | head -1); mv home/agentfs/staging kept"));
     w.error("section commit repair p", 1, "missing_commit_snapshot");
     w.sh(&format!("mv kept home/agentfs/staging; section commit repair p --commit {head}"));
     assert_eq!(w.read(&format!("{SOURCE}/d/new")), "new\n");
@@ -104,7 +104,7 @@ fn no_commit_is_accepted_after_its_grant_is_revoked() {
          flock -u 9; wait"
     ));
     assert!(said.contains("error[grant_denied]"), "{said}");
-    assert_eq!(w.sh(&format!("ls {SOURCE}; find {RECORDS}/commits {RECORDS}/packs -type f")), "");
+    assert_eq!(w.sh(&format!("ls {SOURCE}; find {RECORDS}/commits {RECORDS}/store -type f")), "");
     assert_eq!(w.dirty("B"), ["create b"]);
 }
 

@@ -10,7 +10,7 @@ fn a_cold_mount_lists_true_sizes_and_modes_without_reading_any_content() {
     let w = World::shared(
         "mkdir d; head -c 5000000 /dev/zero > d/big; printf abc > d/run; chmod +x d/run; ln -s run d/link",
     );
-    w.sh(&format!("rm {RECORDS}/packs/*.data {RECORDS}/objects/*"));
+    w.sh(&format!("rm {RECORDS}/store/*"));
     assert_eq!(w.sh("cd B/d; stat -c '%n %s %a' *"), "big 5000000 644\nlink 3 777\nrun 3 755");
 }
 

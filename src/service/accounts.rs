@@ -80,7 +80,7 @@ impl Lane {
             | wire::REGISTER => Self::Change,
             "apply_purge" | "begin_create" | "collect" | "discard_drift" | "end_create" | "finish_commit"
             | "repair" => Self::Commit,
-            "begin_remove" | "end_remove" => Self::Commit,
+            "begin_remove" | "end_remove" | "move_project" => Self::Commit,
             "get_proposal" | "list_landed" | "plan_merge" => Self::Review,
             "merge" => Self::Merge,
             "list_drift" | "plan_purge" | "stage_drift" | "verify" => Self::Scan,

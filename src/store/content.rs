@@ -76,7 +76,7 @@ impl List {
 pub(crate) fn key_of(content: &ObjectRef) -> Option<Hash> {
     match content.size {
         0 => None,
-        ..=WHOLE_MAX => Some(content.hash),
+        1..=WHOLE_MAX => Some(content.hash),
         _ => Some(Hash(content.hash.0.map(|byte| !byte))),
     }
 }

@@ -262,7 +262,7 @@ fn the_cuts_follow_the_content_and_never_change() {
     let bytes: Vec<u8> = (0..300_000u32).flat_map(|number| Hash::of(number.to_le_bytes()).0).collect();
     let chunks = chunks_of(&bytes, bytes.len() as u64);
     let sizes: Vec<u64> = chunks.iter().map(|chunk| chunk.size).collect();
-    assert_eq!((sizes.len(), &sizes[..4]), (0, &[0u64; 4][..]), "stored lists rely on these cuts");
+    assert_eq!((sizes.len(), &sizes[..4]), (229, &[57162, 40344, 34076, 65793][..]), "stored lists rely on these cuts");
     assert_eq!(chunks_of(&bytes, 10), chunks, "the expected size makes no difference");
 
     let edited = [&bytes[..1_000_000], b"inserted", &bytes[1_000_000..]].concat();

@@ -90,6 +90,10 @@ fn gist(event: &Event) -> String {
         EventKind::CommitMaterialized | EventKind::CommitMaterializationFailed | EventKind::FsError => {
             format!("{commit} {}", field("error"))
         }
+        EventKind::FsPurged => {
+            let paths = event.data["purge"]["paths"].as_array().into_iter().flatten();
+            paths.filter_map(|path| path.as_str()).collect::<Vec<_>>().join(", ")
+        }
         EventKind::TagMoved => format!("{} at {commit}", field("tag")),
         EventKind::GrantCreated => {
             format!("{}: {}", field("grantee"), list("capabilities", |it| it.as_str()).join(", "))

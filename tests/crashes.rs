@@ -22,7 +22,7 @@ fn failpoints(steps: &str) -> Vec<String> {
 }
 
 /// Runs a command that the failpoint cuts short, in whichever process comes to it.
-fn crash(w: &mut World, point: &str, command: &str) {
+pub fn crash(w: &mut World, point: &str, command: &str) {
     w.arm(point, "die");
     w.run(command);
     w.fired(point);
@@ -49,13 +49,15 @@ fn assert_sound(w: &World, context: &str) {
 }
 
 #[test]
-fn every_failpoint_belongs_to_a_step_that_is_tested_here() {
-    assert_eq!(failpoints(".").len(), failpoints("create|commit|materialize|sync|compact|gc").len());
+fn every_failpoint_belongs_to_a_step_that_is_tested() {
+    // The last four are tested beside their features.
+    let steps = "create|commit|materialize|index|sync|compact|gc|purge|upgrade|remove|move";
+    assert_eq!(failpoints(".").len(), failpoints(steps).len());
 }
 
 #[test]
 fn a_commit_that_dies_anywhere_lands_once_when_tried_again() {
-    for point in failpoints("commit|materialize") {
+    for point in failpoints("commit|materialize|index") {
         let mut w = World::shared(SEED);
         w.sh(&format!("cp -a seed expected; (cd expected; {WORK}; touch other); touch A/other; section commit apply A -m other; cd B; {WORK}"));
         crash(&mut w, &point, "section commit apply B -m work --sync");
@@ -129,14 +131,14 @@ fn a_collection_that_dies_anywhere_is_finished_by_the_next() {
         let id = w.propose("B", WORK);
         crash(&mut w, &point, &format!("section proposal reject p {id}; section fs gc p"));
         assert_sound(&w, &point);
-        assert_eq!(w.sh(&format!("section fs gc p > said; find {RECORDS}/store -type f | wc -l")), "2", "{point}");
+        assert_eq!(w.sh(&format!("section fs gc p > said; find {RECORDS}/store -type f | wc -l")), "1", "{point}");
     }
 }
 
 /// The image is copied without a sync while the commit stands still, so the copy holds only what was forced to the disk.
 #[test]
 fn power_loss_at_any_step_of_a_commit_loses_nothing_that_was_acknowledged() {
-    for point in failpoints("commit|materialize") {
+    for point in failpoints("commit|materialize|index") {
         let w = World::embedded();
         w.sh("truncate -s 96M disk; mkfs.ext4 -q disk; mount -o loop,commit=300 disk home");
         let w = w.seeded(SEED).attached();

@@ -12,8 +12,8 @@ fn files_are_read_changed_committed_and_synced_by_name() {
     w.kill_daemon("A");
     w.sh("section commit apply A -m some; section fs sync B; test ! -e B/d/b");
     assert_eq!(w.sh("cd B/d; cat a new c"), "a\nmore\nnew\nc\nmine");
-    // A directory's link count is 1 until it has been loaded, which through a service any lookup does.
-    assert_eq!(w.sh("stat --cached=never -c %h A/d B/d"), if w.service.is_some() { "2\n2" } else { "1\n1" });
+    // A directory's link count is 1 until it has been loaded.
+    assert_eq!(w.sh("stat --cached=never -c %h A/d B/d"), "1\n1");
     w.sh("section commit apply B -m mine; section fs sync A; rm A/d/x.log");
     w.fails("rmdir B/d");
     w.assert_same("A", SOURCE);

@@ -19,6 +19,9 @@ pub struct ListDirs {
     /// Refuse, unless all that could be beneath `dirs` may be read.
     #[serde(default)]
     pub whole: bool,
+    /// Leave out the large directories, if the caller may read everything. If the first is one, nothing is listed.
+    #[serde(default)]
+    pub only_small: bool,
     /// The first directory's listing starts after this name.
     #[serde(default)]
     pub after: Option<String>,
@@ -53,7 +56,7 @@ pub type Listing = Vec<(String, Entry)>;
 
 impl ListDirs {
     pub fn one(fs: FsId, commit: CommitId, dir: RepoPath) -> Self {
-        Self { fs, commit, dirs: vec![dir], more: 0, whole: false, after: None }
+        Self { fs, commit, dirs: vec![dir], more: 0, whole: false, only_small: false, after: None }
     }
 }
 

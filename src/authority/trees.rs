@@ -21,11 +21,14 @@ const MOST_ENTRIES_AHEAD: u64 = 50_000;
 /// Entries that the caller may not see cost time too. They cannot count against `more`, which would tell their number.
 const TIME_AHEAD: Duration = Duration::from_millis(100);
 
+fn is_small(tree: Option<ObjectRef>) -> bool {
+    tree.is_none_or(|tree| tree.size <= SMALL_TREE_BYTES)
+}
+
 impl Context<'_> {
     /// Says whether a directory and those above it are small, and the caller's view needs no walk beneath it.
     pub(crate) fn is_quick_to_list(&self, fs: FsId, dir: &Origin) -> Result<bool> {
         self.reading(fs, |tx, fs, access| {
-            let is_small = |tree: Option<ObjectRef>| tree.is_none_or(|tree| tree.size <= SMALL_TREE_BYTES);
             let mut tree = fs.root(tx, Some(dir.commit))?;
             for name in dir.path.segments() {
                 if !is_small(tree) {
@@ -53,7 +56,15 @@ impl PagedHandler for ListDirs {
                 if (!page.reserve(&dir) || began.elapsed() > TIME_AHEAD) && !is_first {
                     break;
                 }
-                let tree = fs.store.tree(fs.store.find(root, &dir)?.and_then(|dir| dir.subtree()))?;
+                let tree = fs.store.find(root, &dir)?.and_then(|dir| dir.subtree());
+                // To anyone else, a directory's size would tell of entries that it may not see.
+                if self.only_small && access.reads_everything && !is_small(tree) {
+                    if is_first {
+                        break;
+                    }
+                    continue;
+                }
+                let tree = fs.store.tree(tree)?;
                 let after = if is_first { self.after.as_ref() } else { None };
                 let start = after.map_or(0, |after| tree.0.partition_point(|child| child.name <= *after));
                 for child in &tree.0[start..] {

@@ -151,10 +151,10 @@ impl Client {
         config.database.is_none() && config.profiles.values().all(|it| matches!(it.provider, Provider::Directory(_)))
     }
 
-    /// Says whether a listing needs neither a network nor much work. A failure is left for the listing to report.
+    /// Says whether a listing is little work for the embedded authority. A failure is left for the listing to report.
     pub(crate) fn is_quick_to_list(&self, fs: FsId, dir: &Origin) -> bool {
         let Route::Embedded(authority) = &self.route else { return false };
-        self.is_on_this_machine() && self.context(authority, NO_PROGRESS).is_quick_to_list(fs, dir).unwrap_or(false)
+        self.context(authority, NO_PROGRESS).is_quick_to_list(fs, dir).unwrap_or(false)
     }
 
     pub fn caller(&self) -> &Caller {

@@ -17,6 +17,8 @@ pub struct Faults {
     pub refuse_one_in: AtomicU64,
     /// Take requests, and pass none on.
     pub silent: AtomicBool,
+    /// This counts what clients have sent.
+    pub bytes_sent: AtomicU64,
     answers: AtomicU64,
 }
 
@@ -56,6 +58,7 @@ impl Proxy {
                 let (doomed, up, down) = (Arc::new(AtomicBool::new(false)), faults.clone(), faults.clone());
                 let doom = doomed.clone();
                 relay(client.try_clone().unwrap(), server.try_clone().unwrap(), move |bytes| {
+                    up.bytes_sent.fetch_add(bytes.len() as u64, Ordering::SeqCst);
                     if holds(bytes, "POST /v1/commit") && up.lose_next_commit_reply.swap(false, Ordering::SeqCst) {
                         doom.store(true, Ordering::SeqCst);
                     }

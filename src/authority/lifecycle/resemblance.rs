@@ -46,7 +46,7 @@ impl Sample {
         let Some(commit) = cx.control().read(|tx| tx.fs(fs))?.head else { return Ok(Self(Vec::new())) };
         let (dirs, more) = (vec![RepoPath::root()], 4 * FILES as u64);
         let mut files = Vec::new();
-        for dir in (ListDirs { fs, commit, dirs, more, whole: false, after: None }).run(cx)? {
+        for dir in (ListDirs { fs, commit, dirs, more, whole: false, only_small: false, after: None }).run(cx)? {
             for (name, entry) in dir.entries {
                 if let Entry::File { hash, size, .. } = entry {
                     files.push(SampledFile { path: dir.path.join(&name), size, hash });

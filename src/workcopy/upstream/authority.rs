@@ -129,12 +129,15 @@ impl Upstream for AuthorityUpstream {
     }
 
     fn is_quick_to_list(&self, dir: &Origin) -> bool {
-        self.client.is_quick_to_list(self.fs, dir)
+        self.is_on_this_machine && self.client.is_quick_to_list(self.fs, dir)
     }
 
-    /// A service does not say how large a directory is, and a round trip for each name would slow the small ones.
+    /// A failure is left for the listing to report.
     fn prefers_single_names(&self, dir: &Origin) -> bool {
-        self.is_on_this_machine && !self.is_quick_to_list(dir)
+        match &self.prefetcher {
+            Some(prefetcher) => prefetcher.is_large(dir).unwrap_or(false),
+            None => !self.client.is_quick_to_list(self.fs, dir),
+        }
     }
 
     fn is_at_hand(&self, file: &CommittedFile, offset: u64, len: u64) -> bool {

@@ -47,6 +47,7 @@ struct State {
     purges: u64,
     listings: HashMap<Origin, Listing>,
     listed_entries: usize,
+    last_large: Option<Origin>,
     /// Directories that are named in a listing and not listed themselves.
     frontier: VecDeque<Origin>,
     listing_misses: Streak,
@@ -115,11 +116,29 @@ impl Prefetcher {
     }
 
     pub(super) fn list(&self, at: &Origin) -> Result<Listing> {
+        Ok(self.list_unless_large(at, false)?.unwrap_or_default())
+    }
+
+    /// Says whether a directory is large and has not been listed. A small one is listed on the way.
+    pub(super) fn is_large(&self, at: &Origin) -> Result<bool> {
+        let state = self.state.lock();
+        if state.listings.contains_key(at) || state.last_large.as_ref() == Some(at) {
+            return Ok(!state.listings.contains_key(at));
+        }
+        drop(state);
+        let is_large = self.list_unless_large(at, true)?.is_none();
+        if is_large {
+            self.state.lock().last_large = Some(at.clone());
+        }
+        Ok(is_large)
+    }
+
+    fn list_unless_large(&self, at: &Origin, only_small: bool) -> Result<Option<Listing>> {
         let mut state = self.state.lock();
         if let Some(listing) = state.listings.get(at)
             && state.readable().is_some()
         {
-            return Ok(listing.clone());
+            return Ok(Some(listing.clone()));
         }
         let (more, asked_with) = (state.listing_misses.grow(500, 16_000), state.rights.clone());
         let State { frontier, listings, .. } = &mut *state;
@@ -127,9 +146,16 @@ impl Prefetcher {
         let dirs = [at].into_iter().chain(frontier.iter().take(1000)).map(|dir| dir.path.clone()).collect();
         drop(state);
 
-        let listed =
-            self.client.call(ListDirs { fs: self.fs, commit: at.commit, dirs, more, whole: false, after: None })?;
-        let wanted = listed.first().map(|first| first.entries.clone()).unwrap_or_default();
+        let listed = self.client.call(ListDirs {
+            fs: self.fs,
+            commit: at.commit,
+            dirs,
+            more,
+            whole: false,
+            only_small,
+            after: None,
+        })?;
+        let wanted = listed.first().map(|first| first.entries.clone());
         let mut state = self.state.lock();
         if state.listed_entries > LISTED_ENTRIES {
             state.forget_listings();
@@ -254,7 +280,7 @@ impl Prefetcher {
     fn neighbours(&self, file: &CommittedFile) -> Vec<CommittedFile> {
         let (commit, mut around) = (file.at.commit, file.at.path.parent());
         // Without this listing there are no neighbours, which is no failure.
-        let _ = self.list(&Origin { commit, path: around.clone() });
+        let _ = self.is_large(&Origin { commit, path: around.clone() });
         let mut state = self.state.lock();
         let mut budget = state.content_misses.grow(128 << 10, self.most_at_once);
         let (mut found, mut seen, mut searched) = (Vec::new(), HashSet::from([file.hash]), None::<RepoPath>);

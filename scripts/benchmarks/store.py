@@ -67,8 +67,10 @@ def wide_directory(bench: Bench) -> None:
     file, commits = f"dir/{NARROW // 2:06}", 10
     label, peer = f"{WIDE:,} in its directory", f"{NARROW} in its directory"
     for name, entries in [("wide", WIDE), ("narrow", NARROW)]:
-        bench.sh(f"mkdir -p {name}-seed/dir; seq {entries} | split -l 1 -a 6 -d - {name}-seed/dir/")
-        bench.sh(f"section fs create {name} --from {name}-seed; section fs attach {name} {name}")
+        # The files are made in the mount, since a second copy on the disk would take minutes to delete.
+        bench.sh(f"section fs create {name}; section fs attach {name} {name}; mkdir {name}/dir")
+        bench.sh(f"seq {entries} | split -l 1 -a 6 -d - {name}/dir/; section commit apply {name} -m fill")
+        bench.sh(f"section fs detach {name}; section fs attach {name} {name}")
     names = {label: "wide", peer: "narrow"}
 
     def apply(name: str) -> float:

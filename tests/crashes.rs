@@ -15,7 +15,7 @@ const WORK: &str =
     "sed -i s/1/one/ edited; rm -r gone swapped; echo 2 > swapped; mkdir -p d/e; seq 900000 > d/big; ln -s d link";
 
 /// Read from the code, so that a new failpoint is tested without being listed.
-fn failpoints(steps: &str) -> Vec<String> {
+pub fn failpoints(steps: &str) -> Vec<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../src");
     let found = World::embedded().sh(&format!("grep -rhoP 'failpoint\\(\"\\K({steps})[^\"]*' {}", source.display()));
     found.lines().map(str::to_owned).collect()

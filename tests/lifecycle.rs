@@ -3,6 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 
+use crate::crashes::{crash, failpoints};
 use crate::support::service::{DIRECTORY_PROFILE, Service, bucket_profile, server_setting};
 use crate::support::*;
 
@@ -140,18 +141,11 @@ fn a_run_that_is_going_or_a_file_that_is_open_stops_even_a_forced_removal() {
 
 #[test]
 fn a_removal_that_is_killed_at_any_step_is_finished_by_the_same_command() {
-    for point in ["checked", "begun", "state_emptied", "home_cleared", "records_deleted", "rows_deleted"] {
-        let (mut w, point) = (World::shared("echo a > a"), format!("remove.{point}"));
+    for point in failpoints("remove") {
+        let mut w = World::shared("echo a > a");
         let id = id_of(&w, "p");
         w.sh("section run p --name fix -- sh -c 'echo r > r'");
-        w.arm(&point, "kill");
-        w.fails("section fs remove p --force");
-        w.fired(&point);
-        // A killed service can be waited for only once all of its threads have ended.
-        eventually("the authority", || {
-            w.revive_service();
-            w.run("section fs list").status.success()
-        });
+        crash(&mut w, &point, "section fs remove p --force");
         match &point["remove.".len()..] {
             "checked" => _ = w.sh("section fs verify p; section runs diff fix; section fs remove p --force"),
             "rows_deleted" => _ = w.error("section fs remove p", 1, "unknown_fs"),

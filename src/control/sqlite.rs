@@ -19,6 +19,7 @@ use super::{Backend, MIGRATIONS, Mode, Row, Sql, Tx, Value, Wakeups, pending_mig
 use crate::Result;
 use crate::base::disk;
 use crate::base::error::Context;
+use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,12 +49,12 @@ impl Sqlite {
         turn.lock().at(&self.dir)?;
         self.with_connection(|connection| {
             let steps = pending_migrations(version(connection)?)?;
-            let script = format!(
-                "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {} PRAGMA user_version = {}; COMMIT;",
-                steps.concat(),
-                MIGRATIONS.len()
-            );
-            connection.execute_batch(&script).map_err(unavailable)
+            let script = format!("PRAGMA journal_mode = WAL; BEGIN IMMEDIATE; {}", steps.concat());
+            connection.execute_batch(&script).map_err(unavailable)?;
+            failpoint("upgrade.schema_changed");
+            connection
+                .execute_batch(&format!("PRAGMA user_version = {}; COMMIT;", MIGRATIONS.len()))
+                .map_err(unavailable)
         })?;
         disk::sync_path(&self.dir)
     }

@@ -23,6 +23,7 @@ use self::connect::{Connector, start_up_failure};
 use super::audit::AuditEntry;
 use super::sql::unavailable;
 use super::{Backend, Mode, Row, Sql, Tx, Value, Wakeups, pending_migrations};
+use crate::base::failpoint::failpoint;
 use crate::base::ids::FsId;
 use crate::base::net;
 use crate::config::Secret;
@@ -127,6 +128,7 @@ fn migrate(client: &mut Client) -> Result<()> {
         transaction
             .batch_execute(&format!("{step} INSERT INTO schema_versions VALUES ({version})"))
             .map_err(start_up_failure)?;
+        failpoint("upgrade.schema_changed");
     }
     transaction.commit().map_err(start_up_failure)
 }

@@ -54,7 +54,16 @@ fn keys_down_to(changes: &[NodeChange], depth: usize) -> Option<BTreeSet<String>
 impl Tx<'_> {
     pub(crate) fn note_path_changes(&self, fs: FsId, height: u64, changes: &[NodeChange]) -> Result<()> {
         let keys = [usize::MAX, 4, 2, 1, 0].into_iter().find_map(|depth| keys_down_to(changes, depth));
-        for key in keys.into_iter().flatten() {
+        self.insert_path_keys(fs, height, keys.into_iter().flatten())
+    }
+
+    /// Notes a commit whose changes cannot be read, so that the log of every path looks at it.
+    pub(crate) fn note_unknown_changes(&self, fs: FsId, height: u64) -> Result<()> {
+        self.insert_path_keys(fs, height, [beneath_key(&RepoPath::root())])
+    }
+
+    fn insert_path_keys(&self, fs: FsId, height: u64, keys: impl IntoIterator<Item = String>) -> Result<()> {
+        for key in keys {
             self.change(
                 "INSERT INTO path_changes VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
                 values![fs, key, height],

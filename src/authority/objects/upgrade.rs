@@ -21,11 +21,13 @@ pub(in crate::authority) fn run_if_needed(cx: &Context<'_>, fs: &OpenFs, writer:
         return Ok(());
     }
     convert(cx, fs)?;
-    cx.each_commit(fs, 0, &mut |commit| match unless_damaged(
-        cx.control().read(|tx| mirror::changes_of(tx, fs, commit)),
-    )? {
-        Some(changes) => cx.control().run(Mode::Hint, |tx| tx.note_path_changes(fs.id, commit.height, &changes)),
-        None => Ok(()),
+    cx.each_commit(fs, 0, &mut |commit| {
+        let changes = unless_damaged(cx.control().read(|tx| mirror::changes_of(tx, fs, commit)))?;
+        cx.control().run(Mode::Hint, |tx| match &changes {
+            Some(changes) => tx.note_path_changes(fs.id, commit.height, changes),
+            // The damaged file may yet be restored, and this is not done a second time.
+            None => tx.note_unknown_changes(fs.id, commit.height),
+        })
     })?;
     failpoint("upgrade.indexed");
     cx.control()

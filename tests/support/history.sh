@@ -2,7 +2,7 @@
 # The edits that the fixtures of tests/upgrade.rs hold. scripts/fixture makes them through a release, and the tests make
 # them again in plain directories to compare with. A fixture never changes, so an edit here never does either.
 
-# No two stretches of it are alike, and yet it compresses well.
+# It compresses well, and yet a chunk that is read from the wrong place shows.
 large_text() {
     awk -v word="$1" 'BEGIN { for (n = 0; n < 360000; n++) printf "%s %06d\n", word, n / 5000 }'
 }

@@ -126,7 +126,8 @@ fn a_compaction_that_dies_anywhere_loses_no_work() {
 
 #[test]
 fn a_collection_that_dies_anywhere_is_finished_by_the_next() {
-    for point in failpoints("gc") {
+    // Only a store of version 1 comes to that one.
+    for point in failpoints("gc").into_iter().filter(|point| point != "gc.converted_file_removed") {
         let mut w = World::reviewed(SEED);
         let id = w.propose("B", WORK);
         crash(&mut w, &point, &format!("section proposal reject p {id}; section fs gc p"));

@@ -21,7 +21,7 @@ fn a_full_or_read_only_source_refuses_a_commit_or_keeps_it_for_repair() {
     let w = World::new();
     w.sh("mkdir home/sources; mount -t tmpfs -o size=1m none home/sources");
     let w = w.seeded("echo old > f").attached();
-    w.sh("seq 900000 > A/f");
+    w.sh("head -c 6M /dev/urandom > A/f");
     // No room for the object; then room for that, and not for the plain file.
     for (option, code) in [("size=4m", "io_error"), ("ro", "io_error"), ("rw,size=9m", "materialization_failed")] {
         w.error(&format!("mount -o remount,{option} home/sources; section commit apply A -m full"), 1, code);

@@ -45,10 +45,10 @@ fn an_auditor_verifies_a_read_only_copy_and_pins_the_owners_key() {
 #[test]
 fn any_edited_removed_or_swapped_record_or_object_is_found() {
     let w = eventful();
-    let listed = w.sh(&format!("cp -a {SOURCE} copy; find copy/.section -type f ! -path '*/locks/*' | sort"));
+    let listed = w
+        .sh(&format!("cp -a {SOURCE} copy; find copy/.section -type f ! -path '*/locks/*' ! -path '*/index/*' | sort"));
     let (files, mut rng) = (listed.lines().map(|file| w.path(file)).collect::<Vec<_>>(), fastrand::Rng::with_seed(1));
     let is_sound = || section::verify::verify_directory(&w.path("copy")).is_ok_and(|report| report.problem_count == 0);
-    let empty_pack = b"SECTOBJ1".len();
     assert!(is_sound() && files.len() > 50);
     for (file, next) in files.iter().zip(files.iter().cycle().skip(1)) {
         let (bytes, others) = (std::fs::read(file).unwrap(), std::fs::read(next).unwrap());
@@ -61,10 +61,7 @@ fn any_edited_removed_or_swapped_record_or_object_is_found() {
                 [(file, &others), (next, &bytes)].iter().for_each(|(to, bytes)| std::fs::write(to, bytes).unwrap())
             }),
         ];
-        // A rebased commit's pack also holds what its parent had already, and nothing reads that.
-        let has_unread_bytes = bytes.len() == empty_pack
-            || (file.extension().is_some_and(|it| it == "data") && bytes.len() == empty_pack + 18);
-        for (how, damage) in damages.iter().filter(|_| !has_unread_bytes) {
+        for (how, damage) in &damages {
             damage();
             assert!(!is_sound(), "{} was {how}", file.display());
             [(file, &bytes), (next, &others)].iter().for_each(|(to, bytes)| std::fs::write(to, bytes).unwrap());

@@ -153,18 +153,20 @@ impl<'a> Gate<'a> {
     fn check(&self, proposal: &ProposalView, on_result: OnResult<'_>) -> Result<()> {
         let (client, home, check) = (&self.starter.client, self.runner.home, &self.options.check);
         let name = format!("check-{}", hex::encode(&Hash::of(format!("{} {check}", proposal.proposal_id)).0[..8]));
-        let claim = match home.claim_run(&name) {
-            Err(error) if error.code() == Code::MountBusy => return Ok(()),
-            other => other?,
-        };
-        let mut result = self.interruption.deferred(|| {
+        // The claim makes the run's directory, so a signal must wait from before it.
+        let checked = self.interruption.deferred(|| {
+            let claim = match home.claim_run(&name) {
+                Err(error) if error.code() == Code::MountBusy => return Ok(None),
+                other => other?,
+            };
             let bounds = Bounds { scope: vec![Scope::everything()], may_commit: false };
             let run = client.start_run(proposal.fs_id, &name, bounds, self.starter.config_file.clone(), true)?;
             let claimed = ClaimedRun::new(self.runner, run, client.clone(), claim)?;
             let result = self.check_in(&claimed, proposal);
             remove(home, &claimed.run)?;
-            result
+            result.map(Some)
         })?;
+        let Some(mut result) = checked else { return Ok(()) };
         let output = &mut result.output;
         output.drain(..output.ceil_char_boundary(output.len().saturating_sub(CHECK_OUTPUT_BYTES)));
         let finding = Finding::Checked {

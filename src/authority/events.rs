@@ -117,6 +117,6 @@ impl Authority {
     /// Gives a reader's rights, if they have been worked out for that version of the policy and still hold. This never
     /// waits.
     pub(crate) fn known_access(&self, fs: FsId, caller: &Caller, policy_version: u64) -> Option<Arc<Access>> {
-        Access::cached(&*self.open.get(&fs)?, caller, policy_version).filter(|access| access.reads_something)
+        Access::cached(&self.open.get(&fs)?.1, caller, policy_version).filter(|access| access.reads_something)
     }
 }

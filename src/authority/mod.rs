@@ -101,7 +101,8 @@ impl Caller {
 pub struct Authority {
     control: Control,
     config: Config,
-    open: Cache<FsId, Arc<OpenFs>>,
+    /// Each FS comes with the stamp of its row.
+    open: Cache<FsId, (Arc<str>, Arc<OpenFs>)>,
     /// Its callers are on other machines, and are not trusted with anything of this one.
     is_service: bool,
 }
@@ -126,13 +127,14 @@ impl Authority {
     /// An unfinished FS is not kept: once it is undone, its id and its place may each become another's. The row is
     /// read each time, since another process may have moved or removed the FS.
     fn open_fs(&self, tx: &Tx<'_>, fs: FsId) -> Result<Arc<OpenFs>> {
-        let row = tx.fs(fs).inspect_err(|_| _ = self.open.remove(&fs))?;
-        if let Some(open) = self.open.get(&fs).filter(|open| open.is_as(&row.definition)) {
+        let stamp = tx.fs_stamp(fs)?.unwrap_or_default();
+        if let Some((_, open)) = self.open.get(&fs).filter(|(known, _)| **known == stamp) {
             return Ok(open);
         }
+        let row = tx.fs(fs).inspect_err(|_| _ = self.open.remove(&fs))?;
         let open = Arc::new(OpenFs::new(row.definition, tx.signing_key(fs)?, &self.config)?);
         if row.ready {
-            self.open.insert(fs, open.clone());
+            self.open.insert(fs, (stamp.into(), open.clone()));
         }
         Ok(open)
     }

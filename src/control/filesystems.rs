@@ -100,6 +100,11 @@ impl Tx<'_> {
         self.one(&format!("{SELECT} WHERE fs_id = ?1"), values![fs], read)
     }
 
+    /// Gives text that changes when an FS is moved or removed. Comparing it is quicker than parsing its row.
+    pub(crate) fn fs_stamp(&self, fs: FsId) -> Result<Option<String>> {
+        self.one("SELECT body FROM filesystems WHERE fs_id = ?1", values![fs], |row| Ok(row.string(0)))
+    }
+
     pub(crate) fn redefine(&self, definition: &FsDefinition) -> Result<()> {
         self.change(
             "UPDATE filesystems SET body = ?2 WHERE fs_id = ?1",

@@ -1,6 +1,7 @@
 //! The content store: immutable trees and file contents, named by SHA-256. `docs/formats.md` has the layouts.
 
 pub mod block;
+pub(crate) mod block_cache;
 pub(crate) mod change;
 pub mod content;
 pub mod diff;

@@ -5,12 +5,13 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 
-use super::block::{Block, StoredBlock};
+use super::block::StoredBlock;
+use super::block_cache::Blocks;
 use super::content;
-use super::files::{ObjectFile, ObjectFiles, is_damage, unless_damaged};
+use super::files::{ObjectFiles, is_damage, unless_damaged};
 use super::index::{BlockRef, Index};
 use super::object::{self, ObjectRef, Objects};
 use super::tree::{Node, Piece, Slice, Tree, slice_for};
@@ -20,7 +21,6 @@ use crate::{Error, RepoPath, Result};
 
 /// All the cached trees together hold this many children.
 const CACHED_CHILDREN: u64 = 16_000;
-const CACHED_BLOCK_BYTES: u64 = 12 << 20;
 
 #[derive(Clone)]
 struct BySize;
@@ -36,16 +36,10 @@ impl Weighter<Hash, Piece> for BySize {
     }
 }
 
-impl Weighter<BlockRef, Arc<Block>> for BySize {
-    fn weight(&self, _: &BlockRef, block: &Arc<Block>) -> u64 {
-        block.memory()
-    }
-}
-
 pub struct Store {
     files: Arc<dyn ObjectFiles>,
     pub(crate) index: Index,
-    blocks: Cache<BlockRef, Arc<Block>, BySize>,
+    blocks: Arc<Blocks>,
     /// A large directory that has been listed is here as one leaf.
     listed: Cache<Hash, Piece, BySize>,
     pieces: Cache<Hash, Piece, BySize>,
@@ -54,7 +48,10 @@ pub struct Store {
 impl Objects for Store {
     /// What is not where this process last knew it to be may have been stored or repacked since, or lost its index.
     fn get(&self, key: Hash) -> Result<Bytes> {
-        let mut failure = object::lost();
+        if let Some(bytes) = self.blocks.get_cached(key) {
+            return Ok(bytes);
+        }
+        let mut failure = None;
         for attempt in 0..4 {
             match attempt {
                 0 => {}
@@ -62,44 +59,25 @@ impl Objects for Store {
                 _ => _ = self.index.recover()?,
             }
             for block in self.index.find(key)? {
-                match self.read_from(block, key) {
-                    Err(error) if is_damage(&error) => failure = error,
+                match self.blocks.get(block, key) {
+                    Err(error) if is_damage(&error) => failure = Some(error),
                     outcome => return outcome,
                 }
             }
         }
-        Err(failure)
+        Err(failure.unwrap_or_else(object::lost))
     }
 }
 
 impl Store {
     pub fn new(files: Arc<dyn ObjectFiles>) -> Self {
-        // One shard, since a shard's share of the bytes would hold only a few blocks.
-        let options =
-            OptionsBuilder::new().shards(1).estimated_items_capacity(256).weight_capacity(CACHED_BLOCK_BYTES).build();
-        let blocks = match options {
-            Ok(options) => {
-                Cache::with_options(options, BySize, DefaultHashBuilder::default(), DefaultLifecycle::default())
-            }
-            Err(_) => Cache::with_weighter(32, CACHED_BLOCK_BYTES, BySize),
-        };
+        let blocks = Blocks::new(files.clone());
         let trees = || Cache::with_weighter(32, CACHED_CHILDREN, BySize);
         Self { index: Index::new(files.clone()), files, blocks, listed: trees(), pieces: trees() }
     }
 
-    pub(crate) fn forget_content(&self) {
-        self.blocks.clear();
-    }
-
-    pub(crate) fn stored_block(&self, BlockRef { pack, span }: BlockRef) -> Result<StoredBlock> {
-        let file = ObjectFile::Pack(pack);
-        StoredBlock::parse(self.files.read_range(file, span.offset, span.len as usize)?).ok_or_else(|| file.damaged())
-    }
-
-    fn read_from(&self, block: BlockRef, key: Hash) -> Result<Bytes> {
-        let damaged = || ObjectFile::Pack(block.pack).damaged();
-        let expand = || self.stored_block(block)?.expand().map(Arc::new).ok_or_else(damaged);
-        self.blocks.get_or_insert_with(&block, expand)?.get(key).ok_or_else(damaged)
+    pub(crate) fn stored_block(&self, block: BlockRef) -> Result<StoredBlock> {
+        self.blocks.stored(block)
     }
 
     /// Says whether a file that version 1 wrote is in a pack too.

@@ -99,6 +99,7 @@ impl WorkingCopy {
     /// Takes in a change of rights, and frees what is no longer needed. Meant to be called about once a second.
     /// Gives way to a request that takes long.
     pub fn maintain(&self) -> Result<()> {
+        crate::store::block_cache::clear_if_idle();
         let scope = self.upstream.read_scope();
         let Some(_turn) = self.requests.try_lock_for(Duration::from_millis(200)) else { return Ok(()) };
         // A failing disk must not keep a change of rights from showing.

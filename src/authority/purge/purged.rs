@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::authority::OpenFs;
 use crate::base::hash::Hash;
 use crate::control::Tx;
-use crate::store::{Change, Entry};
+use crate::store::{Change, Entry, block_cache};
 use crate::{Code, Error, RepoPath, Result};
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl OpenFs {
     }
 
     pub(super) fn forget_content(&self) {
-        self.store.forget_content();
+        block_cache::clear();
         self.source.storage.forget_cached();
     }
 

@@ -82,6 +82,17 @@ fn open(config: Option<PathBuf>) -> Result<Authority> {
     Authority::for_service(load(config)?.1)
 }
 
+/// By default glibc makes eight heaps for each core. Cached blocks end up in all of them and keep each at its greatest
+/// size, which doubles the service's memory under load.
+fn limit_heaps() {
+    #[cfg(target_env = "gnu")]
+    {
+        let heaps = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+        // SAFETY: the call takes two numbers, and no other thread has started.
+        unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, heaps as i32) };
+    }
+}
+
 /// Waits for as long as the database is down, since it may start after this service does.
 fn open_when_up(config: &Config) -> Result<Authority> {
     extern "C" fn exit_cleanly(_signal: i32) {
@@ -134,6 +145,7 @@ fn run(cli: Cli) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    limit_heaps();
     let cli = Cli::try_parse().unwrap_or_else(|usage| described().try_get_matches().err().unwrap_or(usage).exit());
     // A log that cannot be written must not cause a panic.
     tracing_subscriber::fmt().log_internal_errors(false).json().flatten_event(true).with_writer(std::io::stderr).init();

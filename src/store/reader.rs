@@ -39,7 +39,7 @@ impl Weighter<Hash, Piece> for BySize {
 pub struct Store {
     files: Arc<dyn ObjectFiles>,
     pub(crate) index: Index,
-    blocks: Arc<Blocks>,
+    blocks: Blocks,
     /// A large directory that has been listed is here as one leaf.
     listed: Cache<Hash, Piece, BySize>,
     pieces: Cache<Hash, Piece, BySize>,

@@ -10,9 +10,9 @@ fn a_cold_mount_lists_true_sizes_and_modes_without_reading_any_content() {
     let w = World::shared(
         "mkdir d; head -c 5000000 /dev/zero > d/big; printf abc > d/run; chmod +x d/run; ln -s run d/link",
     );
-    // The trees come last in a pack, so this spoils only the block of content.
+    // The trees come last in a pack, so this spoils a block of content. Which file it holds depends on the threads.
     w.sh(&format!("printf spoilt | dd of=$(ls {RECORDS}/store/*) bs=1 seek=30 conv=notrunc status=none"));
-    w.fails("cat A/d/run");
+    w.fails("cat A/d/run A/d/big > read");
     assert_eq!(w.sh("cd B/d; stat -c '%n %s %a' *"), "big 5000000 644\nlink 3 777\nrun 3 755");
 }
 
